@@ -1,0 +1,34 @@
+"""Turn a trained network into a spiking one, run it in microseconds, and count what it costs."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from spikewright.errors import SpikewrightError, SpikewrightWarning
+
+if TYPE_CHECKING:
+    from spikewright import ecg
+    from spikewright.conversion.convert import convert
+    from spikewright.engine.model import SpikingNetwork, load
+    from spikewright.evaluation.evaluate import evaluate
+
+__all__ = ["SpikewrightError", "SpikewrightWarning", "SpikingNetwork", "convert", "ecg", "evaluate", "load"]
+
+# Names resolve on first use, so that `spikewright --help` loads neither NumPy nor Numba.
+_HOMES = {
+    "SpikingNetwork": "engine.model",
+    "convert": "conversion.convert",
+    "evaluate": "evaluation.evaluate",
+    "load": "engine.model",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in __all__:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    module = import_module(f"{__name__}.{_HOMES.get(name, name)}")
+    globals()[name] = getattr(module, name) if name in _HOMES else module
+    return globals()[name]
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -1,0 +1,27 @@
+"""What Spikewright raises and warns with when the cause lies in its input."""
+
+import warnings
+
+
+class SpikewrightError(ValueError):
+    """Bad input. The message names the cause and is fit to show without a traceback."""
+
+
+class SpikewrightWarning(UserWarning):
+    """The work was done, but the result deserves a second look."""
+
+
+def warn(message: str) -> None:
+    warnings.warn(message, SpikewrightWarning, stacklevel=3)
+
+
+def require_choice(name: str, value: object, choices: tuple[object, ...]) -> None:
+    if value not in choices:
+        raise SpikewrightError(f"{name} must be one of {', '.join(map(repr, choices))}, not {value!r}")
+
+
+def require_count(name: str, value: object, most: int, least: int = 1) -> int:
+    """`value` as an int, if it is a whole number from `least` to `most`."""
+    if isinstance(value, bool) or not hasattr(value, "__index__") or not least <= value.__index__() <= most:
+        raise SpikewrightError(f"{name} must be a whole number from {least} to {most:,}, not {value!r}")
+    return int(value.__index__())

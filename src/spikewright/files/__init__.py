@@ -1,0 +1,1 @@
+"""Tables, sample files, downloads, atomic writes and progress."""

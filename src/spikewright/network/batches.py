@@ -1,0 +1,52 @@
+"""Checking users' samples, and walking through them a batch at a time so that memory stays flat."""
+
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+
+from spikewright.errors import SpikewrightError
+from spikewright.files.progress import progress
+
+_VALUES_A_BATCH = 1 << 19
+_LARGEST = np.finfo(np.float32).max
+
+
+def as_numbers(x: Any, what: str = "input") -> np.ndarray:
+    """`x` as an array of real numbers, without a copy where it already is one."""
+    try:
+        array = np.asarray(x.detach().cpu() if hasattr(x, "detach") else x)
+    except (ValueError, TypeError) as error:
+        raise SpikewrightError(f"the {what} is not an array of numbers: {error}") from error
+    if array.dtype.kind not in "fiub" or array.ndim == 0:
+        found = f"an array of {array.dtype}" if array.ndim else f"a {type(x).__name__}"
+        raise SpikewrightError(f"the {what} must be an array of real numbers, not {found}")
+    return array
+
+
+def checked_samples(x: Any, shape: tuple[int, ...], what: str = "input") -> np.ndarray:
+    """`x` as (samples, *shape). Axes of length one may be missing or extra, as they change no value's place."""
+    array = as_numbers(x, what)
+    if [n for n in array.shape[1:] if n != 1] != [n for n in shape if n != 1]:
+        wanted = ", ".join(map(str, shape))
+        hint = "; for one sample, pass x[None]" if array.squeeze().shape == np.empty(shape).squeeze().shape else ""
+        raise SpikewrightError(f"the {what} has shape {array.shape}, but the network takes (samples, {wanted}){hint}")
+    return array.reshape(len(array), *shape)
+
+
+def as_float32(x: np.ndarray, first_sample: int = 0, what: str = "input") -> np.ndarray:
+    """Finite samples as contiguous float32; `first_sample` numbers them for the error."""
+    finite = np.isfinite(x)
+    if not finite.all():
+        place = np.unravel_index(finite.argmin(), x.shape)
+        kind = "NaN" if np.isnan(x[place]) else "an infinite value"
+        raise SpikewrightError(f"the {what} holds {kind} in sample {first_sample + place[0]}")
+    return np.ascontiguousarray(np.clip(x, -_LARGEST, _LARGEST) if x.itemsize > 4 else x, np.float32)
+
+
+def spans(count: int, size: int) -> list[slice]:
+    return [slice(start, min(start + size, count)) for start in range(0, count, size)]
+
+
+def batches(count: int, values_a_sample: int, description: str) -> Iterable[slice]:
+    return progress(spans(count, max(1, _VALUES_A_BATCH // values_a_sample)), description)

@@ -1,0 +1,103 @@
+"""A float network: a directed acyclic graph of layers with one input and one output."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from math import prod
+
+import numpy as np
+
+from spikewright.errors import SpikewrightError
+from spikewright.network.batches import as_float32, batches, checked_samples
+from spikewright.network.layers import Conv, Dense, Layer, Shape
+
+INPUT = "input"
+
+
+@dataclass(frozen=True, eq=False)
+class Node:
+    name: str
+    layer: Layer
+    inputs: tuple[str, ...]
+
+
+@dataclass(frozen=True, eq=False)
+class Network:
+    """`nodes` are in an order that can be run, and the last gives the logits."""
+
+    input_shape: Shape
+    nodes: tuple[Node, ...]
+
+    def __post_init__(self) -> None:
+        for node in self.nodes:
+            for field, value in vars(node.layer).items():
+                if isinstance(value, np.ndarray) and not np.isfinite(value).all():
+                    raise SpikewrightError(f"layer {node.name!r} has NaN or infinite weights (in its {field})")
+
+    @cached_property
+    def shapes(self) -> dict[str, Shape]:
+        empty = np.zeros((0, *self.input_shape), np.float32)
+        return {INPUT: self.input_shape} | {name: y.shape[1:] for name, y in self.activations(empty)}
+
+    @cached_property
+    def readers(self) -> dict[str, list[Node]]:
+        """The nodes that take each node's output."""
+        readers: dict[str, list[Node]] = {INPUT: []} | {node.name: [] for node in self.nodes}
+        for node in self.nodes:
+            for name in node.inputs:
+                readers[name].append(node)
+        return readers
+
+    @property
+    def multiplies(self) -> int:
+        """Multiply-accumulates a sample in dense and convolution layers."""
+        return sum(
+            prod(self.shapes[node.name]) * node.layer.weight[0].size
+            for node in self.nodes
+            if isinstance(node.layer, Dense | Conv)
+        )
+
+    def activations(self, x: np.ndarray) -> Iterator[tuple[str, np.ndarray]]:
+        """Each node's output for one batch, holding no more of them than later nodes need."""
+        values = {INPUT: x}
+        for node in self.nodes:
+            values[node.name] = node.layer.apply(*(values[name] for name in node.inputs))
+            yield node.name, values[node.name]
+            for name in set(node.inputs):
+                if self.readers[name][-1] is node:
+                    del values[name]
+
+    def run(self, x: np.ndarray) -> np.ndarray:
+        """The float logits."""
+        x = checked_samples(x, self.input_shape)
+        last = self.nodes[-1].name
+        logits = np.empty((len(x), *self.shapes[last]), np.float32)
+        for rows in batches(len(x), max(map(prod, self.shapes.values())), "Running the float network"):
+            batch = as_float32(x[rows], rows.start)
+            logits[rows] = next(y for name, y in self.activations(batch) if name == last)
+        return logits
+
+
+class NetworkBuilder:
+    """Collects an importer's layers, gives each a name of its own, and drops those the output ignores."""
+
+    def __init__(self, input_shape: Shape) -> None:
+        self._input_shape = input_shape
+        self._nodes: dict[str, Node] = {}
+
+    def add(self, name: str, layer: Layer, *inputs: str) -> str:
+        unique, uses = name, 1
+        while unique in self._nodes or unique == INPUT:
+            uses += 1
+            unique = f"{name}#{uses}"
+        self._nodes[unique] = Node(unique, layer, inputs)
+        return unique
+
+    def build(self, output: str) -> Network:
+        needed = {output}
+        for node in reversed(self._nodes.values()):
+            if node.name in needed:
+                needed.update(node.inputs)
+        if output == INPUT:
+            raise SpikewrightError("the model has no layers: its output is its input")
+        return Network(self._input_shape, tuple(node for node in self._nodes.values() if node.name in needed))

@@ -1,0 +1,187 @@
+"""Float layers as plain data. `apply` is the one description of what each means.
+
+Arrays are channel-first with a leading batch axis. Shapes and axis numbers leave the batch axis out.
+"""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from spikewright.network.kernel import Kernel, as_grid
+
+Shape = tuple[int, ...]
+
+
+@dataclass(frozen=True, eq=False)
+class Window:
+    """Where a 1-D or 2-D filter looks; each field has one entry an axis."""
+
+    size: Shape
+    stride: Shape
+    dilation: Shape
+    padding_before: Shape
+    padding_after: Shape
+
+    def output_size(self, shape: Shape) -> Shape:
+        room = np.add(shape[1:], self.padding_before) + self.padding_after
+        extent = (np.array(self.size) - 1) * self.dilation + 1
+        return tuple(((room - extent) // self.stride + 1).tolist())
+
+    def kernel(self, weight: np.ndarray, groups: int, shape: Shape) -> Kernel:
+        def pair(values: Shape, default: int) -> tuple[int, int]:
+            return (default, *values)[-2], values[-1]
+
+        return Kernel(
+            weight.reshape(*weight.shape[:2], *pair(self.size, 1)),
+            pair(self.output_size(shape), 1),
+            pair(self.stride, 1),
+            pair(self.padding_before, 0),
+            pair(self.dilation, 1),
+            groups,
+        )
+
+    def mean_kernel(self, shape: Shape) -> Kernel:
+        return self.kernel(np.full((shape[0], 1, *self.size), 1 / np.prod(self.size)), shape[0], shape)
+
+
+def _on_grid(x: np.ndarray) -> np.ndarray:
+    return x.reshape(len(x), *as_grid(x.shape[1:]))
+
+
+def _off_grid(y: np.ndarray, like: np.ndarray) -> np.ndarray:
+    return y if like.ndim == 4 else y[:, :, 0]
+
+
+@dataclass(frozen=True, eq=False)
+class Dense:
+    """y = weight @ x + bias, along the last axis."""
+
+    weight: np.ndarray
+    bias: np.ndarray
+
+    def apply(self, x: np.ndarray) -> np.ndarray:
+        return x @ self.weight.T + self.bias
+
+
+@dataclass(frozen=True, eq=False)
+class Conv:
+    """Cross-correlation with zero padding, as PyTorch, ONNX and Keras define convolution."""
+
+    weight: np.ndarray  # outputs, inputs of a group, *window.size
+    bias: np.ndarray
+    window: Window
+    groups: int = 1
+
+    def kernel(self, shape: Shape) -> Kernel:
+        return self.window.kernel(self.weight, self.groups, shape)
+
+    def apply(self, x: np.ndarray) -> np.ndarray:
+        return _off_grid(self.kernel(x.shape[1:]).apply(_on_grid(x)) + self.bias[:, None, None], x)
+
+
+@dataclass(frozen=True, eq=False)
+class AvgPool:
+    """The mean of each window; padding counts as zeros."""
+
+    window: Window
+
+    def kernel(self, shape: Shape) -> Kernel:
+        return self.window.mean_kernel(shape)
+
+    def apply(self, x: np.ndarray) -> np.ndarray:
+        return _off_grid(self.kernel(x.shape[1:]).apply(_on_grid(x)), x)
+
+
+@dataclass(frozen=True, eq=False)
+class MaxPool:
+    """The largest value of each window; padding is ignored."""
+
+    window: Window
+
+    def apply(self, x: np.ndarray) -> np.ndarray:
+        windows = self.window.mean_kernel(x.shape[1:]).windows(_on_grid(x), -np.inf)
+        return _off_grid(windows.max(axis=(3, 4)).transpose(0, 3, 1, 2), x)
+
+
+@dataclass(frozen=True, eq=False)
+class Affine:
+    """y = x * gain + shift, broadcast: batch norm and input scaling."""
+
+    gain: np.ndarray
+    shift: np.ndarray
+
+    def apply(self, x: np.ndarray) -> np.ndarray:
+        return x * self.gain + self.shift
+
+
+@dataclass(frozen=True, eq=False)
+class Relu:
+    """y = min(max(x, 0), cap); ReLU6 has a cap of 6."""
+
+    cap: float | None = None
+
+    def apply(self, x: np.ndarray) -> np.ndarray:
+        return np.clip(x, 0, self.cap)
+
+
+@dataclass(frozen=True, eq=False)
+class Slice:
+    """y[i] = x[start + i * step] on each axis, and zero where that lies outside x: also zero padding."""
+
+    start: Shape
+    step: Shape
+    shape: Shape
+
+    def _picks(self, axis: int, length: int) -> tuple[np.ndarray, np.ndarray]:
+        """The output positions that lie over the input, and the input positions under them."""
+        positions = self.start[axis] + np.arange(self.shape[axis]) * self.step[axis]
+        inside = np.flatnonzero((positions >= 0) & (positions < length))
+        return inside, positions[inside]
+
+    def kernel(self, shape: Shape) -> Kernel:
+        if (self.start[0], self.step[0], self.shape[0]) == (0, 1, shape[0]):
+            kernel = Kernel.diagonal(np.ones(shape[0]), as_grid(self.shape)[1:])
+        else:
+            kernel = Kernel(np.zeros((self.shape[0], shape[0], 1, 1)), as_grid(self.shape)[1:])
+            kernel.weight[self._picks(0, shape[0])] = 1
+        top, left = (0, 0, *self.start[1:])[-2:]
+        return replace(kernel, stride=as_grid(self.step)[1:], padding=(-top, -left))
+
+    def apply(self, x: np.ndarray) -> np.ndarray:
+        targets, sources = zip(*(self._picks(*axis) for axis in enumerate(x.shape[1:])), strict=True)
+        y = np.zeros((len(x), *self.shape), x.dtype)
+        y[np.ix_(range(len(x)), *targets)] = x[np.ix_(range(len(x)), *sources)]
+        return y
+
+
+@dataclass(frozen=True, eq=False)
+class Reshape:
+    shape: Shape
+
+    def apply(self, x: np.ndarray) -> np.ndarray:
+        return x.reshape(len(x), *self.shape)
+
+
+@dataclass(frozen=True, eq=False)
+class Transpose:
+    axes: Shape
+
+    def apply(self, x: np.ndarray) -> np.ndarray:
+        return x.transpose(0, *(axis + 1 for axis in self.axes))
+
+
+@dataclass(frozen=True, eq=False)
+class Add:
+    def apply(self, *inputs: np.ndarray) -> np.ndarray:
+        return sum(inputs[1:], inputs[0])
+
+
+@dataclass(frozen=True, eq=False)
+class Concat:
+    axis: int
+
+    def apply(self, *inputs: np.ndarray) -> np.ndarray:
+        return np.concatenate(inputs, self.axis + 1)
+
+
+Layer = Dense | Conv | AvgPool | MaxPool | Affine | Relu | Slice | Reshape | Transpose | Add | Concat

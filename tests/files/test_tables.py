@@ -1,0 +1,41 @@
+import pytest
+
+from spikewright import SpikewrightError
+from spikewright.files.tables import read_table
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "0.5,1,2\n3,4,5e-1\n",
+        "\ufeff0.5,1,2\r\n3,4,0.5",
+        "0,5;1;2\n3;4;0,5\n",
+        "0.5\t1\t2\n3\t4\t0.5\n",
+        " 0.5  1 2\n3 4 0.5\n",
+        '"0.5","1","2"\n"3","4","0.5"\n',
+        '"0,5","1","2"\n"3","4","0,5"\n',
+        "Export of 2 beats, 2024\n\nA,B,Label\n0.5,1,2\n,,\n\n3,4,0.5\n\n",
+        "sep=;\n0.5;1;2;\n3;4;0.5;\n",
+        ",a,b,c\n,0.5,1,2\n,3,4,0.5\n",
+    ],
+)
+def test_tables_as_people_save_them(tmp_path, text):
+    (tmp_path / "table").write_bytes(text.encode())
+    assert read_table(tmp_path / "table").tolist() == [[0.5, 1, 2], [3, 4, 0.5]]
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("#DIV/0!,2,3\n4,5,6\n", "line 1: column 1 holds '#DIV/0!'"),
+        ("", "no table of numbers"),
+        ("1,2,3\n\n4,,6\n", "line 3: column 2 is empty"),
+        ("1,x,3\n4,5,6\n", "line 1: column 2 holds 'x'"),
+        ("1,2,3\n4,5\n", "line 2: 2 values, but the first row has 3"),
+        ("1,2,3\n,5,6\n", "line 2"),
+    ],
+)
+def test_faults_are_named_by_line(tmp_path, text, message):
+    (tmp_path / "table").write_text(text)
+    with pytest.raises(SpikewrightError, match=message):
+        read_table(tmp_path / "table")
