@@ -1,0 +1,1 @@
+"""The compiled CPU engine and the tensor engine, which give identical spikes."""

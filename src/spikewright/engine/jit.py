@@ -1,0 +1,44 @@
+"""How kernels are compiled and cached."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from numba import njit
+from numba.core import event
+
+from spikewright.files.progress import note
+
+Pointer = Any
+Lanes = Any
+"""Names for annotations: Numba infers the types of `vectors` itself."""
+
+inlined: Callable[[Callable[..., Any]], Callable[..., Any]] = njit(
+    forceinline=True, error_model="numpy", no_cpython_wrapper=True, no_cfunc_wrapper=True
+)
+"""A part of a kernel. Inlining lets constant arguments remove the branches that they decide."""
+
+entry: Callable[[Callable[..., Any]], Callable[..., Any]] = njit(
+    nogil=True, cache=True, error_model="numpy", no_cfunc_wrapper=True
+)
+"""A kernel that Python calls: cached on disk, and free to run on several threads."""
+
+
+class _Announcer(event.Listener):
+    def __init__(self, what: str) -> None:
+        self._message: str | None = f"Compiling {what} for this processor; later runs reuse it."
+
+    def on_start(self, _event: Any) -> None:
+        if self._message:
+            note(self._message)
+        self._message = None
+
+    def on_end(self, _event: Any) -> None:
+        pass
+
+
+@contextmanager
+def announcing_compilation(what: str) -> Iterator[None]:
+    """Say so if a kernel called inside is not in the cache."""
+    with event.install_listener("numba:compile", _Announcer(what)):
+        yield

@@ -1,0 +1,168 @@
+"""A circuit as the flat tables that the compiled engine reads. One compiled kernel serves every network."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from spikewright.engine.layout import BLOCK, TILE, Layout, round_up, runs_of
+from spikewright.errors import SpikewrightError
+from spikewright.network.circuit import NEVER, Circuit, Projection
+from spikewright.network.graph import INPUT
+
+WINDOW = 8
+"""Steps that a layer runs before the next one does."""
+MOST_SLOTS = 1 << 27
+
+# `Plan.table` opens with these fields: sizes and flags,
+STEPS, SIGNED, HARD_RESET, TILE_COUNT, READOUT_TILE, INPUTS, LOGITS = range(7)
+# where each of its own sections starts,
+FIRST_TASKS, TASKS, RUNS, INPUT_ORDER, INPUT_OFFSETS, INPUT_GAINS, LOGIT_SLOTS, LOGIT_UNITS = range(7, 15)
+# and where each section of the scratch memory starts.
+STATES, SPIKES, POOL_TOTALS, CODED_INPUT, BLOCK_STARTS, ACTIVE_PAIRS, _HEADER = range(15, 22)
+
+# A tile's currents come from a list of tasks. Each covers runs up to the next task's first.
+KIND, LANE, FIRST_RUN, TASK_FIELDS = range(4)
+FIRST_SOURCE, END_SOURCE, WEIGHTS, RUN_FIELDS = range(4)
+# The kinds: input into 16 neurons; spikes into 16 or 32, or one to one; the end of a max pool's tap.
+# A pool tap's LANE holds the place of its running totals.
+ANALOGUE, NARROW, WIDE, ONE_TO_ONE, POOL_TAP = range(5)
+
+# Rows of TILE values: what is fixed for a tile, and what changes during a run.
+BIAS, THRESHOLD, START, FAN_OUT, CONSTANT_SIZE = range(0, 5 * TILE, TILE)
+DRIVE, POTENTIAL, COUNT, RETRACTED, STATE_SIZE = range(0, 5 * TILE, TILE)
+# The scratch memory opens with a window of one tile's currents, then of a max pool's largest totals.
+LARGEST = WINDOW * TILE
+_CACHE_LINE = 64
+
+
+def aligned(count: int, dtype: type) -> np.ndarray:
+    """Zeros that start on a cache line, so that no vector straddles two."""
+    size = count * np.dtype(dtype).itemsize
+    raw = np.zeros(size + _CACHE_LINE, np.uint8)
+    return raw[-raw.ctypes.data % _CACHE_LINE :][:size].view(dtype)
+
+
+@dataclass(frozen=True, eq=False)
+class Plan:
+    table: np.ndarray  # int64
+    constants: np.ndarray  # int32, CONSTANT_SIZE a tile
+    weights: np.ndarray  # int16
+    layouts: dict[str, Layout]
+    scratch_size: int  # in int32
+
+    @property
+    def slot_count(self) -> int:
+        return int(self.table[TILE_COUNT]) * TILE
+
+
+def make_plan(circuit: Circuit) -> Plan:
+    layouts, slot_count = {INPUT: Layout.of_input(circuit.grids[INPUT])}, 0
+    for population in circuit.populations:
+        layouts[population.name] = Layout.of_neurons(population.grid, slot_count)
+        slot_count = layouts[population.name].end
+    if slot_count > MOST_SLOTS:
+        raise SpikewrightError(f"the network needs {slot_count:,} neurons; the engine's limit is {MOST_SLOTS:,}")
+    tiles, readout = slot_count // TILE, layouts[circuit.readout.name]
+    first_tasks, tasks, runs, weights = _tasks(circuit, layouts, tiles)
+    order, offsets, gains = _input_tables(circuit, layouts[INPUT])
+    logit_slots = readout.slots.ravel()[circuit.output_order]
+    floats = (array.ravel().view(np.int64) for array in (offsets, gains))
+    sections = [
+        first_tasks,
+        tasks,
+        runs,
+        order,
+        *floats,
+        logit_slots,
+        circuit.logit_units.ravel().view(np.int64),
+    ]
+    scratch = [
+        2 * WINDOW * TILE,
+        tiles * STATE_SIZE,
+        slot_count * WINDOW // 2,
+        int(np.count_nonzero(tasks[:, KIND] == POOL_TAP)) * TILE,
+        len(order) // 2,
+        slot_count // BLOCK + 1,
+        slot_count + BLOCK,  # Listing writes a whole vector past the last pair.
+    ]
+    *scratch_starts, scratch_size = np.cumsum(scratch)
+    header = [
+        *(circuit.timesteps, circuit.neuron.signed, circuit.neuron.reset == "hard"),
+        *(tiles, readout.first // TILE, len(order), logit_slots.size),
+        *np.cumsum([_HEADER] + [section.size for section in sections[:-1]]),
+        *scratch_starts,
+    ]
+    table = np.concatenate([header, *(section.ravel() for section in sections)], dtype=np.int64)
+    return Plan(table, _constants(circuit, layouts, tiles), weights, layouts, int(scratch_size))
+
+
+def _input_tables(circuit: Circuit, layout: Layout) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """For each input slot, the value that it takes, and its offset and gain. Padding has a gain of zero."""
+    size, slots = round_up(layout.grid[1] * layout.row, 2), layout.slots
+    order, offsets, gains = np.zeros(size, np.int64), np.zeros(size), np.zeros(size)
+    order[slots] = circuit.input.order
+    offsets[slots], gains[slots] = circuit.input.offset[:, None, None], circuit.input.gain[:, None, None]
+    return order, offsets, gains
+
+
+def _constants(circuit: Circuit, layouts: dict[str, Layout], tiles: int) -> np.ndarray:
+    constants = aligned(tiles * CONSTANT_SIZE, np.int32)
+    constants.reshape(-1, CONSTANT_SIZE)[:, THRESHOLD : THRESHOLD + TILE] = NEVER  # for the padding
+    for population in circuit.populations:
+        tile, lane = np.divmod(layouts[population.name].slots, TILE)
+        places = tile * CONSTANT_SIZE + lane
+        constants[places + BIAS] = population.bias
+        constants[places + THRESHOLD] = population.threshold[:, None, None]
+        constants[places + START] = population.start[:, None, None]
+        constants[places + FAN_OUT] = circuit.fan_outs[population.name]
+    return constants
+
+
+def _packed_runs(
+    projection: Projection, source: Layout, target: Layout
+) -> Iterator[tuple[int, np.ndarray, int, np.ndarray]]:
+    """Each set of runs with its kind, its weights as that kind reads them, and the weights a source slot."""
+    one_to_one = projection.kernel.is_depthwise and source.positions == target.positions == 1
+    for weights, runs in runs_of(projection.kernel, source, target):
+        width = weights.shape[1]
+        paired = weights.reshape(-1, 2, width).swapaxes(1, 2)
+        if projection.source == INPUT:
+            for lane in range(0, width, BLOCK):
+                yield ANALOGUE, paired[:, lane : lane + BLOCK], BLOCK, runs + np.array([lane, 0, 0, 0])
+        elif one_to_one:
+            yield ONE_TO_ONE, weights.reshape(-1, BLOCK, BLOCK).diagonal(axis1=1, axis2=2), 1, runs
+        else:
+            yield NARROW if width == BLOCK else WIDE, paired, width, runs
+
+
+def _tasks(
+    circuit: Circuit, layouts: dict[str, Layout], tiles: int
+) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
+    """Each tile's first task, the tasks, their runs, and the weights that the runs point into."""
+    # Rows of tile, pool tap, kind and lane, which name a task, and then a run's fields. The first closes the list.
+    rows, weights, used = [np.array([[tiles, 0, ANALOGUE, 0, 0, 0, 0]])], [np.zeros(0, np.int16)], 0
+    for population in circuit.populations:
+        target = layouts[population.name]
+        for index, projection in enumerate(population.projections):
+            source, tap = layouts[projection.source], index * population.is_max_pool
+            for kind, packed, width, runs in _packed_runs(projection, source, target):
+                slot, first, end, origin = runs.T
+                run = first // source.granule, end // source.granule, used - origin * width
+                rows.append(np.stack(np.broadcast_arrays(slot // TILE, tap, kind, slot % TILE, *run), axis=1))
+                weights.append(packed.ravel())
+                used += packed.size
+                if used % (2 * BLOCK):  # keeps every row of paired weights on one cache line
+                    weights.append(np.zeros(BLOCK, np.int16))
+                    used += BLOCK
+            if population.is_max_pool:
+                pooling = np.arange(target.first // TILE, target.end // TILE)
+                rows.append(np.stack(np.broadcast_arrays(pooling, tap, POOL_TAP, 0, 0, 0, 0), axis=1))
+    table = np.concatenate(rows)
+    table = table[np.lexsort(table[:, 3::-1].T)]
+    first_runs = np.flatnonzero(np.diff(table[:, :4], axis=0, prepend=-1).any(axis=1))
+    tasks = np.column_stack([table[first_runs, 2:4], first_runs])
+    pool_taps = np.flatnonzero(tasks[:, KIND] == POOL_TAP)
+    tasks[pool_taps, LANE] = np.arange(len(pool_taps)) * TILE
+    first_tasks = np.searchsorted(table[first_runs, 0], np.arange(tiles + 1))
+    return first_tasks, tasks, table[:, 4:], np.concatenate(weights, out=aligned(used, np.int16))

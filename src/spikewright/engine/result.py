@@ -1,0 +1,61 @@
+"""What a run returns."""
+
+from collections.abc import Callable
+from functools import cached_property
+from typing import Literal
+
+import numpy as np
+
+Quantity = Literal["spikes", "potentials"]
+
+
+def labels_of(logits: np.ndarray) -> np.ndarray:
+    """The class of each row of logits. A single logit is a sigmoid's: class 1 when it is above zero."""
+    if logits.ndim != 2:
+        logits = logits.reshape(len(logits), np.prod(logits.shape[1:], dtype=int))
+    return logits.argmax(1) if logits.shape[1] > 1 else (logits[:, 0] > 0).astype(np.int64)
+
+
+class Result:
+    """`logits` are in the float network's units; `synops` counts each sample's synaptic operations."""
+
+    __slots__ = ("logits", "synops")
+
+    def __init__(self, logits: np.ndarray, synops: np.ndarray) -> None:
+        self.logits = logits
+        self.synops = synops
+
+    @property
+    def labels(self) -> np.ndarray:
+        return labels_of(self.logits)
+
+    def __repr__(self) -> str:
+        return f"<{type(self).__name__} of {len(self.logits)} samples>"
+
+
+class Recording(Result):
+    """A result with its history. `logits_by_step[:, t]` is what a run of t + 1 steps would answer.
+
+    `spikes` and `potentials` (after any reset) map a layer's name to (samples, steps, *layer's shape).
+    They can dwarf everything else, so the run is repeated for them when they are first read.
+    """
+
+    def __init__(
+        self, result: Result, logits_by_step: np.ndarray, trace: Callable[[Quantity], dict[str, np.ndarray]]
+    ) -> None:
+        super().__init__(result.logits, result.synops)
+        self.logits_by_step = logits_by_step
+        self._trace = trace
+
+    @property
+    def labels_by_step(self) -> np.ndarray:
+        samples, steps, *shape = self.logits_by_step.shape
+        return labels_of(self.logits_by_step.reshape(samples * steps, *shape)).reshape(samples, steps)
+
+    @cached_property
+    def spikes(self) -> dict[str, np.ndarray]:
+        return self._trace("spikes")
+
+    @cached_property
+    def potentials(self) -> dict[str, np.ndarray]:
+        return self._trace("potentials")

@@ -1,0 +1,310 @@
+"""Vectors and raw pointers for Numba.
+
+These are LLVM's own vector types, which it splits over whatever registers the processor has: AVX-512,
+AVX2 or NEON. Nothing here checks bounds; the code that builds a kernel's tables answers for them.
+"""
+
+import operator
+from collections.abc import Callable
+from typing import Any
+
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+from numba.extending import intrinsic, models, overload, register_model
+
+_INDEX = ir.IntType(32)
+_PAIR_INSTRUCTIONS = (
+    ("+avx512bw", "llvm.x86.avx512.pmaddw.d.512", 16),
+    ("+avx2", "llvm.x86.avx2.pmadd.wd", 8),
+)
+
+
+class Vector(types.Type):
+    """`lanes` signed integers of `bits` bits, or of float32. One-bit lanes are the result of a comparison."""
+
+    def __init__(self, bits: int, lanes: int, is_float: bool = False) -> None:
+        self.bits, self.lanes, self.is_float = bits, lanes, is_float
+        super().__init__(f"Vector({'f' if is_float else 'i'}{bits} x {lanes})")
+
+    @staticmethod
+    def at(address: Any, lanes: int) -> "Vector":
+        return Vector(address.dtype.bitwidth, lanes, address.dtype == types.float32)
+
+    @property
+    def llvm(self) -> ir.VectorType:
+        return ir.VectorType(ir.FloatType() if self.is_float else ir.IntType(self.bits), self.lanes)
+
+
+@register_model(Vector)
+class _VectorModel(models.PrimitiveModel):
+    def __init__(self, manager: Any, vector: Vector) -> None:
+        super().__init__(manager, vector, vector.llvm)
+
+
+def _resized(builder: Any, value: Any, wanted: Any) -> Any:
+    if value.type == wanted:
+        return value
+    have, want = (getattr(each, "element", each).width for each in (value.type, wanted))
+    return builder.sext(value, wanted) if have < want else builder.trunc(value, wanted)
+
+
+def _as(builder: Any, value: Any, vector: Vector) -> Any:
+    """A vector with its lanes resized, or a scalar in every lane."""
+    if isinstance(value.type, ir.VectorType):
+        return _resized(builder, value, vector.llvm)
+    first = builder.insert_element(vector.llvm(None), _resized(builder, value, vector.llvm.element), _INDEX(0))
+    return builder.shuffle_vector(first, first, ir.VectorType(_INDEX, vector.lanes)(None))
+
+
+@intrinsic
+def pointer(_typing: Any, array: Any) -> Any:
+    """The address of a contiguous array, which the caller must keep alive."""
+
+    def generate(context: Any, builder: Any, _signature: Any, args: Any) -> Any:
+        return context.make_array(array)(context, builder, args[0]).data
+
+    return types.CPointer(array.dtype)(array), generate
+
+
+@intrinsic
+def at(_typing: Any, address: Any, offset: Any) -> Any:
+    """The address `offset` elements further on."""
+
+    def generate(_context: Any, builder: Any, _signature: Any, args: Any) -> Any:
+        return builder.gep(args[0], [args[1]])
+
+    return address(address, types.int64), generate
+
+
+@intrinsic
+def view(_typing: Any, address: Any, dtype: Any) -> Any:
+    """The same address, read as another type."""
+    result = types.CPointer(dtype.instance_type)
+
+    def generate(context: Any, builder: Any, _signature: Any, args: Any) -> Any:
+        return builder.bitcast(args[0], context.get_value_type(result))
+
+    return result(address, dtype), generate
+
+
+@intrinsic(prefer_literal=True)
+def load(_typing: Any, address: Any, lanes: Any) -> Any:
+    vector = Vector.at(address, lanes.literal_value)
+
+    def generate(_context: Any, builder: Any, _signature: Any, args: Any) -> Any:
+        return builder.load(builder.bitcast(args[0], vector.llvm.as_pointer()), align=1, typ=vector.llvm)
+
+    return vector(address, lanes), generate
+
+
+@intrinsic
+def store(_typing: Any, address: Any, vector: Any) -> Any:
+    def generate(_context: Any, builder: Any, _signature: Any, args: Any) -> None:
+        builder.store(args[1], builder.bitcast(args[0], vector.llvm.as_pointer()), align=1)
+
+    return types.none(address, vector), generate
+
+
+def _part(builder: Any, vector: Any, first: int, lanes: int) -> Any:
+    return builder.shuffle_vector(vector, vector, ir.VectorType(_INDEX, lanes)(list(range(first, first + lanes))))
+
+
+def _joined(builder: Any, parts: list[Any]) -> Any:
+    """A power of two of equal vectors, end to end."""
+    while len(parts) > 1:
+        lanes = 2 * parts[0].type.count
+        order = ir.VectorType(_INDEX, lanes)(list(range(lanes)))
+        parts = [builder.shuffle_vector(*pair, order) for pair in zip(parts[::2], parts[1::2], strict=True)]
+    return parts[0]
+
+
+def _row(builder: Any, address: Any, stride: Any, row: int, kind: Any) -> Any:
+    return builder.bitcast(builder.gep(address, [builder.mul(stride, stride.type(row))]), kind.as_pointer())
+
+
+@intrinsic(prefer_literal=True)
+def load_rows(_typing: Any, address: Any, stride: Any, rows: Any, lanes: Any) -> Any:
+    """Several rows of `lanes`, `stride` elements apart, as one vector."""
+    kind = Vector.at(address, lanes.literal_value).llvm
+    count = rows.literal_value
+
+    def generate(_context: Any, builder: Any, _signature: Any, args: Any) -> Any:
+        places = [_row(builder, args[0], args[1], row, kind) for row in range(count)]
+        return _joined(builder, [builder.load(place, align=1, typ=kind) for place in places])
+
+    return Vector.at(address, count * kind.count)(address, types.int64, rows, lanes), generate
+
+
+@intrinsic(prefer_literal=True)
+def store_rows(_typing: Any, address: Any, stride: Any, rows: Any, vector: Any) -> Any:
+    lanes = vector.lanes // rows.literal_value
+
+    def generate(_context: Any, builder: Any, _signature: Any, args: Any) -> None:
+        for row in range(rows.literal_value):
+            part = _part(builder, args[3], row * lanes, lanes)
+            builder.store(part, _row(builder, args[0], args[1], row, part.type), align=1)
+
+    return types.none(address, types.int64, rows, vector), generate
+
+
+def _features(context: Any) -> list[str]:
+    return context.codegen().magic_tuple()[2].split(",")
+
+
+@intrinsic
+def has_wide_registers(_typing: Any) -> Any:
+    """Whether the processor has 32 registers of 512 bits. A constant in the compiled code."""
+    return types.boolean(), lambda context, *_: ir.IntType(1)("+avx512bw" in _features(context))
+
+
+@intrinsic(prefer_literal=True)
+def pair_products(_typing: Any, weights: Any, address: Any, stride: Any, rows: Any) -> Any:
+    """For each row's pair (a, b) of int16 at `address`: weights[0::2] * a + weights[1::2] * b, in 32 bits.
+
+    x86 has one instruction for this, and with VNNI it takes the addition that follows along too.
+    """
+    lanes = weights.lanes // 2
+
+    def generate(context: Any, builder: Any, _signature: Any, args: Any) -> Any:
+        features = _features(context)
+        native = (each for each in _PAIR_INSTRUCTIONS if each[0] in features and each[2] <= lanes)
+        _, instruction, width = next(native, (None, None, lanes))
+        halves, sums = Vector(16, 2 * width).llvm, Vector(32, width)
+        parts = []
+        for row in range(rows.literal_value):
+            pair = builder.load(_row(builder, args[1], args[2], row, _INDEX), align=1, typ=_INDEX)
+            pairs = builder.bitcast(_as(builder, pair, sums), halves)
+            for first in range(0, weights.lanes, 2 * width):
+                operands = [_part(builder, args[0], first, 2 * width), pairs]
+                if instruction:
+                    kind = ir.FunctionType(sums.llvm, [halves, halves])
+                    parts.append(
+                        builder.call(cgutils.get_or_insert_function(builder.module, kind, instruction), operands)
+                    )
+                else:
+                    products = builder.mul(*(_as(builder, each, Vector(32, 2 * width)) for each in operands))
+                    picks = (ir.VectorType(_INDEX, width)(list(range(odd, 2 * width, 2))) for odd in (0, 1))
+                    parts.append(builder.add(*(builder.shuffle_vector(products, products, pick) for pick in picks)))
+        return _joined(builder, parts)
+
+    return Vector(32, lanes * rows.literal_value)(weights, address, types.int64, rows), generate
+
+
+@intrinsic
+def add_outer_product(_typing: Any, sums: Any, address: Any, stride: Any, row: Any) -> Any:
+    """In float32, where `sums` is several rows: add to each `row` times its own scalar at `address`."""
+
+    def generate(_context: Any, builder: Any, _signature: Any, args: Any) -> Any:
+        parts, scalar = [], row.llvm.element
+        for index in range(sums.lanes // row.lanes):
+            factor = builder.load(_row(builder, args[1], args[2], index, scalar), typ=scalar)
+            product = builder.fmul(_as(builder, factor, row), args[3], flags=["contract"])
+            parts.append(
+                builder.fadd(_part(builder, args[0], index * row.lanes, row.lanes), product, flags=["contract"])
+            )
+        return _joined(builder, parts)
+
+    return sums(sums, address, types.int64, row), generate
+
+
+@intrinsic
+def active_pairs(_typing: Any, source: Any) -> Any:
+    """A bit for each pair of lanes, set where either is not zero."""
+    pairs = Vector(2 * source.bits, source.lanes // 2).llvm
+
+    def generate(_context: Any, builder: Any, _signature: Any, args: Any) -> Any:
+        active = builder.icmp_signed("!=", builder.bitcast(args[0], pairs), pairs(None))
+        return builder.zext(builder.bitcast(active, ir.IntType(pairs.count)), ir.IntType(64))
+
+    return types.int64(source), generate
+
+
+@intrinsic(prefer_literal=True)
+def splat(_typing: Any, value: Any, bits: Any, lanes: Any) -> Any:
+    vector = Vector(bits.literal_value, lanes.literal_value)
+    return vector(value, bits, lanes), lambda _context, builder, _signature, args: _as(builder, args[0], vector)
+
+
+@intrinsic(prefer_literal=True)
+def resize(_typing: Any, source: Any, bits: Any) -> Any:
+    """The lanes sign-extended or truncated to `bits`."""
+    vector = Vector(bits.literal_value, source.lanes)
+    return vector(source, bits), lambda _context, builder, _signature, args: _as(builder, args[0], vector)
+
+
+@intrinsic
+def where(_typing: Any, mask: Any, chosen: Any, otherwise: Any) -> Any:
+    """As NumPy's; `chosen` may be a scalar."""
+
+    def generate(_context: Any, builder: Any, _signature: Any, args: Any) -> Any:
+        return builder.select(args[0], _as(builder, args[1], otherwise), args[2])
+
+    return otherwise(mask, chosen, otherwise), generate
+
+
+@intrinsic
+def total(_typing: Any, source: Any) -> Any:
+    """The sum of the lanes, in 64 bits."""
+    wide = Vector(64, source.lanes)
+
+    def generate(_context: Any, builder: Any, _signature: Any, args: Any) -> Any:
+        kind = ir.FunctionType(ir.IntType(64), [wide.llvm])
+        add = cgutils.get_or_insert_function(builder.module, kind, f"llvm.vector.reduce.add.v{wide.lanes}i64")
+        return builder.call(add, [_as(builder, args[0], wide)])
+
+    return types.int64(source), generate
+
+
+@intrinsic
+def keep_rolled(_typing: Any) -> Any:
+    """Stop LLVM unrolling the enclosing loop, which gives a short one a second exit to mispredict."""
+
+    def generate(_context: Any, builder: Any, _signature: Any, _args: Any) -> None:
+        builder.asm(ir.FunctionType(ir.VoidType(), []), "", "", [], side_effect=True)
+
+    return types.none(), generate
+
+
+@intrinsic
+def count_bits(_typing: Any, value: Any) -> Any:
+    return types.int64(types.int64), lambda _context, builder, _signature, args: builder.ctpop(args[0])
+
+
+def _define(operation: Any, emit: Callable[[Any, Any, Any], Any], compares: bool = False) -> None:
+    """Give vectors a Python operator. Its right side may be a scalar, or a vector of narrower lanes."""
+
+    @intrinsic
+    def apply(_typing: Any, left: Any, right: Any) -> Any:
+        def generate(_context: Any, builder: Any, _signature: Any, args: Any) -> Any:
+            return emit(builder, args[0], _as(builder, args[1], left))
+
+        return (Vector(1, left.lanes) if compares else left)(left, right), generate
+
+    @overload(operation, jit_options={"forceinline": True})
+    def _overload(left: Any, right: Any) -> Any:
+        def implementation(left: Any, right: Any) -> Any:
+            return apply(left, right)
+
+        return implementation if isinstance(left, Vector) else None
+
+
+def _add(builder: Any, left: Any, right: Any) -> Any:
+    return (builder.fadd if left.type.element == ir.FloatType() else builder.add)(left, right)
+
+
+def _comparison(symbol: str) -> Callable[[Any, Any, Any], Any]:
+    return lambda builder, left, right: builder.icmp_signed(symbol, left, right)
+
+
+for _operation, _emit in {
+    operator.add: _add,
+    operator.sub: ir.IRBuilder.sub,
+    operator.mul: ir.IRBuilder.mul,
+    operator.and_: ir.IRBuilder.and_,
+    operator.or_: ir.IRBuilder.or_,
+    operator.rshift: ir.IRBuilder.ashr,
+}.items():
+    _define(_operation, _emit)
+for _operation, _symbol in {operator.ge: ">=", operator.gt: ">", operator.lt: "<"}.items():
+    _define(_operation, _comparison(_symbol), compares=True)
