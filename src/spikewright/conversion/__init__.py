@@ -1,0 +1,1 @@
+"""Passes that turn a float network into a spiking one."""

@@ -1,0 +1,97 @@
+"""A tensor as an affine function of the neurons before it, carried through linear layers."""
+
+from dataclasses import dataclass, replace
+from math import prod
+
+import numpy as np
+
+from spikewright.errors import SpikewrightError
+from spikewright.network.circuit import Projection
+from spikewright.network.kernel import Grid, Kernel, as_grid
+from spikewright.network.layers import Affine, AvgPool, Conv, Dense, Reshape, Slice, Transpose
+
+LinearLayer = Dense | Conv | AvgPool | Affine | Slice | Reshape | Transpose
+_MOST_MATRIX_ENTRIES = 1 << 27
+
+
+def identity_order(shape: tuple[int, ...]) -> np.ndarray:
+    return np.arange(prod(shape)).reshape(shape)
+
+
+@dataclass(frozen=True, eq=False)
+class Linear:
+    """tensor = (sum of the terms, a grid).flat[order] + constant.
+
+    Reshapes and transposes only rearrange `order`. The constant is a whole tensor, so it stays exact at
+    the borders of padded layers.
+    """
+
+    terms: tuple[Projection, ...]
+    order: np.ndarray
+    constant: np.ndarray
+
+    @staticmethod
+    def of(source: str, grid: Grid, order: np.ndarray) -> "Linear":
+        return Linear((Projection(source, Kernel.diagonal(np.ones(grid[0]), grid[1:])),), order, np.zeros(order.shape))
+
+    @property
+    def grid(self) -> Grid:
+        return self.terms[0].kernel.grid
+
+    @property
+    def is_in_grid_order(self) -> bool:
+        shape = self.order.shape
+        return len(shape) <= 3 and as_grid(shape) == self.grid and np.array_equal(self.order, identity_order(shape))
+
+    @property
+    def bias(self) -> np.ndarray:
+        return self._by_channel(self.constant)
+
+    def _by_channel(self, values: np.ndarray) -> np.ndarray:
+        """Values for this tensor put on its grid, as (channels, 1, 1) where each channel has only one."""
+        on_grid = np.empty(self.grid)
+        on_grid.flat[self.order] = np.broadcast_to(values, self.order.shape)
+        corner = on_grid[:, :1, :1]
+        return corner if np.allclose(on_grid, corner, rtol=1e-9, atol=0) else on_grid
+
+    def kernel_for(self, layer: LinearLayer) -> Kernel | None:
+        """The layer as a kernel on this tensor's grid, where it is one."""
+        if isinstance(layer, Conv | AvgPool | Slice) and self.is_in_grid_order:
+            return layer.kernel(self.order.shape)
+        return None
+
+    def through(self, layer: LinearLayer) -> "Linear":
+        constant = layer.apply(self.constant[None])[0]
+        if isinstance(layer, Reshape | Transpose):
+            return Linear(self.terms, layer.apply(self.order[None])[0], constant)
+        if isinstance(layer, Affine) and (gains := self._by_channel(layer.gain)).shape[1:] == (1, 1):
+            terms = (replace(term, kernel=term.kernel.scaled(gains)) for term in self.terms)
+            return Linear(tuple(terms), self.order, constant)
+        kernel = self.kernel_for(layer) or self._dense_kernel(layer, constant.size)
+        terms = (replace(term, kernel=term.kernel.then(kernel)) for term in self.terms)
+        return Linear(tuple(terms), identity_order(constant.shape), constant)
+
+    def plus(self, other: "Linear") -> "Linear":
+        if self.grid != other.grid or not np.array_equal(self.order, other.order):
+            return self._flattened().plus(other._flattened())
+        return Linear(self.terms + other.terms, self.order, self.constant + other.constant)
+
+    def _flattened(self) -> "Linear":
+        kernel = self._dense_kernel(Reshape(self.order.shape), self.order.size)
+        terms = (replace(term, kernel=term.kernel.then(kernel)) for term in self.terms)
+        return Linear(tuple(terms), identity_order(self.order.shape), self.constant)
+
+    def _dense_kernel(self, layer: LinearLayer, outputs: int) -> Kernel:
+        """Any linear layer as one weight for each pair of input and output."""
+        inputs = self.order.size
+        if isinstance(layer, Dense) and inputs == layer.weight.shape[1]:
+            matrix = layer.weight
+        elif inputs * max(inputs, outputs) > _MOST_MATRIX_ENTRIES:
+            raise SpikewrightError(f"its {inputs:,} inputs are in an order that no convolution can follow")
+        else:
+            basis = np.eye(inputs + 1, inputs).reshape(-1, *self.order.shape)  # ends in a row of zeros
+            responses = layer.apply(basis).reshape(inputs + 1, outputs)
+            matrix = (responses[:-1] - responses[-1]).T
+        weight = np.zeros((outputs, prod(self.grid)), matrix.dtype)
+        weight[:, self.order.ravel()] = matrix
+        return Kernel(weight.reshape(outputs, *self.grid), (1, 1))

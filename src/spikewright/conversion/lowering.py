@@ -1,0 +1,158 @@
+"""From a graph of layers to stages: each ReLU with everything linear before it merged into its kernels."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from functools import reduce
+
+import numpy as np
+
+from spikewright.conversion.linear import Linear, LinearLayer, identity_order
+from spikewright.errors import SpikewrightError
+from spikewright.network.circuit import Projection
+from spikewright.network.graph import INPUT, Network, Node
+from spikewright.network.kernel import as_grid
+from spikewright.network.layers import Add, Affine, Concat, Dense, MaxPool, Relu, Reshape, Slice, Transpose
+
+
+@dataclass(frozen=True, eq=False)
+class Stage:
+    """A population while it is still float. With no activation it is the readout."""
+
+    name: str
+    projections: tuple[Projection, ...]
+    bias: np.ndarray
+    activation: Relu | MaxPool | None
+
+
+@dataclass(frozen=True, eq=False)
+class Stages:
+    input_shape: tuple[int, ...]
+    input_order: np.ndarray
+    stages: tuple[Stage, ...]
+    output_order: np.ndarray
+
+    def activations(self, x: np.ndarray) -> Iterator[tuple[Stage, np.ndarray]]:
+        values = {INPUT: x.reshape(len(x), -1)[:, self.input_order]}
+        last_readers = {p.source: stage for stage in self.stages for p in stage.projections}
+        for stage in self.stages:
+            parts = (p.kernel.apply(values[p.source]) for p in stage.projections)
+            if isinstance(stage.activation, MaxPool):
+                y = reduce(np.maximum, parts)
+            else:
+                y = sum(parts, stage.bias.astype(np.float32))
+                y = y if stage.activation is None else stage.activation.apply(y)
+            values = {name: value for name, value in values.items() if last_readers.get(name) is not stage}
+            values[stage.name] = y
+            yield stage, y
+
+
+def lower(network: Network) -> Stages:
+    return _Lowering(network).result
+
+
+class _Lowering:
+    def __init__(self, network: Network) -> None:
+        self._network = network
+        self._stages: list[Stage] = []
+        order = _input_order(network)
+        self._grids = {INPUT: as_grid(order.shape)}
+        values = {INPUT: Linear.of(INPUT, self._grids[INPUT], order.argsort(None).reshape(network.input_shape))}
+        for node in network.nodes:
+            try:
+                values[node.name] = self._lower(node, [values[name] for name in node.inputs])
+            except SpikewrightError as error:
+                raise SpikewrightError(f"cannot convert layer {node.name!r}: {error}") from None
+            for name in set(node.inputs):
+                if network.readers[name][-1] is node:
+                    del values[name]
+        last = network.nodes[-1].name
+        output = values[last]
+        self._stage(f"{last}:readout" if last in self._grids else last, output, None)
+        self.result = Stages(network.input_shape, order, tuple(self._stages), output.order)
+
+    def _lower(self, node: Node, inputs: list[Linear]) -> Linear:
+        layer, x = node.layer, inputs[0]
+        if isinstance(layer, Relu):
+            return x if layer.cap is None and self._is_spikes(x) else self._stage(node.name, x, layer)
+        if isinstance(layer, MaxPool):
+            return self._max_pool(node, layer, x)
+        if isinstance(layer, Concat):
+            shape, lengths = (
+                self._network.shapes[node.name],
+                [each.order.shape[layer.axis] for each in inputs],
+            )
+            for index, before in enumerate(np.cumsum([0, *lengths[:-1]]).tolist()):
+                start = tuple(-before * (axis == layer.axis) for axis in range(len(shape)))
+                placement = Slice(start, (1,) * len(shape), shape)
+                inputs[index] = self._through(f"{node.name}:{index}", inputs[index], placement)
+        if isinstance(layer, Add | Concat):
+            return reduce(Linear.plus, inputs)
+        return self._through(node.name, x, layer)
+
+    def _stage(self, name: str, x: Linear, activation: Relu | MaxPool | None) -> Linear:
+        self._stages.append(Stage(name, x.terms, x.bias, activation))
+        self._grids[name] = x.grid
+        return Linear.of(name, x.grid, x.order)
+
+    def _through(self, name: str, x: Linear, layer: LinearLayer) -> Linear:
+        kernel = x.kernel_for(layer)
+        if kernel is not None and not all(term.kernel.can_feed(kernel, self._grids[term.source]) for term in x.terms):
+            x = self._relayed(name, x)
+        return x.through(layer)
+
+    def _relayed(self, name: str, x: Linear) -> Linear:
+        """The same tensor through neurons of its own, as relu(x) - relu(-x)."""
+        relayed = self._stage(f"{name}:positive", x, Relu())
+        if self._is_nonnegative(x):
+            return relayed
+        negate = Affine(np.array(-1.0), np.array(0.0))
+        return relayed.plus(self._stage(f"{name}:negative", x.through(negate), Relu()).through(negate))
+
+    @staticmethod
+    def _is_nonnegative(x: Linear) -> bool:
+        return x.constant.min() >= 0 and all(t.source != INPUT and t.kernel.weight.min() >= 0 for t in x.terms)
+
+    def _channel_gains(self, x: Linear) -> np.ndarray | None:
+        """Where the terms are just one population with a gain on each channel, those gains."""
+        (term, *others), unit = x.terms, (1, 1)
+        kernel = term.kernel
+        aligned = (kernel.weight.shape[2:], kernel.stride, kernel.padding) == (unit, unit, (0, 0))
+        whole = term.source != INPUT and kernel.grid == self._grids[term.source]
+        return kernel.weight.ravel() if not others and aligned and whole and kernel.is_depthwise else None
+
+    def _is_spikes(self, x: Linear) -> bool:
+        return self._channel_gains(x) is not None and self._is_nonnegative(x)
+
+    def _max_pool(self, node: Node, layer: MaxPool, x: Linear) -> Linear:
+        if not x.is_in_grid_order:
+            raise SpikewrightError("its input is reshaped in a way that a pool over spikes cannot follow")
+        gains, readers = self._channel_gains(x), self._network.readers[node.name]
+        if gains is None or gains.min() < 0 or x.bias[0].size > 1:
+            # A ReLU after the pool may as well come before it.
+            if not (self._is_nonnegative(x) or (readers and all(isinstance(r.layer, Relu) for r in readers))):
+                raise SpikewrightError("max pooling needs a ReLU directly before or after it")
+            x, gains = self._stage(f"{node.name}:input", x, Relu()), np.ones(x.grid[0])
+        window = layer.window.mean_kernel(x.order.shape)
+        tap = replace(window, weight=np.ones((len(gains), 1, 1, 1)), dilation=(1, 1))
+        taps = tuple(
+            Projection(x.terms[0].source, replace(tap, padding=(-int(top), -int(left))))
+            for top in window.reach(0)[0]
+            for left in window.reach(1)[0]
+        )
+        shape = self._network.shapes[node.name]
+        pooled = self._stage(node.name, Linear(taps, identity_order(shape), np.zeros(shape)), layer)
+        by_channel = (-1,) + (1,) * (len(shape) - 1)
+        return pooled.through(Affine(gains.reshape(by_channel), x.bias.reshape(by_channel)))
+
+
+def _input_order(network: Network) -> np.ndarray:
+    """Indices into a sample, on the grid that its first weights or pools see: channel-last input is turned."""
+    order, name = identity_order(network.input_shape), INPUT
+    while len(readers := network.readers[name]) == 1:
+        name, layer = readers[0].name, readers[0].layer
+        if isinstance(layer, Reshape | Transpose):
+            order = layer.apply(order[None])[0]
+        elif not isinstance(layer, Affine):
+            order = order.ravel() if isinstance(layer, Dense) else order
+            break
+    return order.reshape(as_grid(order.shape) if order.ndim <= 3 else (-1, 1, 1))

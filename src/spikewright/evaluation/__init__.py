@@ -1,0 +1,1 @@
+"""Metrics, operation counts and energy."""

@@ -1,0 +1,66 @@
+"""Classification metrics from a confusion matrix."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from spikewright.errors import SpikewrightError
+from spikewright.network.batches import as_numbers
+
+
+def checked_labels(y: Any, samples: int, classes: int) -> np.ndarray:
+    """Class numbers from integer or one-hot labels."""
+    labels = as_numbers(y, "labels")
+    if labels.shape == (samples, classes) and np.isin(labels, (0, 1)).all() and (labels.sum(axis=1) == 1).all():
+        return labels.argmax(axis=1)
+    if labels.shape not in ((samples,), (samples, 1)):
+        raise SpikewrightError(
+            f"labels of shape {labels.shape} are neither {samples} class numbers nor one-hot rows of {classes}"
+        )
+    known = np.isin(labels.ravel(), np.arange(classes))
+    if not known.all():
+        raise SpikewrightError(
+            f"sample {known.argmin()} has the label {labels.flat[known.argmin()]}, not one of 0 to {classes - 1}"
+        )
+    return labels.ravel().astype(np.int64)
+
+
+def _ratio(part: np.ndarray, whole: np.ndarray) -> np.ndarray:
+    return np.divide(part, whole, out=np.full(len(part), np.nan), where=whole > 0)
+
+
+@dataclass(frozen=True, eq=False)
+class Confusion:
+    """`counts[true, predicted]`. A per-class figure is NaN where it has nothing to divide by."""
+
+    counts: np.ndarray
+
+    @staticmethod
+    def of(truth: np.ndarray, predicted: np.ndarray, classes: int) -> "Confusion":
+        return Confusion(np.bincount(truth * classes + predicted, minlength=classes**2).reshape(classes, classes))
+
+    @property
+    def accuracy(self) -> float:
+        return float(self.counts.trace() / self.counts.sum())
+
+    @property
+    def recall(self) -> np.ndarray:
+        return _ratio(self.counts.diagonal(), self.counts.sum(axis=1))
+
+    @property
+    def precision(self) -> np.ndarray:
+        return _ratio(self.counts.diagonal(), self.counts.sum(axis=0))
+
+    @property
+    def false_positive_rate(self) -> np.ndarray:
+        return _ratio(self.counts.sum(axis=0) - self.counts.diagonal(), self.counts.sum() - self.counts.sum(axis=1))
+
+    @property
+    def f1(self) -> np.ndarray:
+        return _ratio(2 * self.counts.diagonal(), self.counts.sum(axis=0) + self.counts.sum(axis=1))
+
+    @property
+    def macro_f1(self) -> float:
+        """The mean F1 of the classes that occur or are predicted."""
+        return float(np.nanmean(self.f1))

@@ -1,0 +1,1 @@
+"""Readers that turn other frameworks' models into a `Network`."""
