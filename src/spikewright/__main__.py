@@ -1,0 +1,3 @@
+from spikewright.cli.main import main
+
+main()

@@ -1,0 +1,49 @@
+"""The command's entry point, and the one place where errors become messages."""
+
+import atexit
+import gc
+import sys
+import warnings
+from typing import Annotated
+
+import typer
+
+from spikewright.cli import demo, ecg, networks
+from spikewright.errors import SpikewrightError
+
+# Plain help text spares the import of Rich, which would double the time that `--help` takes.
+app = typer.Typer(no_args_is_help=True, add_completion=False, rich_markup_mode=None, pretty_exceptions_enable=False)
+app.command()(demo.demo)
+app.command()(networks.convert)
+app.command()(networks.evaluate)
+app.add_typer(ecg.app, name="ecg")
+
+
+def _print_version(asked: bool) -> None:
+    if asked:
+        from importlib.metadata import version
+
+        print(version("spikewright"))
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    _version: Annotated[bool, typer.Option("--version", callback=_print_version, help="Print the version.")] = False,
+) -> None:
+    """Turn a trained network into a spiking one, run it in microseconds, and count what it costs."""
+
+
+def main() -> None:
+    # Collecting while Numba and PyTorch load, and again at exit, takes a fifth of a short command's time.
+    gc.set_threshold(500_000)
+    atexit.register(gc.freeze)
+    warnings.formatwarning = lambda message, *_, **__: f"Warning: {message}\n"
+    try:
+        app(prog_name="spikewright")
+    except SpikewrightError as error:
+        sys.exit(f"Error: {error}")
+    except OSError as error:
+        sys.exit(f"Error: {error.filename}: {error.strerror}" if error.filename else f"Error: {error}")
+    except MemoryError:
+        sys.exit("Error: out of memory")

@@ -1,0 +1,71 @@
+"""What commands print, as text or as one JSON object a line."""
+
+import json
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from spikewright.errors import SpikewrightError
+
+AsJson = Annotated[bool, typer.Option("--json", help="Print one JSON object a line.")]
+Threads = Annotated[int | None, typer.Option(help="Threads to run on.  [default: one a core]")]
+
+
+def emit(figures: dict[str, Any], as_json: bool, *paragraphs: str) -> None:
+    print(json.dumps(figures, allow_nan=False) if as_json else "\n\n".join(filter(None, paragraphs)), flush=True)
+
+
+def table(rows: Iterable[Sequence[object]]) -> str:
+    """The first column flush left, the others flush right."""
+    cells = [[str(cell) for cell in row] for row in rows]
+    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    return "\n".join(
+        "  ".join([first.ljust(widths[0]), *map(str.rjust, rest, widths[1:])]).rstrip() for first, *rest in cells
+    )
+
+
+def percent(fraction: float | None) -> str:
+    return "-" if fraction is None else f"{fraction:.2%}"
+
+
+def scores_text(figures: dict[str, Any]) -> str:
+    agreement = f"The two networks agree on {percent(figures['agreement'])} of {figures['samples']:,} samples."
+    if "accuracy" not in figures:
+        return agreement
+    rows = [
+        (name, percent(figures[f"{prefix}accuracy"]), percent(figures[f"{prefix}macro_f1"]))
+        for name, prefix in ((f"Spiking, {figures['timesteps']} steps", ""), ("Float", "ann_"))
+    ]
+    return f"{table([('Measured', 'Accuracy', 'Macro-F1'), *rows])}\n{agreement}"
+
+
+def energy_text(figures: dict[str, Any], each: str = "sample") -> str:
+    return (
+        f"Energy a {each} (estimated from counted operations): spiking {figures['energy_nj']:,.1f} nJ, "
+        f"float {figures['ann_energy_nj']:,.1f} nJ, INT8 {figures['int8_energy_nj']:,.1f} nJ"
+    )
+
+
+def costs_text(figures: dict[str, Any], each: str = "sample") -> str:
+    counts = ("spikes", "synops", "multiplies", "neuron_updates")
+    rows = [
+        (name, *(f"{layer[count]:,.0f}" for count in counts), f"{layer['energy_nj']:,.1f}")
+        for name, layer in [*figures["layers"].items(), ("Total", figures)]
+    ]
+    header = (f"Counted a {each}", "Spikes", "Synaptic ops", "Multiplies", "Neuron updates", "nJ")
+    return f"{table([header, *rows])}\n{energy_text(figures, each)}"
+
+
+def checked_output(chosen: Path | None, default: str, *inputs: str | Path) -> Path:
+    """Where to write. Only a file that the user named is ever replaced, and never one of the inputs."""
+    from spikewright.files.atomic import require_writable
+
+    path = chosen or Path(default)
+    require_writable(path)
+    if path.exists() and chosen is None:
+        raise SpikewrightError(f"{path} exists already: name it with -o to replace it, or name another file")
+    if path.exists() and any(Path(each).exists() and path.samefile(each) for each in inputs):
+        raise SpikewrightError(f"{path} is an input of this command: name another file to write")
+    return path

@@ -1,0 +1,132 @@
+"""Labelled beats from WFDB records or Kachuee's tables, split as the thesis splits them."""
+
+import hashlib
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from spikewright.ecg.beats import BEAT_SAMPLES, CLASS_OF_SYMBOL, CLASSES, cut_beats
+from spikewright.errors import SpikewrightError
+from spikewright.files.progress import progress
+from spikewright.files.tables import read_table
+
+_PHYSIONET_VERSIONS = {"mitdb": "1.0.0", "svdb": "1.0.0"}
+_LEAD_II = ("mlii", "ii")
+
+
+@dataclass(frozen=True, eq=False)
+class Beats:
+    x: np.ndarray  # beats, 1, 187
+    y: np.ndarray  # indices into CLASSES
+
+    def __len__(self) -> int:
+        return len(self.y)
+
+    def split(self, share: float) -> tuple["Beats", "Beats"]:
+        """The rest, and `share` of each class. The choice depends on the labels alone, never on a seed."""
+        # NumPy keeps RandomState's stream fixed across versions, so a test split stays a test split.
+        order = np.random.RandomState(0).permutation(len(self))
+        chosen = np.zeros(len(self), bool)
+        for label in np.unique(self.y):
+            members = order[self.y[order] == label]
+            chosen[members[: round(share * len(members))]] = True
+        return Beats(self.x[~chosen], self.y[~chosen]), Beats(self.x[chosen], self.y[chosen])
+
+
+@dataclass(frozen=True, eq=False)
+class Splits:
+    train: Beats
+    validation: Beats
+    test: Beats
+
+    @property
+    def calibration(self) -> Beats:
+        """A tenth of the training beats, in the same class proportions."""
+        return self.train.split(0.1)[1]
+
+    @property
+    def fingerprint(self) -> str:
+        """Tells one split of one data set from another."""
+        labels = np.concatenate([self.train.y, self.validation.y, self.test.y])
+        return hashlib.sha256(labels.astype(np.uint8).tobytes()).hexdigest()[:16]
+
+
+def load_splits(source: str | Path) -> Splits:
+    """80/20 into training and test, and the training beats 90/10 for validation, each class by class.
+
+    `source` is a folder of WFDB records, a folder with Kachuee's training and test tables (which keep their
+    published split), one such table, or the name of a PhysioNet database to download.
+    """
+    path = _locate(source)
+    files = sorted(file for file in path.iterdir() if file.name[0] != ".") if path.is_dir() else []
+    if path.is_file():
+        rest, test = read_kachuee_table(path).split(0.2)
+    elif headers := [file for file in files if file.suffix == ".hea"]:
+        records = [read_record_beats(header) for header in progress(headers, "Reading records")]
+        beats = Beats(np.concatenate([each.x for each in records]), np.concatenate([each.y for each in records]))
+        rest, test = beats.split(0.2)
+    else:
+        rest, test = (read_kachuee_table(_table(files, part, path)) for part in ("train", "test"))
+    splits = Splits(*rest.split(0.1), test)
+    if not (len(splits.validation) and len(splits.test) and len(splits.calibration)):
+        raise SpikewrightError(f"{path} has {len(rest) + len(test)} beats, too few to split")
+    return splits
+
+
+def _locate(source: str | Path) -> Path:
+    if Path(source).exists():
+        return Path(source)
+    if str(source) not in _PHYSIONET_VERSIONS:
+        raise SpikewrightError(f"{source} is neither a folder nor a data set's name ({', '.join(_PHYSIONET_VERSIONS)})")
+    from spikewright.files.download import fetch_physionet
+
+    return fetch_physionet(str(source), _PHYSIONET_VERSIONS[str(source)])
+
+
+def _table(files: list[Path], part: str, folder: Path) -> Path:
+    found = [file for file in files if file.suffix.lower() == ".csv" and part in file.stem.lower()]
+    if not found:
+        raise SpikewrightError(f"{folder} holds neither WFDB records (.hea) nor a table like mitbih_{part}.csv")
+    if len(found) > 1:
+        raise SpikewrightError(f"{folder} holds several {part} tables: {', '.join(file.name for file in found)}")
+    return found[0]
+
+
+def read_record_beats(header: Path) -> Beats:
+    """Every annotated beat of a record, from lead II or, where there is none, the first lead."""
+    import wfdb
+
+    annotation_file = header.with_suffix(".atr")
+    if not annotation_file.exists():
+        raise SpikewrightError(f"{header} has no beat annotations: {annotation_file.name} is missing")
+    try:
+        record = wfdb.read_record(header, layout="uniform")
+        annotations = wfdb.read_annotations(annotation_file)
+        leads = [(signal.name or "").lower() for signal in record.metadata.signals]
+        lead = next((index for index, name in enumerate(leads) if name in _LEAD_II), 0)
+        signal = record.signals.values[:, lead]
+        labels = np.array([CLASS_OF_SYMBOL.get(symbol, -1) for symbol in annotations.symbol], np.int64)
+        peaks = annotations.sample[labels >= 0]
+        if peaks.max(initial=0) > len(signal):
+            raise SpikewrightError("its annotations go on past the end of its signal")
+        return Beats(cut_beats(signal, record.metadata.fs, peaks), labels[labels >= 0])
+    except (ValueError, LookupError, TypeError, OSError) as error:
+        raise SpikewrightError(f"cannot read the record {header.with_suffix('')}: {error}") from error
+
+
+def read_kachuee_table(path: Path) -> Beats:
+    """Rows of 187 samples and a class number."""
+    table = read_table(path, header=np.arange(BEAT_SAMPLES + 1))  # pandas numbers the columns
+    if table.shape[1] == BEAT_SAMPLES + 2 and len(np.unique(table[:, 0].round())) == len(table):
+        table = table[:, 1:]  # and the rows
+    if table.shape[1] != BEAT_SAMPLES + 1:
+        raise SpikewrightError(f"{path} has {table.shape[1]} columns, not {BEAT_SAMPLES} samples and a class")
+    x, y = table[:, :-1], table[:, -1]
+    for faults, what in (
+        (~np.isin(y, np.arange(len(CLASSES))), "a class that is not 0, 1, 2, 3 or 4"),
+        (~((x >= 0) & (x <= 1)).all(axis=1), "a sample that is not between 0 and 1"),
+    ):
+        if faults.any():
+            raise SpikewrightError(f"{path}: beat {faults.argmax() + 1} has {what}")
+    return Beats(np.ascontiguousarray(x[:, None]), y.astype(np.int64))

@@ -1,0 +1,92 @@
+"""The thesis's recipe: train a float network on beats, then convert it."""
+
+from collections.abc import Iterator
+from dataclasses import asdict, dataclass, replace
+from pathlib import Path
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from spikewright.conversion.convert import convert
+from spikewright.ecg import architectures
+from spikewright.ecg.beats import CLASSES, PREPROCESSING
+from spikewright.ecg.dataset import Splits
+from spikewright.engine.model import SpikingNetwork
+from spikewright.errors import SpikewrightError, require_choice, require_count
+from spikewright.training.loop import Task, train
+from spikewright.training.schedules import Plateau
+
+_BATCH = 32
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """The defaults are the network that the thesis ran on Loihi."""
+
+    architecture: str = "cnn"
+    bias: bool = True
+    dropout: float = 0.25
+    most_epochs: int = 200
+    seed: int = 0
+
+    def __post_init__(self) -> None:
+        require_choice("architecture", self.architecture, ("cnn", "mlp"))
+        require_count("the number of epochs", self.most_epochs, 10_000)
+        require_count("seed", self.seed, 2**32 - 1, least=0)
+        if not 0 <= self.dropout < 1:
+            raise SpikewrightError(f"dropout must be at least 0 and below 1, not {self.dropout}")
+
+
+def train_float(splits: Splits, recipe: Recipe, checkpoint: Path | None = None) -> nn.Module:
+    """Adam at 0.001 on batches of 32, a tenth the rate after 5 epochs without gain, and a stop after 10."""
+    with torch.random.fork_rng(devices=[]):
+        torch.manual_seed(recipe.seed)
+        build = architectures.cnn if recipe.architecture == "cnn" else architectures.mlp
+        model = build(bias=recipe.bias, dropout=recipe.dropout)
+    x, y = torch.from_numpy(splits.train.x), torch.from_numpy(splits.train.y)
+
+    def batches(rng: np.random.Generator) -> Iterator[Tensor]:
+        return iter(torch.from_numpy(rng.permutation(len(y))).split(_BATCH))
+
+    def accuracy() -> float:
+        labels = model(torch.from_numpy(splits.validation.x)).argmax(1).numpy()
+        return float((labels == splits.validation.y).mean())
+
+    task = Task(
+        batches,
+        batches_an_epoch=-(-len(y) // _BATCH),
+        loss=lambda rows: nn.functional.cross_entropy(model(x[rows]), y[rows]),
+        validate=accuracy,
+        identity=f"{recipe} data={splits.fingerprint}",
+    )
+    optimizer = torch.optim.Adam(model.parameters(), eps=1e-7, fused=True)
+    schedule = Plateau(1e-3, decay_after=5, stop_after=10, most_epochs=recipe.most_epochs)
+    threads = torch.get_num_threads()
+    torch.set_num_threads(1)  # Batches this small only lose by threads, and sums keep one order.
+    try:
+        train(model, optimizer, schedule, task, seed=recipe.seed, checkpoint=checkpoint)
+    finally:
+        torch.set_num_threads(threads)
+    return model
+
+
+def train_thesis(
+    splits: Splits,
+    recipe: Recipe | None = None,
+    *,
+    timesteps: int = 64,
+    reset: str = "soft",
+    checkpoint: Path | None = None,
+) -> SpikingNetwork:
+    """Train, then convert to binary neurons on a tenth of the training beats. The test split is not used."""
+    recipe = recipe or Recipe()
+    model = train_float(splits, recipe, checkpoint)
+    snn = convert(model, splits.calibration.x, timesteps=timesteps, neuron="binary", reset=reset)
+    training = asdict(recipe) | {"protocol": "thesis", "data": splits.fingerprint}
+    return replace(
+        snn,
+        class_names=CLASSES,
+        preprocessing=PREPROCESSING,
+        provenance=snn.provenance | {"training": training},
+    )

@@ -1,0 +1,73 @@
+"""Seeded training that shows progress and resumes, to the same weights, after being killed."""
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Protocol
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from spikewright.errors import SpikewrightError
+from spikewright.files.progress import note, progress
+from spikewright.training.checkpoint import Checkpoint
+
+
+class Schedule(Protocol):
+    """Depends only on the validation scores so far, so that there is no other state to resume."""
+
+    def rate(self, scores: list[float], through_epoch: float) -> float: ...
+
+    def finished(self, scores: list[float]) -> bool: ...
+
+
+@dataclass(frozen=True)
+class Task:
+    """What to learn. `identity` tells its checkpoints from those of other data or settings."""
+
+    batches: Callable[[np.random.Generator], Iterable[Any]]
+    batches_an_epoch: int
+    loss: Callable[[Any], Tensor]
+    validate: Callable[[], float]  # higher is better
+    identity: str
+
+
+def train(
+    model: nn.Module,
+    optimizer: torch.optim.Optimizer,
+    schedule: Schedule,
+    task: Task,
+    *,
+    seed: int,
+    checkpoint: Path | None = None,
+) -> list[float]:
+    """Leave `model` with the weights of its best epoch, and return each epoch's validation score."""
+    state = Checkpoint(checkpoint, f"{task.identity} {schedule} seed={seed}", model, optimizer)
+    if state.scores:
+        note(f"Resuming after epoch {len(state.scores)} from {checkpoint}")
+    while not schedule.finished(state.scores):
+        epoch = len(state.scores) + 1
+        # Seeding each epoch makes a resumed run draw what an unbroken one would.
+        rng = np.random.default_rng([seed, epoch])
+        with torch.random.fork_rng(devices=[]):
+            torch.manual_seed(int(rng.integers(2**62)))
+            model.train()
+            total = 0.0
+            for index, batch in enumerate(progress(task.batches(rng), f"Epoch {epoch}", task.batches_an_epoch)):
+                for group in optimizer.param_groups:
+                    group["lr"] = schedule.rate(state.scores, index / task.batches_an_epoch)
+                optimizer.zero_grad()
+                loss = task.loss(batch)
+                loss.backward()
+                optimizer.step()
+                total += loss.item()
+        if not np.isfinite(total):
+            raise SpikewrightError(f"training diverged in epoch {epoch}: the loss is not finite")
+        model.eval()
+        with torch.no_grad():
+            state.finish_epoch(task.validate())
+        note(f"Epoch {epoch}: loss {total / task.batches_an_epoch:.4f}, validation {state.scores[-1]:.4f}")
+    model.load_state_dict(state.best)
+    model.eval()
+    return state.scores

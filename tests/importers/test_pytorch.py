@@ -1,0 +1,87 @@
+import numpy as np
+import pytest
+import torch
+from helpers import Wired, normal, outputs
+from torch import nn
+from torch.nn import functional as F
+
+import spikewright as sw
+from spikewright.importers.pytorch import import_module
+
+
+def between(layer):
+    return nn.Sequential(nn.Linear(4, 4), layer, nn.Linear(4, 2))
+
+
+def wired(wiring):
+    return Wired(wiring, dense=nn.Linear(4, 4))
+
+
+@pytest.mark.parametrize(
+    ("model", "message"),
+    [
+        (between(nn.GELU()), r"gelu in layer '1' \(GELU\)"),
+        (between(nn.Tanh()), r"layer '1' \(Tanh\)"),
+        (between(nn.LeakyReLU()), r"layer '1' \(LeakyReLU\)"),
+        (between(nn.Hardtanh()), r"layer '1' \(Hardtanh\)"),
+        (between(nn.LayerNorm(4)), r"layer '1' \(LayerNorm\)"),
+        (between(nn.Sigmoid()), r"layer '1' \(Sigmoid\).*only come last"),
+        (between(nn.BatchNorm1d(4, track_running_stats=False)), "statistics of each batch"),
+        (
+            Wired(lambda m, x: m.rnn(x[:, None])[0], rnn=nn.LSTM(4, 3, batch_first=True)),
+            r"layer 'rnn' \(LSTM\)",
+        ),
+        (Wired(lambda m, x: m.up(x[:, None]), up=nn.ConvTranspose1d(1, 1, 2)), r"layer 'up'.*transposed"),
+        (wired(lambda m, x: m.dense(x) * x), "multiplies two activations"),
+        (wired(lambda m, x: m.dense(x) if x.sum() > 0 else x), "unsupported sum in forward"),
+        (wired(lambda m, x: m.dense(x - x.mean(0))), "unsupported mean"),
+        (wired(lambda m, x: F.dropout(m.dense(x))), "even in evaluation mode"),
+        (wired(lambda m, x: m.dense(x) + torch.randn(4)), "differs from the model"),
+        (wired(lambda m, x: (m.dense(x), x)), "one tensor, not a tuple"),
+        (wired(lambda m, x: m.dense(torch.from_numpy(x.numpy() ** 2))), "could not be traced"),
+        (nn.Identity(), "no layers"),
+    ],
+)
+def test_what_cannot_be_converted_is_named(model, message):
+    with pytest.raises(sw.SpikewrightError, match=message):
+        sw.convert(model, normal(20, 4))
+
+
+def test_nan_in_the_weights_is_named():
+    model = between(nn.ReLU())
+    model[2].weight.data[0, 0] = np.nan
+    with pytest.raises(sw.SpikewrightError, match=r"NaN.*'2.weight'"):
+        sw.convert(model, normal(20, 4))
+
+
+def test_what_is_no_model_is_named():
+    with pytest.raises(sw.SpikewrightError, match="not a OrderedDict"):
+        sw.convert(between(nn.ReLU()).state_dict(), normal(20, 4))
+
+
+@pytest.mark.parametrize("head", [nn.Softmax(1), nn.LogSoftmax(-1), nn.Sigmoid()])
+def test_a_final_softmax_or_sigmoid_is_left_off(head):
+    body, x = between(nn.ReLU()), normal(5, 4)
+    assert import_module(nn.Sequential(body, head), x).run(x) == pytest.approx(outputs(body, x), abs=1e-6)
+
+
+def test_one_relu_called_twice_gives_two_layers():
+    relu = nn.ReLU()
+    model = nn.Sequential(nn.Linear(4, 9), relu, nn.Linear(9, 5), relu, nn.Linear(5, 2))
+    spikes = sw.convert(model, normal(200, 4)).run(normal(1, 4), record=True).spikes
+    assert {name: train.shape[2] for name, train in spikes.items()} == {"1": 9, "1#2": 5}
+
+
+@pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore::FutureWarning")
+@pytest.mark.parametrize(
+    "prepare",
+    [
+        nn.Module.double,
+        torch.jit.script,
+        lambda model: nn.utils.parametrizations.weight_norm(model[0]) and model,
+    ],
+)
+def test_other_forms_of_a_module(prepare):
+    model, x = between(nn.ReLU()), normal(5, 4)
+    expected = outputs(model, x)
+    assert import_module(prepare(model), x).run(x) == pytest.approx(expected, abs=1e-5)

@@ -1,0 +1,94 @@
+import json
+from pathlib import Path
+
+import models
+import numpy as np
+import pytest
+import safetensors.numpy
+from helpers import convert_roughly, normal
+from safetensors import safe_open
+
+import spikewright as sw
+from spikewright.network.storage import locate
+
+STORED = Path(__file__).parent.parent / "stored"
+
+
+@pytest.mark.parametrize("build", models.ALL)
+def test_a_saved_network_loads_whole(build, tmp_path):
+    model, shape = build()
+    x = normal(20, *shape)
+    snn = convert_roughly(model, x, timesteps=9)
+    snn.save(tmp_path / "first")
+    loaded = sw.load(tmp_path / "first")
+    loaded.save(tmp_path / "second")
+    assert np.array_equal(loaded.run(x).logits, snn.run(x).logits)
+    assert loaded.float_network.run(x) == pytest.approx(snn.float_network.run(x), rel=1e-4, abs=1e-5)
+    assert (tmp_path / "first").read_bytes() == (tmp_path / "second").read_bytes()
+
+
+@pytest.mark.parametrize("name", ["residual", "pools", "branches"])
+def test_files_of_format_1_give_the_results_they_gave_when_written(name):
+    snn, expected = sw.load(STORED / f"format1-{name}.safetensors"), np.load(STORED / f"format1-{name}.npz")
+    assert np.array_equal(snn.run(expected["x"]).logits, expected["logits"])
+    assert snn.float_network.run(expected["x"]) == pytest.approx(expected["float_logits"], abs=1e-4)
+
+
+def rewritten(path, change):
+    with safe_open(locate("heartbeat-thesis"), "numpy") as file:
+        document, tensors = (
+            json.loads(file.metadata()["spikewright"]),
+            {key: file.get_tensor(key) for key in file.offset_keys()},
+        )
+    change(document, tensors)
+    safetensors.numpy.save_file(tensors, path, {"spikewright": json.dumps(document)})
+    return path
+
+
+WEIGHT = "model.circuit.populations.1.projections.0.kernel.weight"
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        (lambda document, _: document.update(version=2), "version 2, newer.*upgrade"),
+        (lambda document, _: document["model"].update(type="Popen"), "damaged.*Popen"),
+        (lambda document, _: document["model"]["circuit"].update(timesteps="64"), "damaged"),
+        (lambda document, _: document["model"]["circuit"].update(timesteps=16_000), "could overflow"),
+        (lambda _, tensors: tensors.pop(WEIGHT), "damaged"),
+        (
+            lambda _, tensors: tensors.update({WEIGHT: tensors[WEIGHT][:, :4].copy()}),
+            "bad shapes in layer 'relu2'",
+        ),
+        (lambda _, tensors: tensors["model.circuit.input.order"].fill(187), "out of range"),
+    ],
+)
+def test_altered_files_are_refused(tmp_path, change, message):
+    with pytest.raises(sw.SpikewrightError, match=message):
+        sw.load(rewritten(tmp_path / "model", change))
+
+
+@pytest.mark.parametrize("kept", [0, 5, 100, -1000, -1])
+def test_truncated_files_are_refused(tmp_path, kept):
+    (tmp_path / "model").write_bytes(locate("heartbeat-thesis").read_bytes()[:kept])
+    with pytest.raises(sw.SpikewrightError, match="truncated"):
+        sw.load(tmp_path / "model")
+
+
+def test_other_files_and_names_are_refused(tmp_path):
+    safetensors.numpy.save_file({"weight": np.zeros(2)}, tmp_path / "weights")
+    with pytest.raises(sw.SpikewrightError, match="not a Spikewright model"):
+        sw.load(tmp_path / "weights")
+    with pytest.raises(sw.SpikewrightError, match=r"neither a file nor a shipped model.*heartbeat-thesis"):
+        sw.load("heartbeat-thesi")
+
+
+def test_an_interrupted_save_leaves_the_old_file(tmp_path, monkeypatch):
+    def interrupt(_):
+        raise KeyboardInterrupt
+
+    (tmp_path / "model").write_text("old")
+    monkeypatch.setattr("os.fsync", interrupt)
+    with pytest.raises(KeyboardInterrupt):
+        sw.load("heartbeat-thesis").save(tmp_path / "model")
+    assert [path.read_text() for path in tmp_path.iterdir()] == ["old"]
