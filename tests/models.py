@@ -89,8 +89,25 @@ def flat_input():
     return Wired(wiring, **parts), (20,)
 
 
+def sequence():
+    def wiring(m, x):
+        x = m.second(F.relu(m.first(1 - x))).relu()
+        return m.head(x.mean(1) + x.sum(1) / 9).squeeze(1)
+
+    return Wired(wiring, first=nn.Linear(4, 6), second=nn.Linear(6, 5), head=nn.Linear(5, 1)), (7, 4)
+
+
+def flattened_pools():
+    def wiring(m, x):
+        x = F.relu(m.conv(x)).flatten(2)
+        return m.head(torch.cat([x[:, :0, 0], x.max(-1)[0], x.mean(2)], dim=1))
+
+    return Wired(wiring, conv=nn.Conv2d(1, 3, 2), head=nn.Linear(6, 2)), (1, 4, 3)
+
+
 def ends_in_relu():
     return nn.Sequential(nn.Linear(5, 70), nn.ReLU(), nn.Linear(70, 3), nn.ReLU()), (5,)
 
 
 ALL = [residual, norm_after_relu, pools, depthwise, branches, convolutions_in_a_row, flat_input, ends_in_relu]
+ALL += [sequence, flattened_pools]

@@ -123,7 +123,7 @@ def test_a_rare_class_is_kept_where_agreement_alone_would_lose_it():
     few = convert_roughly(model, x, timesteps=1)
     assert (few.run(x).labels == outputs(model, x).argmax(1)).mean() >= 0.998
     assert not few.run(x[::500]).labels.any()
-    assert sw.convert(model, x).run(x[::500]).labels.all()
+    assert convert_roughly(model, x).run(x[::500]).labels.all()
 
 
 def test_a_network_that_cannot_be_kept_names_the_layer():
@@ -184,3 +184,22 @@ def with_nan(row):
 def test_bad_calls_name_the_cause(calibration, options, message):
     with pytest.raises(sw.SpikewrightError, match=message):
         sw.convert(mlp(), calibration, **options)
+
+
+def test_outputs_with_large_offsets_are_kept_by_their_own_spread():
+    model, x = mlp(), normal(600, 6)
+    model[-1].bias.data = torch.tensor([1013.0, 20, -80, 0])
+    expected = outputs(model, x)
+    assert ((sw.convert(model, x).run(x).logits - expected).std(axis=0) < 0.15 * expected.std(axis=0)).all()
+
+
+@pytest.mark.parametrize("x", [normal(2, 6), np.zeros((100, 6))])
+def test_calibration_data_that_cannot_choose_the_steps_says_so(x):
+    with pytest.warns(sw.SpikewrightWarning, match="too little, or too much alike"):
+        assert sw.convert(mlp(), x).timesteps >= 64
+
+
+def test_a_dense_layer_on_a_sequence_costs_only_its_own_multiplies():
+    model, x = nn.Sequential(nn.Linear(64, 16), nn.ReLU(), nn.Flatten(), nn.Linear(3200, 3)), normal(9, 200, 64)
+    multiplies = sw.evaluate(convert_roughly(model, x, timesteps=2), x).costs.total.multiplies
+    assert multiplies == pytest.approx(200 * 64 * 16, rel=0.01)

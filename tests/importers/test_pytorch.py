@@ -40,6 +40,8 @@ def wired(wiring):
         (wired(lambda m, x: (m.dense(x), x)), "one tensor, not a tuple"),
         (wired(lambda m, x: m.dense(torch.from_numpy(x.numpy() ** 2))), "could not be traced"),
         (nn.Identity(), "no layers"),
+        (nn.LazyLinear(3), "no values yet"),
+        (wired(lambda m, x: m.dense(x.features)), "does not run on calibration data"),
     ],
 )
 def test_what_cannot_be_converted_is_named(model, message):
@@ -85,3 +87,27 @@ def test_other_forms_of_a_module(prepare):
     model, x = between(nn.ReLU()), normal(5, 4)
     expected = outputs(model, x)
     assert import_module(prepare(model), x).run(x) == pytest.approx(expected, abs=1e-5)
+
+
+def test_a_model_that_scales_integer_input_is_traced_with_integers():
+    model = wired(lambda m, x: m.dense(x.float() / 255 if x.dtype == torch.uint8 else x))
+    x = np.arange(0, 240, 12, np.uint8).reshape(5, 4)
+    assert import_module(model, x).run(x) == pytest.approx(outputs(model, x), abs=1e-6)
+    with pytest.raises(sw.SpikewrightError, match="Embedding"):
+        import_module(nn.Sequential(nn.Embedding(256, 2)), x.astype(np.int64))
+
+
+def test_a_squeezed_sigmoid_is_a_head():
+    model, x = Wired(lambda m, x: torch.sigmoid(m.dense(x)).squeeze(), dense=nn.Linear(4, 1)), normal(5, 4)
+    assert import_module(model, x).run(x) == pytest.approx(outputs(model.dense, x), abs=1e-6)
+
+
+def test_a_model_that_caches_a_tensor_can_still_be_trained():
+    def wiring(m, x):
+        m.gain = torch.full((4,), 2.0) if m.gain is None else m.gain
+        return m.dense(x) * m.gain
+
+    model = Wired(wiring, dense=nn.Linear(4, 4), gain=None)
+    import_module(model, normal(5, 4))
+    model(torch.ones(1, 4)).sum().backward()
+    assert model.dense.bias.grad.tolist() == [2] * 4

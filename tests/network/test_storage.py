@@ -56,6 +56,7 @@ WEIGHT = "model.circuit.populations.1.projections.0.kernel.weight"
         (lambda document, _: document["model"]["circuit"].update(timesteps="64"), "damaged"),
         (lambda document, _: document["model"]["circuit"].update(timesteps=16_000), "could overflow"),
         (lambda _, tensors: tensors.pop(WEIGHT), "damaged"),
+        (lambda _, tensors: tensors[WEIGHT].fill(0), "checksum"),
         (
             lambda _, tensors: tensors.update({WEIGHT: tensors[WEIGHT][:, :4].copy()}),
             "bad shapes in layer 'relu2'",

@@ -90,17 +90,23 @@ def convert(
             break
 
     steps = timesteps or best.fidelity.fewest_steps() or best.fidelity.steps_to_settle()
+    can_judge = fitted is not held_out and (held_out != held_out[0]).any()
+    if timesteps is None and not can_judge:
+        steps = max(steps, _HORIZONS[0])
+        warn(f"the calibration data is too little, or too much alike, to choose the steps by; using {steps}")
     circuit, figures = replace(best.circuit, timesteps=steps), best.fidelity.after(steps)
-    is_broken = figures["accuracy_loss"] > _BROKEN_LOSS or figures["logit_error"] > _BROKEN_ERROR
-    if is_broken or not (timesteps or best.fidelity.fewest_steps()):
+    is_broken = figures.pop("gross_error") > _BROKEN_ERROR or figures["accuracy_loss"] > _BROKEN_LOSS
+    is_rough = figures["logit_error"] > _BROKEN_ERROR if timesteps else not best.fidelity.fewest_steps()
+    if is_broken or (can_judge and is_rough):
         fault = describe_fault(SpikingNetwork(circuit, network), stages, held_out, figures)
         if is_broken and timesteps is None:
             raise SpikewrightError(
-                f"no number of steps keeps the network: {fault}. Use more calibration data, a higher percentile "
-                "or the soft reset; or give `timesteps` to take it as it is."
+                f"no number of steps keeps the network: {fault}. Check the calibration data for outliers, and try "
+                "more of it or the soft reset; or give `timesteps` to take the network as it is."
             )
         warn(fault)
-    record = asdict(best.normalisation) | {"samples": len(x), "held_out": len(held_out), **figures}
+    held = len(held_out) * (fitted is not held_out)
+    record = asdict(best.normalisation) | {"samples": len(x), "held_out": held, **figures}
     return SpikingNetwork(
         circuit,
         network,

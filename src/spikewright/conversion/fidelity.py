@@ -14,6 +14,7 @@ MOST_LOGIT_ERROR = 0.1
 _LOGITS_A_BATCH = 1 << 22
 # A class's error is shrunk toward the overall one as if by this many samples: a lone outlier cannot set it.
 _PRIOR_SAMPLES = 3
+_LEAST_SPREAD = 1e-10  # of an output's mean square: less is float32's rounding
 _DIAGNOSED_VALUES = 1 << 22
 
 
@@ -24,6 +25,7 @@ class Fidelity:
     agreement: np.ndarray
     accuracy_loss: np.ndarray  # expected, taking the float network's probabilities as the truth
     logit_error: np.ndarray  # relative root mean square, in the class where it is largest
+    gross_error: np.ndarray  # the same over all samples, against the spread of all outputs together
 
     def fewest_steps(self) -> int | None:
         """The fewest steps from which on both limits hold."""
@@ -47,27 +49,24 @@ def _probabilities(logits: np.ndarray) -> np.ndarray:
 def measure_fidelity(snn: SpikingNetwork, x: np.ndarray, float_logits: np.ndarray) -> Fidelity:
     expected = float_logits.reshape(len(x), -1).astype(np.float64)
     labels, probabilities = labels_of(expected), _probabilities(expected)
+    # Each output's error counts against how much that output varies: its offset and its unit say nothing.
+    spreads, gross_spread = expected.var(axis=0), expected.var() or (expected**2).mean() or 1.0
+    varies = spreads > _LEAST_SPREAD * (expected**2).mean(axis=0)
+    weights = 1 / np.where(varies, spreads, gross_spread) / len(spreads)
     answers, errors = np.empty((len(x), snn.timesteps), int), np.empty((len(x), snn.timesteps))
-    for rows in spans(len(x), max(1, _LOGITS_A_BATCH // (expected.shape[1] * snn.timesteps))):
+    gross = np.zeros(snn.timesteps)
+    for rows in spans(len(x), max(1, _LOGITS_A_BATCH // (len(spreads) * snn.timesteps))):
         recording = snn.run(x[rows], record=True)
-        found = recording.logits_by_step.reshape(-1, snn.timesteps, expected.shape[1])
-        answers[rows], errors[rows] = (
-            recording.labels_by_step,
-            ((found - expected[rows, None]) ** 2).mean(axis=2),
-        )
+        squares = (recording.logits_by_step.reshape(-1, snn.timesteps, len(spreads)) - expected[rows, None]) ** 2
+        answers[rows], errors[rows] = recording.labels_by_step, squares @ weights
+        gross += squares.sum(axis=(0, 2)) / expected.size
     lost = probabilities.max(axis=1, keepdims=True) - np.take_along_axis(probabilities, answers, axis=1)
-
-    # Errors are measured against how much the logits vary, as a shift that they all share says nothing.
-    spread = expected.var() or (expected**2).mean() or 1.0
     by_class = [
         (errors[labels == label].sum(axis=0) + _PRIOR_SAMPLES * errors.mean(axis=0)) / (count + _PRIOR_SAMPLES)
         for label, count in zip(*np.unique(labels, return_counts=True), strict=True)
     ]
-    return Fidelity(
-        (answers == labels[:, None]).mean(axis=0),
-        lost.mean(axis=0),
-        np.sqrt(np.max(by_class, axis=0) / spread),
-    )
+    agreement = (answers == labels[:, None]).mean(axis=0)
+    return Fidelity(agreement, lost.mean(axis=0), np.sqrt(np.max(by_class, axis=0)), np.sqrt(gross / gross_spread))
 
 
 def layer_errors(snn: SpikingNetwork, stages: Stages, x: np.ndarray) -> dict[str, float]:

@@ -8,7 +8,7 @@ import numpy as np
 from spikewright.errors import SpikewrightError
 from spikewright.network.circuit import Projection
 from spikewright.network.kernel import Grid, Kernel, as_grid
-from spikewright.network.layers import Affine, AvgPool, Conv, Dense, Reshape, Slice, Transpose
+from spikewright.network.layers import Affine, AvgPool, Conv, Dense, Reshape, Slice, Transpose, Window
 
 LinearLayer = Dense | Conv | AvgPool | Affine | Slice | Reshape | Transpose
 _MOST_MATRIX_ENTRIES = 1 << 27
@@ -53,6 +53,12 @@ class Linear:
         on_grid.flat[self.order] = np.broadcast_to(values, self.order.shape)
         corner = on_grid[:, :1, :1]
         return corner if np.allclose(on_grid, corner, rtol=1e-9, atol=0) else on_grid
+
+    def is_flattened_for(self, window: Window) -> bool:
+        """Whether this is its grid with the positions in one row, and the window covers exactly that row."""
+        shape = self.order.shape
+        is_flat = shape == (self.grid[0], prod(self.grid[1:])) and np.array_equal(self.order, identity_order(shape))
+        return is_flat and window.size == shape[1:] and window.padding_before == window.padding_after == (0,)
 
     def kernel_for(self, layer: LinearLayer) -> Kernel | None:
         """The layer as a kernel on this tensor's grid, where it is one."""

@@ -11,7 +11,20 @@ from spikewright.errors import SpikewrightError
 from spikewright.network.circuit import Projection
 from spikewright.network.graph import INPUT, Network, Node
 from spikewright.network.kernel import as_grid
-from spikewright.network.layers import Add, Affine, Concat, Dense, MaxPool, Relu, Reshape, Slice, Transpose
+from spikewright.network.layers import (
+    Add,
+    Affine,
+    AvgPool,
+    Concat,
+    Conv,
+    Dense,
+    Window,
+    MaxPool,
+    Relu,
+    Reshape,
+    Slice,
+    Transpose,
+)
 
 
 @dataclass(frozen=True, eq=False)
@@ -74,8 +87,21 @@ class _Lowering:
         layer, x = node.layer, inputs[0]
         if isinstance(layer, Relu):
             return x if layer.cap is None and self._is_spikes(x) else self._stage(node.name, x, layer)
+        if isinstance(layer, MaxPool | AvgPool) and x.is_flattened_for(layer.window):
+            x = x.through(Reshape(x.grid))
+            layer = replace(layer, window=Window.tiling(x.grid[1:]))
+            pooled = (
+                self._max_pool(node, layer, x) if isinstance(layer, MaxPool) else self._through(node.name, x, layer)
+            )
+            return pooled.through(Reshape(self._network.shapes[node.name]))
         if isinstance(layer, MaxPool):
             return self._max_pool(node, layer, x)
+        if isinstance(layer, Dense) and x.order.size > x.order.shape[-1] and x.order.ndim <= 3:
+            # Along the last of several axes, a dense layer is a convolution of size one on channel-last data.
+            *others, last = range(x.order.ndim)
+            conv = Conv(layer.weight.reshape(*layer.weight.shape, *[1] * last), layer.bias, Window.tiling((1,) * last))
+            turned = self._through(node.name, x.through(Transpose((last, *others))), conv)
+            return turned.through(Transpose((*range(1, last + 1), 0)))
         if isinstance(layer, Concat):
             shape, lengths = (
                 self._network.shapes[node.name],
@@ -139,7 +165,7 @@ class _Lowering:
             for top in window.reach(0)[0]
             for left in window.reach(1)[0]
         )
-        shape = self._network.shapes[node.name]
+        shape = (len(gains), *layer.window.output_size(x.order.shape))
         pooled = self._stage(node.name, Linear(taps, identity_order(shape), np.zeros(shape)), layer)
         by_channel = (-1,) + (1,) * (len(shape) - 1)
         return pooled.through(Affine(gains.reshape(by_channel), x.bias.reshape(by_channel)))
@@ -153,6 +179,7 @@ def _input_order(network: Network) -> np.ndarray:
         if isinstance(layer, Reshape | Transpose):
             order = layer.apply(order[None])[0]
         elif not isinstance(layer, Affine):
-            order = order.ravel() if isinstance(layer, Dense) else order
+            if isinstance(layer, Dense):
+                order = np.moveaxis(order, -1, 0)
             break
     return order.reshape(as_grid(order.shape) if order.ndim <= 3 else (-1, 1, 1))

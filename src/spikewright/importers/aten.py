@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
+from math import prod
 from typing import Any
 
 import numpy as np
@@ -131,10 +132,11 @@ def _avg_pool(call: Call) -> str:
 
 
 def _whole_windows(shape: Shape, size: Shape) -> Window:
-    if len(size) not in (1, 2) or any(np.remainder(shape[1:], size)):
+    if len(size) not in (1, 2):
+        raise Unsupported("a pool has one or two axes")
+    if any(np.remainder(shape[1:], size)):
         raise Unsupported(f"the pooled size {size} must divide the input's {shape[1:]}")
-    extent = tuple(np.floor_divide(shape[1:], size).tolist())
-    return Window(extent, extent, (1,) * len(size), (0,) * len(size), (0,) * len(size))
+    return Window.tiling(tuple(np.floor_divide(shape[1:], size).tolist()))
 
 
 def _adaptive_pool(pool: Callable[[Window], Layer], call: Call) -> str:
@@ -142,11 +144,21 @@ def _adaptive_pool(pool: Callable[[Window], Layer], call: Call) -> str:
 
 
 def _reduce(pool: Callable[[Window], Layer], call: Call) -> str:
-    axes = [call.axis(dim) for dim in np.atleast_1d(call.arguments.get("dim", 0)).tolist()]
-    if 0 in axes:
-        raise Unsupported("it reduces over channels")
-    size = tuple(1 if axis in axes else length for axis, length in enumerate(call.input_shape))
-    return call.emit(pool(_whole_windows(call.input_shape, size[1:])), layers.Reshape(call.output_shape))
+    dims, shape = call.arguments.get("dim"), call.input_shape
+    axes = sorted(call.axis(dim) for dim in np.atleast_1d(0 if dims is None or dims == [] else dims).tolist())
+    turn: list[Layer] = []
+    if 0 in axes:  # Pools leave the first axis alone, so the axes that stay go there.
+        kept = [axis for axis in range(len(shape)) if axis not in axes]
+        shape, size = (prod(call.output_shape), *(shape[axis] for axis in axes)), (1,) * len(axes)
+        turn = [layers.Transpose((*kept, *axes)), layers.Reshape(shape)]
+    else:
+        size = tuple(1 if axis in axes else length for axis, length in enumerate(shape))[1:]
+    return call.emit(*turn, pool(_whole_windows(shape, size)), layers.Reshape(call.output_shape))
+
+
+def _sum(call: Call) -> str:
+    terms = prod(call.input_shape) // prod(call.output_shape)
+    return call.emit(_affine(terms, 0), source=_reduce(layers.AvgPool, call))
 
 
 def _affine(gain: Any, shift: Any) -> layers.Affine:
@@ -190,7 +202,9 @@ def _divide(call: Call) -> str:
 
 def _concatenate(call: Call) -> str:
     axis = call.axis(call["dim"], len(call.output_shape) + 1)
-    return call.builder.add(call.name, layers.Concat(axis), *map(call.node, call["tensors"]))
+    return call.builder.add(
+        call.name, layers.Concat(axis), *(call.node(each) for each in call["tensors"] if each.numel())
+    )
 
 
 def _whole(shape: Shape) -> layers.Slice:
@@ -239,6 +253,7 @@ def _head(function: Callable[..., torch.Tensor], call: Call) -> str:
     return call.emit()
 
 
+REARRANGEMENTS = ("view", "reshape", "flatten", "unflatten", "squeeze", "unsqueeze", "unsafe_view")
 _BY_NAMES: dict[str, Callable[[Call], str]] = {
     "linear": lambda call: call.emit(layers.Dense(*_weights(call))),
     "matmul mm": _matmul,
@@ -251,9 +266,11 @@ _BY_NAMES: dict[str, Callable[[Call], str]] = {
     "adaptive_avg_pool1d adaptive_avg_pool2d": partial(_adaptive_pool, layers.AvgPool),
     "adaptive_max_pool1d adaptive_max_pool2d": partial(_adaptive_pool, layers.MaxPool),
     "mean": partial(_reduce, layers.AvgPool),
+    "sum": _sum,
     "amax max": partial(_reduce, layers.MaxPool),
     "add": partial(_add, 1),
     "sub": partial(_add, -1),
+    "rsub": lambda call: call.emit(_affine(-call["alpha"], _operands(call)[1])),
     "mul": _multiply,
     "div": _divide,
     "neg": lambda call: call.emit(_affine(-1, 0)),
@@ -261,7 +278,7 @@ _BY_NAMES: dict[str, Callable[[Call], str]] = {
     "pad constant_pad_nd": _pad,
     "slice select": _slice,
     "permute transpose": _permute,
-    "view reshape flatten unflatten squeeze unsqueeze unsafe_view": _reshape,
+    " ".join(REARRANGEMENTS): _reshape,
     "alias clone contiguous detach dropout feature_dropout alpha_dropout to to_copy": _copy,
     "softmax": partial(_head, torch.softmax),
     "log_softmax": partial(_head, torch.log_softmax),

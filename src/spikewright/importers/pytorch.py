@@ -16,7 +16,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
 from spikewright.errors import SpikewrightError
-from spikewright.importers.aten import OPERATIONS, Call, Unsupported
+from spikewright.importers.aten import OPERATIONS, REARRANGEMENTS, Call, Unsupported
 from spikewright.network.batches import as_float32
 from spikewright.network.graph import INPUT, Network, NetworkBuilder
 
@@ -29,33 +29,41 @@ _TOLERANCES = {torch.float16: 5e-2, torch.bfloat16: 2e-1}
 def import_module(module: nn.Module, samples: np.ndarray) -> Network:
     """The module in evaluation mode, checked against it on `samples`. The module is left as it was."""
     for name, tensor in [*module.named_parameters(), *module.named_buffers()]:
+        if nn.parameter.is_lazy(tensor) or tensor.is_meta:
+            raise SpikewrightError(f"the model has no values yet for {name!r}")
         if not torch.isfinite(tensor).all():
             raise SpikewrightError(f"the model's weights hold NaN or infinite values, in {name!r}")
     like = next((tensor for tensor in module.parameters() if tensor.is_floating_point()), torch.empty(0))
-    examples = as_float32(samples[:_CHECKED_SAMPLES], what="calibration data")
-    examples = examples[np.arange(_CHECKED_SAMPLES) % len(examples)]
+    picks = np.arange(_CHECKED_SAMPLES) % len(samples)
+    examples = as_float32(samples[picks], what="calibration data")
+    forms = [torch.tensor(examples, dtype=like.dtype, device=like.device)]
+    if samples.dtype.kind != "f":  # A model that takes integers may treat them otherwise than floats.
+        forms.insert(0, torch.tensor(samples[picks].astype(samples.dtype.name), device=like.device))
 
-    def as_input(x: np.ndarray) -> Tensor:
-        return torch.tensor(x, dtype=like.dtype, device=like.device)
-
-    with _evaluating(module), torch.inference_mode():
-        try:
-            expected = module(as_input(examples))
-        except (RuntimeError, ValueError, IndexError, TypeError, AssertionError) as error:
-            raise SpikewrightError(
-                f"the model does not run on calibration data of shape {samples.shape}: {error}"
-            ) from error
+    with _evaluating(module):
+        x, expected = _first_that_runs(module, forms, samples.shape)
         if not isinstance(expected, Tensor):
             raise SpikewrightError(f"the model must return one tensor, not a {type(expected).__name__}")
-        network, head = _Tracer(module).trace(as_input(examples[:_TRACED_SAMPLES]))
-        imported = head(torch.from_numpy(network.run(examples)))
-        gap = float((imported - expected.cpu()).abs().max() / expected.abs().max().clamp(min=1e-12).cpu())
+        with torch.inference_mode():  # Operations then arrive whole, such as `linear` rather than `addmm`.
+            network, head = _Tracer(module).trace(x[:_TRACED_SAMPLES].clone())
+    imported, expected = head(torch.from_numpy(network.run(examples))).flatten(), expected.cpu().flatten()
+    gap = float((imported - expected).abs().max() / expected.abs().max().clamp(min=1e-12))
     if not gap <= _TOLERANCES.get(like.dtype, 1e-3):
         raise SpikewrightError(
             f"the traced network differs from the model by {gap:.1%} of its largest output; the model may be "
             "random, keep state between calls, or change a view of a tensor in place"
         )
     return network
+
+
+def _first_that_runs(module: nn.Module, forms: list[Tensor], shape: tuple[int, ...]) -> tuple[Tensor, Any]:
+    for x in forms:
+        try:
+            with torch.no_grad():
+                return x, module(x.clone())
+        except Exception as error:  # The user's own code may raise anything.
+            failure = error
+    raise SpikewrightError(f"the model does not run on calibration data of shape {shape}: {failure}") from failure
 
 
 @contextmanager
@@ -118,14 +126,19 @@ class _Tracer(TorchDispatchMode):
         operation = func.overloadpacket.__name__.strip("_")
         for tensor in traced:
             if id(tensor) in self._heads:
-                raise SpikewrightError(f"unsupported {self._heads[id(tensor)][1]}: it can only come last")
+                if operation not in REARRANGEMENTS:
+                    raise SpikewrightError(f"unsupported {self._heads[id(tensor)][1]}: it can only come last")
+                result = func(*args, **kwargs)
+                self._nodes[id(result)] = result, self._nodes[id(tensor)][1]
+                self._heads[id(result)] = self._heads[id(tensor)]
+                return result
         try:
             if operation in OPERATIONS:
                 return self._record(operation, func, args, kwargs)
             with self:
                 result = func.decompose(*args, **kwargs)
             if result is NotImplemented:
-                raise Unsupported("it has no spiking form; activations must be ReLU or ReLU6")
+                raise Unsupported("only linear layers, pools, ReLU and ReLU6 have a spiking form")
             return result
         except Unsupported as reason:
             raise SpikewrightError(f"unsupported {self._where(operation)}: {reason}") from None

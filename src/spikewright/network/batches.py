@@ -15,8 +15,10 @@ _LARGEST = np.finfo(np.float32).max
 def as_numbers(x: Any, what: str = "input") -> np.ndarray:
     """`x` as an array of real numbers, without a copy where it already is one."""
     try:
-        array = np.asarray(x.detach().cpu() if hasattr(x, "detach") else x)
-    except (ValueError, TypeError) as error:
+        if hasattr(x, "detach"):  # a tensor, perhaps of a type that NumPy lacks
+            x = x.detach().cpu().float() if str(x.dtype) == "torch.bfloat16" else x.detach().cpu()
+        array = np.asarray(x)
+    except (ValueError, TypeError, RuntimeError) as error:
         raise SpikewrightError(f"the {what} is not an array of numbers: {error}") from error
     if array.dtype.kind not in "fiub" or array.ndim == 0:
         found = f"an array of {array.dtype}" if array.ndim else f"a {type(x).__name__}"

@@ -45,7 +45,7 @@ class Kernel:
 
     @property
     def multiplies(self) -> int:
-        return self.weight.size * self.size[0] * self.size[1]
+        return int(np.count_nonzero(self.weight)) * self.size[0] * self.size[1]
 
     def reach(self, axis: int, outputs: np.ndarray | None = None) -> np.ndarray:
         """The input position that each output position (rows) reads through each tap (columns)."""

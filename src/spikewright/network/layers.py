@@ -22,6 +22,11 @@ class Window:
     padding_before: Shape
     padding_after: Shape
 
+    @staticmethod
+    def tiling(size: Shape) -> "Window":
+        """Windows side by side, without padding."""
+        return Window(size, size, (1,) * len(size), (0,) * len(size), (0,) * len(size))
+
     def output_size(self, shape: Shape) -> Shape:
         room = np.add(shape[1:], self.padding_before) + self.padding_after
         extent = (np.array(self.size) - 1) * self.dilation + 1

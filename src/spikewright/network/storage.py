@@ -6,8 +6,9 @@ Class and field names are therefore part of the format.
 """
 
 import json
+import zlib
 from dataclasses import fields, is_dataclass
-from functools import cache
+from functools import cache, reduce
 from pathlib import Path
 from types import UnionType
 from typing import Any, get_args, get_origin, get_type_hints
@@ -41,6 +42,7 @@ def locate(path_or_name: str | Path) -> Path:
 def write_model(path: Path, model: Any) -> None:
     tensors: dict[str, np.ndarray] = {}
     document = {"version": FORMAT_VERSION, "model": _encode(model, "model", tensors)}
+    document["crc32"] = _checksum(tensors)
     write_atomically(path, safetensors.numpy.save(tensors, {_KEY: json.dumps(document)}))
 
 
@@ -57,13 +59,20 @@ def read_model(path: Path, kind: Any) -> Any:
     try:
         document = json.loads(metadata[_KEY])
         if document["version"] <= FORMAT_VERSION:
-            return _decode(document["model"], kind, tensors)
+            model = _decode(document["model"], kind, tensors)
+            if document["crc32"] != _checksum(tensors):
+                raise ValueError("its tensors do not match their checksum")
+            return model
     except (ValueError, TypeError, LookupError, RecursionError) as error:
         raise SpikewrightError(f"{path} is damaged: {error}") from error
     raise SpikewrightError(
         f"{path} has format version {document['version']}, newer than this Spikewright reads "
         f"({FORMAT_VERSION}): upgrade Spikewright"
     )
+
+
+def _checksum(tensors: dict[str, np.ndarray]) -> int:
+    return reduce(lambda so_far, name: zlib.crc32(tensors[name].data, so_far), sorted(tensors), 0)
 
 
 def _encode(value: Any, place: str, tensors: dict[str, np.ndarray]) -> Any:
