@@ -6,19 +6,20 @@ from typing import TYPE_CHECKING, Any
 from spikewright.errors import SpikewrightError, SpikewrightWarning
 
 if TYPE_CHECKING:
-    from spikewright import ecg
+    from spikewright import ecg, events
     from spikewright.conversion.convert import convert
-    from spikewright.engine.model import SpikingNetwork, load
+    from spikewright.engine.model import SpikingNetwork
+    from spikewright.engine.loading import load
     from spikewright.evaluation.evaluate import evaluate
 
-__all__ = ["SpikewrightError", "SpikewrightWarning", "SpikingNetwork", "convert", "ecg", "evaluate", "load"]
+__all__ = ["SpikewrightError", "SpikewrightWarning", "SpikingNetwork", "convert", "ecg", "evaluate", "events", "load"]
 
 # Names resolve on first use, so that `spikewright --help` loads neither NumPy nor Numba.
 _HOMES = {
     "SpikingNetwork": "engine.model",
     "convert": "conversion.convert",
     "evaluate": "evaluation.evaluate",
-    "load": "engine.model",
+    "load": "engine.loading",
 }
 
 

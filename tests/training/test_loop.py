@@ -23,7 +23,7 @@ def fit(checkpoint=None, fail_at_batch=None, seed=0, scores=(0.1, 0.3, 0.2, 0.2)
             weights_seen.append(model[0].weight.clone())
         return scores[int(model[1].num_batches_tracked) // 4 - 1]
 
-    task = Task(lambda rng: rng.permutation(40).reshape(4, 10), 4, loss, validate, "toy")
+    task = Task(lambda _, rng: rng.permutation(40).reshape(4, 10), 4, loss, validate, "toy")
     train(
         model,
         torch.optim.Adam(model.parameters()),

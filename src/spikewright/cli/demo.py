@@ -4,13 +4,14 @@ from spikewright.cli.output import AsJson, emit, energy_text, percent, table
 
 
 def demo(as_json: AsJson = False) -> None:
-    """Convert a heartbeat classifier and run it on five minutes of a real ECG. Needs no download."""
+    """Convert a heartbeat classifier and run it on a real ECG, then read digits from events. Needs no download."""
+    from spikewright.events import demo as event_demo
     from spikewright.ecg.demo import run_demo
 
-    figures = run_demo()
+    figures, camera = run_demo(), event_demo.run_demo()
     counts = figures["counts"]
     emit(
-        figures,
+        figures | {"event_camera": camera},
         as_json,
         f"Converted the thesis's float CNN in {figures['conversion_s']:.2f} s, to {figures['timesteps']} steps of "
         f"binary neurons,\nand ran it on {figures['beats']} beats found in five minutes of MIT-BIH record 208.",
@@ -20,4 +21,9 @@ def demo(as_json: AsJson = False) -> None:
         f"Time a beat (measured, one beat a call): {figures['microseconds']:.0f} microseconds\n"
         + energy_text(figures, "beat"),
         "This record was part of the network's training data: the demo shows conversion, not accuracy.",
+        f"Drew ten digits, simulated an event camera looking at each, and streamed the {camera['events']:,} events\n"
+        "through a spiking graph network with a prediction after every one.",
+        table([("Drawn", *camera["digits"]), ("Read", *camera["labels"])]),
+        f"Time an event (measured): {camera['microseconds']:.1f} microseconds\n"
+        f"Energy an event (estimated from {camera['operations']:,.0f} counted operations): {camera['energy_nj']:.1f} nJ",
     )

@@ -76,8 +76,9 @@ def evaluate(
 ) -> None:
     """Score a heartbeat classifier on the test beats."""
     from spikewright.ecg.beats import BEAT_SAMPLES, CLASSES
+    from spikewright.engine.loading import load_as
 
-    snn = sw.load(model)
+    snn = load_as(sw.SpikingNetwork, model)
     if [n for n in snn.input_shape if n != 1] != [BEAT_SAMPLES] or snn.class_count != len(CLASSES):
         raise SpikewrightError(f"{model} is no classifier of {BEAT_SAMPLES}-sample beats into {len(CLASSES)} classes")
     splits = sw.ecg.load_splits(folder)

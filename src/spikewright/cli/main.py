@@ -8,7 +8,8 @@ from typing import Annotated
 
 import typer
 
-from spikewright.cli import demo, ecg, networks
+from spikewright.cli import demo, ecg, events, networks
+from spikewright.cli.output import error_text
 from spikewright.errors import SpikewrightError
 
 # Plain help text spares the import of Rich, which would double the time that `--help` takes.
@@ -17,6 +18,7 @@ app.command()(demo.demo)
 app.command()(networks.convert)
 app.command()(networks.evaluate)
 app.add_typer(ecg.app, name="ecg")
+app.add_typer(events.app, name="events")
 
 
 def _print_version(asked: bool) -> None:
@@ -41,9 +43,7 @@ def main() -> None:
     warnings.formatwarning = lambda message, *_, **__: f"Warning: {message}\n"
     try:
         app(prog_name="spikewright")
-    except SpikewrightError as error:
-        sys.exit(f"Error: {error}")
-    except OSError as error:
-        sys.exit(f"Error: {error.filename}: {error.strerror}" if error.filename else f"Error: {error}")
+    except (SpikewrightError, OSError) as error:
+        sys.exit(error_text(error))
     except MemoryError:
         sys.exit("Error: out of memory")

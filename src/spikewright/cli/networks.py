@@ -36,7 +36,7 @@ def convert(
         {"path": str(output), "timesteps": snn.timesteps, "neuron": kind, "reset": reset} | check,
         as_json,
         f"Wrote {output}: {kind} neurons, {reset} reset, {snn.timesteps} steps.\n"
-        f"On {check['held_out']:,} calibration samples it agrees with the float network on "
+        f"On {check['held_out'] or check['samples']:,} calibration samples it agrees with the float network on "
         f"{percent(check['agreement'])}, and its logits are within {check['logit_error']:.1%}.",
     )
 
@@ -50,5 +50,5 @@ def evaluate(
     """Score a spiking network beside its float network, and count what each costs."""
     from spikewright.files.samples import read_samples
 
-    figures = sw.evaluate(sw.load(snn), *read_samples(data), threads=threads).as_dict()
+    figures = sw.evaluate(snn, *read_samples(data), threads=threads).as_dict()
     emit(figures, as_json, scores_text(figures), costs_text(figures))

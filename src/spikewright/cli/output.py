@@ -48,14 +48,21 @@ def energy_text(figures: dict[str, Any], each: str = "sample") -> str:
     )
 
 
-def costs_text(figures: dict[str, Any], each: str = "sample") -> str:
+def operations_table(title: str, rows: Iterable[tuple[str, dict[str, float]]]) -> str:
     counts = ("spikes", "synops", "multiplies", "neuron_updates")
-    rows = [
-        (name, *(f"{layer[count]:,.0f}" for count in counts), f"{layer['energy_nj']:,.1f}")
-        for name, layer in [*figures["layers"].items(), ("Total", figures)]
-    ]
-    header = (f"Counted a {each}", "Spikes", "Synaptic ops", "Multiplies", "Neuron updates", "nJ")
-    return f"{table([header, *rows])}\n{energy_text(figures, each)}"
+    cells = [(name, *(f"{row[count]:,.0f}" for count in counts), f"{row['energy_nj']:,.1f}") for name, row in rows]
+    return table([(title, "Spikes", "Synaptic ops", "Multiplies", "Neuron updates", "nJ"), *cells])
+
+
+def costs_text(figures: dict[str, Any], each: str = "sample") -> str:
+    layers = operations_table(f"Counted a {each}", [*figures["layers"].items(), ("Total", figures)])
+    return f"{layers}\n{energy_text(figures, each)}"
+
+
+def error_text(error: SpikewrightError | OSError) -> str:
+    if isinstance(error, OSError) and error.filename:
+        return f"Error: {error.filename}: {error.strerror}"
+    return f"Error: {error}"
 
 
 def checked_output(chosen: Path | None, default: str, *inputs: str | Path) -> Path:

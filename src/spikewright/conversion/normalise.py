@@ -74,11 +74,16 @@ def find_scales(stages: Stages, x: np.ndarray, normalisation: Normalisation) -> 
                 by_row = y.swapaxes(0, 1).reshape(y.shape[1] if normalisation.per == "channel" else 1, -1)
                 length = by_row.shape[1] // len(y) * len(x)
                 tails.setdefault(stage.name, _UpperTail(normalisation.percentile, length)).add(by_row)
-    scales = {}
-    for stage in stages.stages:
-        if isinstance(stage.activation, Relu):
-            found = np.broadcast_to(tails[stage.name].percentiles(), len(stage.bias))
-            typical = np.median(found[found > 0]) if found.any() else 1.0
-            scale = np.where(found > 0, np.maximum(found, typical * _LEAST_SHARE_OF_LAYER), typical)
-            scales[stage.name] = np.minimum(scale, stage.activation.cap or np.inf)
-    return scales
+    return {
+        stage.name: usable_scales(
+            np.broadcast_to(tails[stage.name].percentiles(), len(stage.bias)), stage.activation.cap
+        )
+        for stage in stages.stages
+        if isinstance(stage.activation, Relu)
+    }
+
+
+def usable_scales(found: np.ndarray, cap: float | None) -> np.ndarray:
+    """Positive and finite also for channels that stayed silent, and no higher than the activation goes."""
+    typical = np.median(found[found > 0]) if found.any() else 1.0
+    return np.minimum(np.where(found > 0, np.maximum(found, typical * _LEAST_SHARE_OF_LAYER), typical), cap or np.inf)

@@ -64,7 +64,7 @@ def quantise(
             population = _population(stage, units, scales.get(stage.name), max(timesteps, HEADROOM_STEPS))
         populations.append(population)
         units[stage.name] = population.unit
-    return Circuit(coding, tuple(populations), stages.output_order.astype(np.int32), neuron, timesteps)
+    return Circuit(coding, tuple(populations), np.array(stages.output_order, np.int32), neuron, timesteps)
 
 
 def _rounded(projections: tuple[Projection, ...], gain: np.ndarray | float) -> tuple[Projection, ...]:
@@ -80,25 +80,30 @@ def _max_pool(stage: Stage, unit: np.ndarray) -> Population:
     return Population(stage.name, projections, zeros[:, None, None], zeros + 1, zeros, unit, is_max_pool=True)
 
 
+def integer_gains(
+    largest: np.ndarray, peak: np.ndarray, rounding: float, sums: int, scale: np.ndarray | None
+) -> tuple[np.ndarray, np.ndarray]:
+    """Each channel's integers for one unit of float activation, and its threshold.
+
+    The `largest` weight must fit 16 bits, and `sums` times the `peak` current 32, where making integers adds
+    at most `rounding` to that peak. A readout has no `scale`, and never fires.
+    """
+    room = (POTENTIAL_LIMIT - _LARGEST_THRESHOLD) // sums
+    # However many weights there are, rounding at most doubles each.
+    strain = np.maximum(largest / WEIGHT_LIMIT, peak / max(room - rounding, room / 2))
+    if scale is None:
+        return 1 / np.where(strain > 0, strain, 1.0), np.full(len(strain), NEVER, np.int32)
+    gain = 1 / np.maximum(strain, scale / _LARGEST_THRESHOLD)
+    threshold = np.maximum(np.floor(gain * scale), 1)
+    return np.minimum(gain, threshold / scale), threshold.astype(np.int32)
+
+
 def _population(stage: Stage, units: dict[str, np.ndarray], scale: np.ndarray | None, steps: int) -> Population:
-    """A readout has no scale. `gain` is each channel's integers for one unit of float activation."""
     projections = tuple(replace(p, kernel=p.kernel.scaled(inputs=units[p.source])) for p in stage.projections)
     largest = np.max([np.abs(p.kernel.weight).max(axis=(1, 2, 3)) for p in projections], axis=0)
-    # Rounding can at most double a value, and adds at most a half.
-    room = (POTENTIAL_LIMIT - _LARGEST_THRESHOLD) // steps
     rounding = (1 + sum(p.kernel.weight[0].size * p.peak_input for p in projections)) / 2
-    strain = np.maximum(largest / WEIGHT_LIMIT, peak_current(projections, stage.bias) / max(room - rounding, room / 2))
-    if scale is None:
-        gain = 1 / np.where(strain > 0, strain, 1.0)
-        threshold, start, unit = np.full(len(gain), NEVER), np.zeros(len(gain)), 1 / gain
-    else:
-        gain = 1 / np.maximum(strain, scale / _LARGEST_THRESHOLD)
-        threshold = np.maximum(np.floor(gain * scale), 1)
-        gain = np.minimum(gain, threshold / scale)
-        start, unit = threshold // 2, threshold / gain
-    bias = np.rint(stage.bias * gain[:, None, None])
+    gain, threshold = integer_gains(largest, peak_current(projections, stage.bias), rounding, steps, scale)
+    start, unit = (0 * threshold, 1 / gain) if scale is None else (threshold // 2, threshold / gain)
+    bias = np.rint(stage.bias * gain[:, None, None]).astype(np.int32)
     bias = bias[:, :1, :1] if (bias == bias[:, :1, :1]).all() else bias
-    weights = _rounded(projections, gain)
-    return Population(
-        stage.name, weights, bias.astype(np.int32), threshold.astype(np.int32), start.astype(np.int32), unit
-    )
+    return Population(stage.name, _rounded(projections, gain), bias, threshold, start, unit)

@@ -8,6 +8,7 @@ import numpy as np
 
 from spikewright.ecg.beats import BEAT_SAMPLES, CLASS_OF_SYMBOL, CLASSES, cut_beats
 from spikewright.errors import SpikewrightError
+from spikewright.files.folders import children
 from spikewright.files.progress import progress
 from spikewright.files.tables import read_table
 
@@ -59,7 +60,7 @@ def load_splits(source: str | Path) -> Splits:
     published split), one such table, or the name of a PhysioNet database to download.
     """
     path = _locate(source)
-    files = sorted(file for file in path.iterdir() if file.name[0] != ".") if path.is_dir() else []
+    files = children(path) if path.is_dir() else []
     if path.is_file():
         rest, test = read_kachuee_table(path).split(0.2)
     elif headers := [file for file in files if file.suffix == ".hea"]:

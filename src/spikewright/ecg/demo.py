@@ -8,14 +8,15 @@ import sleepecg
 
 from spikewright.conversion.convert import convert
 from spikewright.ecg.beats import CLASSES, cut_beats
-from spikewright.engine.model import load
+from spikewright.engine.loading import load_as
+from spikewright.engine.model import SpikingNetwork
 from spikewright.evaluation.evaluate import evaluate
 
 
 def run_demo() -> dict[str, Any]:
     signal, fs = sleepecg.get_toy_ecg()
     beats = cut_beats(signal, fs, sleepecg.detect_heartbeats(signal, fs))
-    shipped = load("heartbeat-thesis")
+    shipped = load_as(SpikingNetwork, "heartbeat-thesis")
     shipped.run(beats[:1])  # Any compilation happens here, outside the timings.
 
     start = perf_counter()

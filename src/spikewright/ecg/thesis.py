@@ -46,7 +46,7 @@ def train_float(splits: Splits, recipe: Recipe, checkpoint: Path | None = None) 
         model = build(bias=recipe.bias, dropout=recipe.dropout)
     x, y = torch.from_numpy(splits.train.x), torch.from_numpy(splits.train.y)
 
-    def batches(rng: np.random.Generator) -> Iterator[Tensor]:
+    def batches(_epoch: int, rng: np.random.Generator) -> Iterator[Tensor]:
         return iter(torch.from_numpy(rng.permutation(len(y))).split(_BATCH))
 
     def accuracy() -> float:

@@ -18,6 +18,11 @@ inlined: Callable[[Callable[..., Any]], Callable[..., Any]] = njit(
 )
 """A part of a kernel. Inlining lets constant arguments remove the branches that they decide."""
 
+called: Callable[[Callable[..., Any]], Callable[..., Any]] = njit(
+    error_model="numpy", no_cpython_wrapper=True, no_cfunc_wrapper=True
+)
+"""A large part that several places use, left to LLVM so that compiling stays quick."""
+
 entry: Callable[[Callable[..., Any]], Callable[..., Any]] = njit(
     nogil=True, cache=True, error_model="numpy", no_cfunc_wrapper=True
 )

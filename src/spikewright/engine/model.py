@@ -13,7 +13,7 @@ from spikewright.errors import SpikewrightError, require_choice, require_count
 from spikewright.network.batches import checked_samples
 from spikewright.network.circuit import Circuit
 from spikewright.network.graph import Network
-from spikewright.network.storage import locate, read_model, write_model
+from spikewright.network.storage import write_model
 
 if TYPE_CHECKING:
     from spikewright.engine.compiled import CompiledEngine
@@ -96,8 +96,3 @@ class SpikingNetwork:
             f"<SpikingNetwork: {neurons:,} {neuron.kind} neurons in {len(hidden)} layers, "
             f"{neuron.reset} reset, {self.timesteps} steps, input {self.input_shape}>"
         )
-
-
-def load(path_or_name: str | Path) -> SpikingNetwork:
-    """A stored model, or a shipped one by its name. Nothing in the file is unpickled or evaluated."""
-    return read_model(locate(path_or_name), SpikingNetwork)

@@ -271,6 +271,22 @@ def count_bits(_typing: Any, value: Any) -> Any:
     return types.int64(types.int64), lambda _context, builder, _signature, args: builder.ctpop(args[0])
 
 
+@intrinsic
+def lowest_bit(_typing: Any, value: Any) -> Any:
+    """The position of the lowest set bit of a value that is not zero."""
+    return types.int64(types.int64), lambda _context, builder, _signature, args: builder.cttz(args[0], ir.IntType(1)(1))
+
+
+@intrinsic
+def mask_bits(_typing: Any, mask: Any) -> Any:
+    """A comparison's result as an integer, lane 0 in the lowest bit."""
+
+    def generate(_context: Any, builder: Any, _signature: Any, args: Any) -> Any:
+        return builder.zext(builder.bitcast(args[0], ir.IntType(mask.lanes)), ir.IntType(64))
+
+    return types.int64(mask), generate
+
+
 def _define(operation: Any, emit: Callable[[Any, Any, Any], Any], compares: bool = False) -> None:
     """Give vectors a Python operator. Its right side may be a scalar, or a vector of narrower lanes."""
 

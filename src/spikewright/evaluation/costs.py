@@ -16,7 +16,7 @@ INT8_MULTIPLY_PJ = 0.23  # an 8-bit multiply and an 8-bit add
 
 @dataclass(frozen=True)
 class Operations:
-    """Means over samples. A synaptic operation is one spike crossing one non-zero weight."""
+    """A synaptic operation is one spike crossing one non-zero weight."""
 
     spikes: float = 0.0  # sent, of either sign
     synops: float = 0.0  # received
@@ -26,17 +26,21 @@ class Operations:
     def __add__(self, other: "Operations") -> "Operations":
         return Operations(*(mine + getattr(other, name) for name, mine in vars(self).items()))
 
+    def __truediv__(self, count: float) -> "Operations":
+        return Operations(*(value / count for value in vars(self).values()))
+
     @property
     def energy_nj(self) -> float:
         return (self.multiplies * MULTIPLY_PJ + (self.synops + self.neuron_updates) * ADD_PJ) / 1000
 
     def as_dict(self) -> dict[str, float]:
-        return vars(self) | {"energy_nj": self.energy_nj}
+        operations = self.synops + self.multiplies + self.neuron_updates
+        return vars(self) | {"operations": operations, "energy_nj": self.energy_nj}
 
 
 @dataclass(frozen=True)
 class Costs:
-    """What one sample costs the spiking network, layer by layer, and the float network."""
+    """What one sample costs, on average, the spiking network, layer by layer, and the float network."""
 
     layers: dict[str, Operations]
     ann_multiplies: float

@@ -1,10 +1,12 @@
 """A spiking network beside its float network, on the same samples."""
 
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from spikewright.engine.loading import load_as
 from spikewright.engine.model import MOST_THREADS, SpikingNetwork
 from spikewright.engine.result import labels_of
 from spikewright.errors import SpikewrightError, require_count
@@ -44,8 +46,9 @@ class Evaluation:
         return figures | self.costs.as_dict()
 
 
-def evaluate(snn: SpikingNetwork, x: Any, y: Any = None, *, threads: int | None = None) -> Evaluation:
+def evaluate(snn: SpikingNetwork | str | Path, x: Any, y: Any = None, *, threads: int | None = None) -> Evaluation:
     """Run both networks on `x`, count the operations and, given class numbers or one-hot rows `y`, score them."""
+    snn = load_as(SpikingNetwork, snn)
     x = checked_samples(x, snn.input_shape)
     if len(x) == 0:
         raise SpikewrightError("there are no samples to evaluate")

@@ -7,7 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from spikewright.engine.model import SpikingNetwork, load
+from spikewright.engine.loading import load_as
+from spikewright.engine.model import SpikingNetwork
 from spikewright.errors import SpikewrightError
 from spikewright.network.graph import Network
 
@@ -24,7 +25,7 @@ def import_model(model: Any, samples: np.ndarray) -> Imported:
     if isinstance(model, str | Path):
         if Path(model).suffix.lower() in (".pt", ".pth", ".onnx", ".h5", ".keras"):
             raise SpikewrightError(f"cannot import {model}: load it as a PyTorch module, and pass that to `convert`")
-        model = load(model)
+        model = load_as(SpikingNetwork, model)
     if isinstance(model, SpikingNetwork):
         return Imported(model.float_network, model.class_names, model.preprocessing, model.provenance)
     # Whoever holds a module has imported torch already; nobody else should wait for it.

@@ -17,6 +17,10 @@ from spikewright.training.checkpoint import Checkpoint
 class Schedule(Protocol):
     """Depends only on the validation scores so far, so that there is no other state to resume."""
 
+    @property
+    def keeps_best(self) -> bool:
+        """Whether to end on the best epoch, rather than the last."""
+
     def rate(self, scores: list[float], through_epoch: float) -> float: ...
 
     def finished(self, scores: list[float]) -> bool: ...
@@ -26,10 +30,10 @@ class Schedule(Protocol):
 class Task:
     """What to learn. `identity` tells its checkpoints from those of other data or settings."""
 
-    batches: Callable[[np.random.Generator], Iterable[Any]]
+    batches: Callable[[int, np.random.Generator], Iterable[Any]]  # of an epoch, counted from 1
     batches_an_epoch: int
     loss: Callable[[Any], Tensor]
-    validate: Callable[[], float]  # higher is better
+    validate: Callable[[], float | None]  # higher is better; None without validation data
     identity: str
 
 
@@ -42,7 +46,7 @@ def train(
     seed: int,
     checkpoint: Path | None = None,
 ) -> list[float]:
-    """Leave `model` with the weights of its best epoch, and return each epoch's validation score."""
+    """Train `model` in place, and return each epoch's validation score."""
     state = Checkpoint(checkpoint, f"{task.identity} {schedule} seed={seed}", model, optimizer)
     if state.scores:
         note(f"Resuming after epoch {len(state.scores)} from {checkpoint}")
@@ -54,7 +58,7 @@ def train(
             torch.manual_seed(int(rng.integers(2**62)))
             model.train()
             total = 0.0
-            for index, batch in enumerate(progress(task.batches(rng), f"Epoch {epoch}", task.batches_an_epoch)):
+            for index, batch in enumerate(progress(task.batches(epoch, rng), f"Epoch {epoch}", task.batches_an_epoch)):
                 for group in optimizer.param_groups:
                     group["lr"] = schedule.rate(state.scores, index / task.batches_an_epoch)
                 optimizer.zero_grad()
@@ -66,8 +70,11 @@ def train(
             raise SpikewrightError(f"training diverged in epoch {epoch}: the loss is not finite")
         model.eval()
         with torch.no_grad():
-            state.finish_epoch(task.validate())
-        note(f"Epoch {epoch}: loss {total / task.batches_an_epoch:.4f}, validation {state.scores[-1]:.4f}")
-    model.load_state_dict(state.best)
+            score = task.validate()
+        state.finish_epoch(score or 0.0)
+        validation = "" if score is None else f", validation {score:.4f}"
+        note(f"Epoch {epoch}: loss {total / task.batches_an_epoch:.4f}{validation}")
+    if schedule.keeps_best:
+        model.load_state_dict(state.best)
     model.eval()
     return state.scores

@@ -12,6 +12,7 @@ class Plateau:
     decay_after: int
     stop_after: int
     most_epochs: int
+    keeps_best = True
 
     @staticmethod
     def _epochs_since_best(scores: list[float]) -> list[int]:
@@ -31,6 +32,7 @@ class Cosine:
 
     peak_rate: float
     epochs: int
+    keeps_best = False
 
     def rate(self, scores: list[float], through_epoch: float) -> float:
         done = (len(scores) + through_epoch) / self.epochs
@@ -47,6 +49,7 @@ class Milestones:
     initial_rate: float
     epochs: int
     milestones: tuple[float, ...]
+    keeps_best = False
 
     def rate(self, scores: list[float], through_epoch: float) -> float:
         done = (len(scores) + through_epoch) / self.epochs

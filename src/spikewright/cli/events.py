@@ -1,0 +1,231 @@
+"""`events info`, `classify`, `train`, `evaluate` and `simulate`."""
+
+import re
+import sys
+from collections.abc import Callable
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+import typer
+from typer import Argument, Option
+
+from spikewright.cli.output import AsJson, checked_output, emit, error_text, operations_table, percent, table
+from spikewright.errors import SpikewrightError, require_count
+
+app = typer.Typer(no_args_is_help=True, rich_markup_mode=None, help="Recognise objects from an event camera.")
+
+Files = Annotated[list[Path], Argument(help="Event files: Prophesee DAT, ATIS .bin, AEDAT 2.0 or 4, or .npy.")]
+Folder = Annotated[Path, Argument(help="Class folders of event files, alone or in train and test folders.")]
+Model = Annotated[str, Option(help="A stored model, or a shipped one: ncars, nmnist.")]
+SensorSize = Annotated[str | None, Option("--sensor", metavar="WxH", help="The sensor's size, such as 640x480.")]
+
+
+def _numbers(text: str | None, count: int, form: str) -> Any:
+    if text is None:
+        return None
+    if not re.fullmatch(r"\s*[x,]\s*".join([r"\d{1,9}"] * count), text.lower()):
+        raise SpikewrightError(f"{text!r} is not of the form {form}")
+    return tuple(map(int, re.findall(r"\d+", text)))
+
+
+def _microseconds(milliseconds: float | None, option: str) -> int | None:
+    if milliseconds is not None and not 0.001 <= milliseconds <= 1e9:
+        raise SpikewrightError(f"{option} must be from 0.001 to a billion milliseconds, not {milliseconds}")
+    return None if milliseconds is None else round(milliseconds * 1000)
+
+
+def _for_each(files: list[Path], work: Callable[[Path], None]) -> None:
+    """A bad file is named and does not stop the others."""
+    failed = False
+    for path in files:
+        try:
+            work(path)
+        except BrokenPipeError:
+            raise
+        except (SpikewrightError, OSError) as error:
+            print(error_text(error), file=sys.stderr)
+            failed = True
+    raise typer.Exit(int(failed))
+
+
+@app.command()
+def info(files: Files, as_json: AsJson = False) -> None:
+    """Print each file's sensor size, number of events, duration and rate."""
+    from spikewright.events.classify import extent
+    from spikewright.events.formats import read_with_sensor
+    from spikewright.events.simulate import is_simulated
+
+    def describe(path: Path) -> None:
+        events, stated = read_with_sensor(path)
+        (width, height), count = stated or extent(events), len(events)
+        seconds = int(events["t"].max() - events["t"].min()) / 1e6 if count else 0.0
+        rate = count / seconds if seconds else None
+        emit(
+            {"path": str(path), "width": width, "height": height, "sensor_stated": stated is not None}
+            | {"events": count, "duration_s": seconds, "events_per_s": rate, "simulated": is_simulated(path)},
+            as_json,
+            f"{path}: {width}x{height} ({'stated' if stated else 'inferred'}), {count:,} "
+            f"{'simulated ' * is_simulated(path)}events in {seconds:.3f} s"
+            + (f", {rate:,.0f} a second" if rate else ""),
+        )
+
+    _for_each(files, describe)
+
+
+@app.command()
+def classify(
+    files: Files,
+    model: Model = "ncars",
+    sensor: SensorSize = None,
+    region: Annotated[str | None, Option(metavar="LEFT,TOP,W,H", help="Use only this part of the sensor.")] = None,
+    window: Annotated[
+        float | None, Option(help="Milliseconds that a label looks back.  [default: the model's]")
+    ] = None,
+    every: Annotated[
+        float | None, Option(help="Milliseconds between a timeline's labels.  [default: the window]")
+    ] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Print a label for a clip, and a timeline for a recording longer than the model's window."""
+    from spikewright.engine.graph.model import EventNetwork
+    from spikewright.engine.loading import load_as
+    from spikewright.events.classify import classify_file
+    from spikewright.files.progress import note
+
+    network = load_as(EventNetwork, model)
+    view = {"sensor": _numbers(sensor, 2, "640x480"), "region": _numbers(region, 4, "LEFT,TOP,WIDTH,HEIGHT")}
+    window_us, every_us = _microseconds(window, "--window"), _microseconds(every, "--every")
+
+    def label(path: Path) -> None:
+        stream, verdicts = classify_file(path, network, window=window_us, every=every_us, **view)
+        if stream.scale != 1:
+            note(
+                f"{path}: {stream.region[2]}x{stream.region[3]} pixels are shrunk by {float(1 / stream.scale):.2f} "
+                f"to fit the model, keeping 1 event in {stream.keep_every}"
+            )
+        for verdict in verdicts:
+            name, logits = verdict.prediction
+            when = {} if verdict.time is None else {"time_s": verdict.time / 1e6}
+            text = [str(path), *(f"{seconds:9.3f} s" for seconds in when.values()), name or "(no events)"]
+            emit({"path": str(path), "label": name, "logits": logits.tolist()} | when, as_json, "  ".join(text))
+        if stream.counts.outside:
+            note(f"{path}: {stream.counts.outside:,} of {stream.counts.events:,} events lay outside the region")
+
+    _for_each(files, label)
+
+
+@app.command()
+def train(
+    folder: Folder,
+    model: Annotated[
+        Path | None, Option("--model", "--output", "-o", help="The file to write.  [default: events.safetensors]")
+    ] = None,
+    preset: Annotated[Literal["default", "paper"], Option(help="paper: the ASGCN paper's pipeline.")] = "default",
+    epochs: Annotated[int | None, Option(help="[default: a million recordings' worth, 20 to 150; paper: 30]")] = None,
+    timesteps: Annotated[int | None, Option(help="[default: 4; paper: 64]")] = None,
+    keep_every: Annotated[
+        int | None, Option(help="R: keep one event in this many.  [default: by the data; paper: 10]")
+    ] = None,
+    radius: Annotated[float | None, Option(help="D: edges are shorter than this.  [default: 3.5; paper: 2]")] = None,
+    regions: Annotated[int, Option(help="Along each side of the readout; 1 ignores where things are.")] = 3,
+    symmetries: Annotated[str, Option(help="Which of mirror,reverse,invert keep a recording's class.")] = "",
+    validation: Annotated[float, Option(help="The share of the training recordings to validate on.")] = 0.125,
+    seed: int = 0,
+    as_json: AsJson = False,
+) -> None:
+    """Train a spiking graph network. If it is stopped, the same command goes on from there."""
+    from spikewright.events.dataset import find_dataset, hold_out
+    from spikewright.events.evaluation import evaluate_events
+    from spikewright.events.presets import Recipe
+    from spikewright.events.stream import Stream
+    from spikewright.events.training import train_events
+
+    path = checked_output(model, "events.safetensors")
+    named = tuple(re.findall(r"[^\s,]+", symmetries.lower()))
+    recipe = Recipe(preset, epochs, timesteps, keep_every, radius, regions, named, validation, seed)
+    dataset, checkpoint = find_dataset(folder), Path(f"{path}.checkpoint")
+    network = train_events(dataset, recipe, checkpoint)
+    network.save(path)
+    checkpoint.unlink()
+    held = hold_out(dataset.train, validation)[1]
+    figures = evaluate_events(Stream(network), held).as_dict() | {"split": "validation"} if held else {}
+    emit(
+        {"path": str(path), "preset": preset, "classes": network.class_names} | figures,
+        as_json,
+        f"Wrote {path}."
+        + (f" On {len(held):,} validation recordings: {percent(figures['accuracy'])}." if held else ""),
+        f"To score the test recordings: spikewright events evaluate {folder} --model {path}",
+    )
+
+
+@app.command()
+def evaluate(
+    folder: Folder,
+    model: Model = "ncars",
+    first: Annotated[int | None, Option(help="Use only this many events of each recording.")] = None,
+    every_event: Annotated[bool, Option("--every-event", help="Count a prediction after each kept event.")] = False,
+    compare: Annotated[bool, Option("--compare", help="Add the float network and the paper's formula.")] = False,
+    as_json: AsJson = False,
+) -> None:
+    """Score a model on the test recordings, through its stream, and count what it costs."""
+    from spikewright.events.dataset import find_dataset
+    from spikewright.events.evaluation import evaluate_events
+    from spikewright.events.stream import Stream
+
+    first = None if first is None else require_count("--first", first, 2**62)
+    stream, dataset = Stream(model), find_dataset(folder)
+    has_seen = stream.model.provenance.get("training", {}).get("data") == dataset.fingerprint
+    recordings = dataset.test if dataset.has_own_split or has_seen else dataset.train + dataset.test
+    figures = {"model": model, "timesteps": stream.model.timesteps}
+    figures |= evaluate_events(stream, recordings, first=first, every_event=every_event).as_dict()
+    if compare:
+        from spikewright.events import baselines
+
+        figures |= baselines.compare(stream.model, recordings, first)
+    emit(figures, as_json, *_evaluation_text(figures, every_event))
+
+
+def _evaluation_text(figures: dict[str, Any], every_event: bool) -> list[str]:
+    totals = [(each.replace("_", " "), figures[f"per_{each}"]) for each in ("kept_event", "event", "recording")]
+    paragraphs = [
+        f"{figures['model']}, {figures['timesteps']} steps, on {figures['recordings']:,} recordings (measured): "
+        f"accuracy {percent(figures['accuracy'])}, macro-F1 {percent(figures['macro_f1'])}",
+        f"With a prediction after each {'kept event' if every_event else 'recording'} (energy is estimated):\n"
+        + operations_table(
+            "Counted a kept event", [*figures["layers"].items(), *((f"Total a {name}", each) for name, each in totals)]
+        ),
+    ]
+    if "ann_accuracy" in figures:
+        rows = [
+            ("Float network, accuracy", percent(figures["ann_accuracy"])),
+            ("Float network, multiplies a recording", f"{figures['ann_multiplies']:,.0f}"),
+            ("Float network, nJ a recording", f"{figures['ann_energy_nj']:,.0f}"),
+            ("Paper's formula, operations a recording", f"{figures['formula_per_recording']:,.0f}"),
+            ("Paper's formula, operations a kept event", f"{figures['formula_per_kept_event']:,.0f}"),
+        ]
+        paragraphs.append(table(rows))
+    return paragraphs
+
+
+@app.command()
+def simulate(
+    source: Annotated[Path, Argument(help="A picture, a folder tree of them, or a .npy or .npz of images.")],
+    output: Annotated[Path, Option("--output", "-o", help="The folder for the *.simulated.npy files.")],
+    fps: Annotated[float | None, Option(help="Take the images as one film's frames, at this rate.")] = None,
+    sensor: SensorSize = None,
+    contrast: Annotated[float, Option(help="The change in log brightness that makes an event.")] = 0.3,
+    amplitude: Annotated[float, Option(help="Of the saccades over a still image, in pixels.")] = 6.0,
+    duration: Annotated[float, Option(help="Of the three saccades together, in milliseconds.")] = 300.0,
+    as_json: AsJson = False,
+) -> None:
+    """Simulate an event camera looking at still images, or at a film."""
+    from spikewright.events.images import simulate_files
+
+    size, microseconds = _numbers(sensor, 2, "640x480"), _microseconds(duration, "--duration") or 0
+    written = simulate_files(
+        source, output, size, fps=fps, contrast=contrast, amplitude=amplitude, duration=microseconds
+    )
+    for path, count in written.items() if as_json else ():
+        emit({"path": str(path), "events": count, "simulated": True}, as_json)
+    if not as_json:
+        print(f"Wrote {len(written):,} simulated recordings with {sum(written.values()):,} events to {output}")

@@ -1,0 +1,43 @@
+"""Converting a float graph network, with the scales and integer formats of the core."""
+
+from collections.abc import Iterable
+from dataclasses import replace
+
+import numpy as np
+
+from spikewright.conversion.normalise import usable_scales
+from spikewright.conversion.quantise import integer_gains
+from spikewright.engine.graph.batch import Graphs
+from spikewright.engine.graph.tensor import activations
+from spikewright.network.graph_network import ClusterPool, GraphLayer, GraphNetwork, GraphReadout, peak_current
+
+
+def convert_graph(network: GraphNetwork, timesteps: int, calibration: Iterable[Graphs] = ()) -> GraphNetwork:
+    """A channel's threshold stands for its largest activation in `calibration`, as in the paper. Layers that
+    were trained with a cap need none: their threshold stands for the cap."""
+    largest = [np.full(layer.channels, layer.cap or 0.0) for layer in network.layers]
+    for graphs in calibration:
+        for found, output in zip(largest, activations(network, graphs), strict=True):
+            np.maximum(found, output[0].numpy().max(axis=0, initial=0), out=found)
+    units, layers = network.rule.edges.feature_units, []
+    for index, (layer, found) in enumerate(zip(network.layers, largest, strict=True)):
+        layers.append(_integer_layer(network, index, units, usable_scales(found, layer.cap), timesteps))
+        units = np.asarray(layers[-1].unit)
+    table = network.readout.table * units[:, None]
+    gain, _ = integer_gains(np.abs(table).max(axis=(0, 1, 2)), np.zeros(1), 0, 1, None)  # It sums in 64 bits.
+    readout = GraphReadout(np.rint(table * gain).astype(np.int16), network.readout.bias, 1 / gain)
+    return GraphNetwork(network.rule, tuple(layers), readout, timesteps)
+
+
+def _integer_layer(network: GraphNetwork, index: int, units: np.ndarray, scale: np.ndarray, steps: int) -> GraphLayer:
+    layer = network.layers[index]
+    by_input = units if isinstance(layer.operation, ClusterPool) else units[:, None]
+    operation = layer.operation.mapped(lambda weights: weights * by_input, layer.operation.bias)
+    weights = [operation.gain] if isinstance(operation, ClusterPool) else [operation.table, operation.root]
+    largest = np.abs(np.concatenate([each.reshape(-1, layer.channels) for each in weights])).max(axis=0)
+    halves = operation.mapped(lambda weights: np.full(weights.shape, 0.5), np.full(operation.bias.shape, 0.5))
+    peak, rounding = (peak_current(each, network.rule, index) for each in (operation, halves))
+    gain, threshold = integer_gains(largest, peak, rounding.max(), network.sums_a_run(index, steps), scale)
+    bias = np.rint(operation.bias * gain).astype(np.int32)
+    integer = operation.mapped(lambda weights: np.rint(weights * gain).astype(np.int16), bias)
+    return replace(layer, operation=integer, threshold=threshold, unit=threshold / gain)

@@ -1,0 +1,116 @@
+"""Compiled code that gives one arriving node its features and edges, for the stream and for batches alike."""
+
+from math import ceil
+
+import numpy as np
+
+from spikewright.engine.jit import Pointer, inlined
+from spikewright.engine.vectors import at
+from spikewright.network.event_graph import DISTANCE_LEVELS, FEATURE_LIMIT, GraphRule, PastEdges
+
+# The fields of a rule's table. After them come the offsets, their squared lengths and the age limits.
+WIDTH, HEIGHT, KEEP_EVERY, WINDOW, MOST_NODES, PAST_ONLY, MOST_NEIGHBOURS, MARGIN = range(8)
+OFFSET_COUNT, AGE_LIMIT_COUNT, TIME_UNIT, PERIOD, RADIUS_THOUSANDTHS, _OFFSETS = range(8, 14)
+MOST_FEATURES = 4
+
+
+def rule_table(rule: GraphRule) -> np.ndarray:
+    edges, margin = rule.edges, ceil(rule.edges.radius)
+    offsets = edges.offsets
+    ages, times = (edges.age_limits, (1, 1)) if isinstance(edges, PastEdges) else ((), (edges.time_unit, edges.period))
+    return np.array(
+        [
+            *(rule.width, rule.height, rule.keep_every, rule.window, rule.most_nodes, rule.is_past_only),
+            *(edges.most_neighbours, margin, len(offsets), len(ages), *times, round(edges.radius * 1000)),
+            *(offsets[:, 0] + offsets[:, 1] * (rule.width + 2 * margin)),
+            *(offsets**2).sum(axis=1),
+            *ages,
+        ],
+        np.int64,
+    )
+
+
+def pixel_count(rule: GraphRule) -> int:
+    """With the margin that spares the search any test for the border."""
+    margins = 2 * ceil(rule.edges.radius)
+    return (rule.width + margins) * (rule.height + margins)
+
+
+@inlined
+def write_features(rule: Pointer, x: int, y: int, elapsed: int, polarity: int, features: Pointer) -> None:
+    if rule[PAST_ONLY]:
+        features[0], features[1] = 1 - polarity, polarity
+    else:
+        features[0] = min(x * (FEATURE_LIMIT + 1) // rule[WIDTH], FEATURE_LIMIT)
+        features[1] = min(y * (FEATURE_LIMIT + 1) // rule[HEIGHT], FEATURE_LIMIT)
+        features[2] = elapsed % rule[PERIOD] * (FEATURE_LIMIT + 1) // rule[PERIOD]
+        features[3] = polarity * FEATURE_LIMIT
+
+
+@inlined
+def has_left(rule: Pointer, node: int, node_time: int, newest: int, now: int) -> bool:
+    return now - node_time >= rule[WINDOW] or newest - node >= rule[MOST_NODES]
+
+
+@inlined
+def join(
+    rule: Pointer, node: int, oldest: int, x: int, y: int, index: tuple, found: Pointer, attributes: Pointer
+) -> int:
+    """Enter `node` at its pixel, and list the earlier nodes from `oldest` on that it joins. Returns how many.
+
+    `index` is each pixel's latest node, then by node & mask the one before it there and its time, then mask.
+    """
+    latest, previous, _, mask = index
+    pixel = at(latest, (y + rule[MARGIN]) * (rule[WIDTH] + 2 * rule[MARGIN]) + x + rule[MARGIN])
+    if rule[PAST_ONLY]:
+        count = _nearest_pixels(rule, node, oldest, pixel, index, found, attributes)
+    else:
+        count = _latest_in_radius(rule, node, oldest, pixel, index, found, attributes)
+    previous[node & mask], pixel[0] = pixel[0], node
+    return count
+
+
+@inlined
+def _nearest_pixels(
+    rule: Pointer, node: int, oldest: int, pixel: Pointer, index: tuple, found: Pointer, attributes: Pointer
+) -> int:
+    _, _, times, mask = index
+    most, count = rule[MOST_NEIGHBOURS], 0
+    for offset in range(rule[OFFSET_COUNT]):
+        # Written before it is known to count, as a branch here would be a coin toss.
+        other = pixel[rule[_OFFSETS + offset]]
+        found[count], attributes[count] = other, offset
+        count += other >= oldest
+        if count == most:
+            break
+    limits, limit_count = at(rule, _OFFSETS + 2 * rule[OFFSET_COUNT]), rule[AGE_LIMIT_COUNT]
+    for edge in range(count):
+        attributes[edge] *= limit_count + 1
+    for limit in range(limit_count):
+        reached = times[node & mask] - limits[limit]
+        for edge in range(count):
+            attributes[edge] += times[found[edge] & mask] <= reached
+    return count
+
+
+@inlined
+def _latest_in_radius(
+    rule: Pointer, node: int, oldest: int, pixel: Pointer, index: tuple, found: Pointer, attributes: Pointer
+) -> int:
+    _, previous, times, mask = index
+    most, radius, count = rule[MOST_NEIGHBOURS], rule[RADIUS_THOUSANDTHS] / 1000, 0
+    for offset in range(rule[OFFSET_COUNT]):
+        other = pixel[rule[_OFFSETS + offset]]
+        while other >= oldest and (count < most or other > found[most - 1]):
+            delay = (times[node & mask] - times[other & mask]) / rule[TIME_UNIT]
+            share = np.sqrt(rule[_OFFSETS + rule[OFFSET_COUNT] + offset] + delay * delay) / radius
+            if share >= 1:
+                break
+            count = min(count + 1, most)
+            place = count - 1
+            while place > 0 and found[place - 1] < other:  # `found` stays latest first
+                found[place], attributes[place] = found[place - 1], attributes[place - 1]
+                place -= 1
+            found[place], attributes[place] = other, int(share * DISTANCE_LEVELS)
+            other = previous[other & mask]
+    return count

@@ -1,0 +1,8 @@
+"""Object recognition from event cameras. Training is in `spikewright.events.training`, which imports torch."""
+
+from spikewright.events.arrays import EVENT
+from spikewright.events.formats import read
+from spikewright.events.simulate import from_frames, from_image
+from spikewright.events.stream import Prediction, Stream
+
+__all__ = ["EVENT", "Prediction", "Stream", "from_frames", "from_image", "read"]

@@ -1,0 +1,64 @@
+"""What to compare a stream with: its float network, and the paper's own count of operations. Imports torch."""
+
+import numpy as np
+
+from spikewright.engine.graph import tensor
+from spikewright.engine.graph.batch import Graphs, build_graphs
+from spikewright.engine.graph.model import EventNetwork
+from spikewright.evaluation.costs import MULTIPLY_PJ
+from spikewright.events.dataset import Recording
+from spikewright.events.evaluation import class_numbers
+from spikewright.events.formats import read_in_order
+from spikewright.files.progress import progress
+from spikewright.network.batches import spans
+from spikewright.network.graph_network import GraphConv, GraphNetwork
+
+_BATCH = 16
+_MOST_FOR_FORMULA = 128
+
+
+def formula_operations(network: GraphNetwork, graphs: Graphs) -> float:
+    """Equations 20 and 21 of the paper: firing rate * steps * (edges * width + nodes * width ** 2) a convolution,
+    and inputs * outputs for the readout. They leave out the spline kernels, neuron updates and pooling."""
+    total = 0.0
+    for layer, level, spikes in zip(network.layers, network.levels, tensor.activations(network, graphs), strict=True):
+        spikes_a_neuron = float(spikes.sum()) / max(spikes[0].numel(), 1)
+        if isinstance(layer.operation, GraphConv):
+            edges, nodes = len(graphs.levels[level].edges.sources), len(graphs.levels[level])
+            total += spikes_a_neuron * (edges * layer.channels + nodes * layer.channels**2)
+    return total + spikes_a_neuron * network.readout.table.size * graphs.count
+
+
+def float_multiplies(network: GraphNetwork, graphs: Graphs) -> int:
+    """With each edge's kernel looked up in a table, so that the splines cost nothing."""
+    convolutions = sum(
+        (len(graphs.levels[level].edges.sources) + len(graphs.levels[level])) * layer.operation.root.size
+        for layer, level in zip(network.layers, network.levels, strict=True)
+        if isinstance(layer.operation, GraphConv)
+    )
+    return convolutions + network.readout.table.size * graphs.count
+
+
+def compare(model: EventNetwork, recordings: list[Recording], first: int | None = None) -> dict[str, float]:
+    """For recordings inside the model's area. The formula needs the slow reference, so it gets a sample of them."""
+    network = model.float_network
+
+    def graphs_of(members: list[Recording]) -> Graphs:
+        return build_graphs([read_in_order(each.path)[:first] for each in members], network.rule, network.pool_sizes)
+
+    labels, multiplies = [], 0
+    for rows in progress(spans(len(recordings), _BATCH), "Running the float network"):
+        graphs = graphs_of(recordings[rows])
+        labels.append(tensor.logits(network, graphs).argmax(axis=1))
+        multiplies += float_multiplies(network, graphs)
+    sample, formula, nodes = recordings[:: -(-len(recordings) // _MOST_FOR_FORMULA)], 0.0, 0
+    for recording in progress(sample, "Applying the paper's formula"):
+        graphs = graphs_of([recording])
+        formula, nodes = formula + formula_operations(model.network, graphs), nodes + len(graphs.levels[0])
+    return {
+        "ann_accuracy": float((np.concatenate(labels) == class_numbers(recordings, model.class_names)).mean()),
+        "ann_multiplies": multiplies / len(recordings),
+        "ann_energy_nj": multiplies / len(recordings) * MULTIPLY_PJ / 1000,
+        "formula_per_recording": formula / len(sample),
+        "formula_per_kept_event": formula / nodes,
+    }

@@ -1,0 +1,91 @@
+"""The two ways to build a model for a data set: the project's own, and the paper's."""
+
+from dataclasses import dataclass
+from math import ceil
+
+import numpy as np
+
+from spikewright.errors import SpikewrightError, require_choice, require_count
+from spikewright.events.augment import SYMMETRIES
+from spikewright.events.dataset import Recording
+from spikewright.events.formats import read_in_order
+from spikewright.files.progress import progress
+from spikewright.network.event_graph import GraphRule, PastEdges, RadiusEdges
+from spikewright.network.graph_network import MOST_GRAPH_STEPS
+from spikewright.training.graph_model import Architecture
+
+TYPICAL_NODES = 3500
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """None leaves a setting to the preset."""
+
+    preset: str = "default"
+    epochs: int | None = None
+    timesteps: int | None = None
+    keep_every: int | None = None
+    radius: float | None = None
+    regions: int = 3
+    symmetries: tuple[str, ...] = ()
+    validation: float = 0.125
+    seed: int = 0
+
+    def __post_init__(self) -> None:
+        require_choice("preset", self.preset, ("default", "paper"))
+        for name, most in (
+            ("epochs", 10_000),
+            ("timesteps", MOST_GRAPH_STEPS),
+            ("keep_every", 1 << 20),
+            ("regions", 16),
+        ):
+            if getattr(self, name) is not None:
+                require_count(name, getattr(self, name), most)
+        require_count("seed", self.seed, 2**32 - 1, least=0)
+        for symmetry in self.symmetries:
+            require_choice("a symmetry", symmetry, SYMMETRIES)
+        if self.symmetries and self.preset == "paper":
+            raise SpikewrightError("the paper's preset trains without augmentation, so it takes no symmetries")
+        if not 0 <= self.validation <= 0.5:
+            raise SpikewrightError(f"the validation share must be from 0 to 0.5, not {self.validation}")
+
+
+@dataclass(frozen=True)
+class Survey:
+    """What a preset needs to know of the recordings."""
+
+    width: int
+    height: int
+    duration: int  # microseconds: that of nearly all, rounded up to two digits
+    typical_events: int
+
+
+def survey(recordings: list[Recording]) -> Survey:
+    """Reads every file, so that a bad one is found before training rather than during it."""
+    rows = []
+    for recording in progress(recordings, "Checking recordings"):
+        events = read_in_order(recording.path)
+        if len(events) == 0 or min(events["x"].min(), events["y"].min()) < 0:
+            raise SpikewrightError(f"{recording.path} holds {'negative coordinates' if len(events) else 'no events'}")
+        rows.append((events["x"].max(), events["y"].max(), events["t"][-1] - events["t"][0], len(events)))
+    right, bottom, durations, counts = np.array(rows, np.int64).T
+    duration = int(np.quantile(durations, 0.99)) + 1
+    step = 10 ** max(len(str(duration)) - 2, 0)
+    return Survey(int(right.max()) + 1, int(bottom.max()) + 1, ceil(duration / step) * step, int(np.median(counts)))
+
+
+def design(recipe: Recipe, data: Survey) -> tuple[GraphRule, Architecture]:
+    side = max(data.width, data.height)
+    if recipe.preset == "paper":
+        # The paper gives R, D and six layers. Widths, the time scale, clusters and steps are choices made here.
+        radius = 2.0 if recipe.radius is None else recipe.radius
+        edges = RadiusEdges(radius, 16, time_unit=data.duration, period=data.duration)
+        rule = GraphRule(data.width, data.height, recipe.keep_every or 10, data.duration, 1 << 15, edges)
+        clusters = max(ceil(side / 16), ceil(radius))
+        return rule, Architecture(((16, 16, 16), (32, 32, 32)), (clusters,), recipe.regions, recipe.timesteps or 64)
+    ages = tuple(data.duration * percent // 100 for percent in (2, 6, 20))
+    past = PastEdges(3.5 if recipe.radius is None else recipe.radius, 6, ages)
+    keep_every = recipe.keep_every or max(data.typical_events // TYPICAL_NODES, 1)
+    rule = GraphRule(data.width, data.height, keep_every, data.duration, 1 << 17, past)
+    pools = max(ceil(side / 32), 2), 2, 2
+    return rule, Architecture(((16, 16), (32,), (48,), (64, 64)), pools, recipe.regions, recipe.timesteps or 4)

@@ -1,0 +1,112 @@
+"""Training an event-camera classifier from a folder of recordings."""
+
+from collections.abc import Iterator
+from dataclasses import asdict
+from importlib.metadata import version
+from pathlib import Path
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn.functional import cross_entropy
+
+from spikewright.conversion.graphs import convert_graph
+from spikewright.engine.graph.batch import Graphs, build_graphs
+from spikewright.engine.graph.model import EventNetwork
+from spikewright.engine.jit import announcing_compilation
+from spikewright.errors import SpikewrightError
+from spikewright.events.augment import Augmentation
+from spikewright.events.dataset import Dataset, Recording, hold_out
+from spikewright.events.formats import read_in_order
+from spikewright.events.presets import TYPICAL_NODES, Recipe, design, survey
+from spikewright.events.simulate import is_simulated
+from spikewright.training.graph_model import GraphModel
+from spikewright.training.loop import Schedule, Task, train
+from spikewright.training.optimizers import adam_with_centralisation, adamw
+from spikewright.training.schedules import Cosine, Milestones
+
+_BATCH = 32
+_MOST_WATCHED = 512  # validation recordings scored after each epoch
+_MOST_CALIBRATION = 1024
+_SHARE_THROUGH_SPIKES = 0.15
+_LABEL_SMOOTHING = 0.05
+_SPIKE_PENALTY = 0.02
+
+
+class _Loader:
+    """Reads recordings from disk a batch at a time, with class probabilities as targets."""
+
+    def __init__(self, model: GraphModel, class_names: tuple[str, ...]) -> None:
+        self._model, self._classes = model, {name: index for index, name in enumerate(class_names)}
+
+    def batches(
+        self, recordings: list[Recording], augment: Augmentation | None = None, rng: np.random.Generator | None = None
+    ) -> Iterator[tuple[Graphs, Tensor]]:
+        rule = self._model.rule
+        for start in range(0, len(recordings), _BATCH):
+            members = recordings[start : start + _BATCH]
+            clips = [read_in_order(member.path) for member in members]
+            targets = np.zeros((len(members), len(self._classes)), np.float32)
+            targets[range(len(members)), [self._classes[member.label] for member in members]] = 1
+            if augment and rng:
+                clips, targets = augment(clips, targets, rng)
+            yield build_graphs(clips, rule, self._model.architecture.pool_sizes), torch.from_numpy(targets)
+
+
+def _spread(recordings: list[Recording], most: int) -> list[Recording]:
+    return recordings[:: -(-len(recordings) // most)]
+
+
+def train_events(dataset: Dataset, recipe: Recipe | None = None, checkpoint: Path | None = None) -> EventNetwork:
+    """Train on `dataset.train`, less the recipe's validation share, and convert. The test set is not read."""
+    recipe = recipe or Recipe()
+    if len(dataset.class_names) < 2:
+        raise SpikewrightError(f"training needs at least two classes, and found {list(dataset.class_names)}")
+    fitted, validation = hold_out(dataset.train, recipe.validation)
+    rule, architecture = design(recipe, survey(dataset.train))
+    with torch.random.fork_rng(devices=[]):
+        torch.manual_seed(recipe.seed)
+        model = GraphModel(rule, architecture, len(dataset.class_names))
+    is_paper, loader = recipe.preset == "paper", _Loader(model, dataset.class_names)
+    epochs = recipe.epochs or (30 if is_paper else int(np.clip(1_000_000 // len(fitted), 20, 150)))
+    augment = (
+        None
+        if is_paper
+        else Augmentation((rule.width, rule.height), recipe.symmetries, TYPICAL_NODES * rule.keep_every)
+    )
+
+    def batches(epoch: int, rng: np.random.Generator) -> Iterator[tuple[Graphs, Tensor]]:
+        model.through_spikes = not is_paper and epoch > max(epochs * (1 - _SHARE_THROUGH_SPIKES), 1)
+        return loader.batches([fitted[index] for index in rng.permutation(len(fitted))], augment, rng)
+
+    def loss(batch: tuple[Graphs, Tensor]) -> Tensor:
+        logits = model(batch[0])
+        if is_paper:
+            return cross_entropy(logits, batch[1])
+        # Spikes among clusters set what an event costs; those among events are sent only once.
+        rates = sum(rate.sum() / max(rate.numel(), 1) for rate in model.rates[len(architecture.widths[0]) :])
+        return cross_entropy(logits, batch[1], label_smoothing=_LABEL_SMOOTHING) + _SPIKE_PENALTY * rates
+
+    def accuracy() -> float | None:
+        if not validation:
+            return None
+        right = [
+            model(graphs).argmax(1) == targets.argmax(1)
+            for graphs, targets in loader.batches(_spread(validation, _MOST_WATCHED))
+        ]
+        return float(torch.cat(right).float().mean())
+
+    schedule: Schedule = Milestones(1e-3, epochs, (0.6, 0.85)) if is_paper else Cosine(7e-3, epochs)
+    optimizer = adam_with_centralisation(model, l2=5e-3) if is_paper else adamw(model, decay=0.04)
+    task = Task(batches, -(-len(fitted) // _BATCH), loss, accuracy, f"{recipe} data={dataset.fingerprint}")
+    with announcing_compilation("the graph convolution"):
+        train(model, optimizer, schedule, task, seed=recipe.seed, checkpoint=checkpoint)
+
+    network = model.folded()
+    calibration = loader.batches(_spread(fitted, _MOST_CALIBRATION) if is_paper else [])
+    integer = convert_graph(network, architecture.timesteps, (graphs for graphs, _ in calibration))
+    record = asdict(recipe) | {"epochs": epochs, "data": dataset.fingerprint, "recordings": len(fitted)}
+    record["simulated"] = sum(is_simulated(member.path) for member in fitted)
+    return EventNetwork(
+        integer, network, dataset.class_names, {"spikewright": version("spikewright"), "training": record}
+    )

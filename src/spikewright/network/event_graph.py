@@ -1,0 +1,124 @@
+"""How events become a graph: which are kept, which are joined, and what nodes and edges carry."""
+
+from dataclasses import dataclass
+from math import ceil
+
+import numpy as np
+
+from spikewright.errors import SpikewrightError, require_count
+
+LARGEST_SENSOR = 4096
+LATEST_TIME = 2**61
+LONGEST_WINDOW = 10**12
+MOST_LATENESS = 10_000
+"""Microseconds by which an event may precede the present. It then counts as happening now."""
+MOST_NEIGHBOURS = 64
+DISTANCE_LEVELS = 16
+FEATURE_LIMIT = 255
+DIRECTIONS = np.array([(dx, dy) for dy in (-1, 0, 1) for dx in (-1, 0, 1) if dx or dy])
+"""The edge attributes between clusters: where the source lies. Direction 7 - d is the opposite of d."""
+
+
+def _offsets_within(radius: float) -> np.ndarray:
+    """Pixel offsets (dx, dy) closer than `radius`: nearest first, then row by row."""
+    reach = range(-ceil(radius), ceil(radius) + 1)
+    offsets = [(dx, dy) for dy in reach for dx in reach if dx * dx + dy * dy < radius * radius]
+    return np.array(sorted(offsets, key=lambda offset: offset[0] ** 2 + offset[1] ** 2))
+
+
+@dataclass(frozen=True)
+class PastEdges:
+    """An event hears the latest event of each of the nearest pixels that have one in the window.
+
+    An edge's attribute is offset * ages + age, where the age counts the `age_limits` (microseconds)
+    that the time difference reaches. A node's features are its polarity, one-hot.
+    """
+
+    radius: float
+    most_neighbours: int
+    age_limits: tuple[int, ...]
+
+    @property
+    def offsets(self) -> np.ndarray:
+        return _offsets_within(self.radius)
+
+    @property
+    def attribute_count(self) -> int:
+        return len(self.offsets) * (len(self.age_limits) + 1)
+
+    @property
+    def feature_units(self) -> np.ndarray:
+        return np.ones(2)
+
+    @property
+    def highest_degree(self) -> int:
+        return self.most_neighbours
+
+
+@dataclass(frozen=True)
+class RadiusEdges:
+    """The paper's undirected graph: events closer than `radius`, with `time_unit` microseconds as one pixel.
+
+    An event joins at most the `most_neighbours` latest before it. The oldest leave a window first, so the
+    graph stays what its events alone would give. An edge's attribute is its length in DISTANCE_LEVELS
+    parts of the radius. A node's features are x, y, t and p, each from 0 to FEATURE_LIMIT; t is the time
+    since the first event, modulo `period`.
+    """
+
+    radius: float
+    most_neighbours: int
+    time_unit: int
+    period: int
+
+    @property
+    def offsets(self) -> np.ndarray:
+        return _offsets_within(self.radius)
+
+    @property
+    def attribute_count(self) -> int:
+        return DISTANCE_LEVELS
+
+    @property
+    def feature_units(self) -> np.ndarray:
+        return np.full(4, 1 / FEATURE_LIMIT)
+
+    @property
+    def highest_degree(self) -> int:
+        # 32 cubes, each of mutual neighbours, cover the later half of the ball. In each, only the first
+        # `most_neighbours` events can still pick the centre.
+        return 33 * self.most_neighbours
+
+
+@dataclass(frozen=True)
+class GraphRule:
+    """Every `keep_every`-th event is a node, from the first on.
+
+    The window holds the nodes less than `window` microseconds older than the present, and of those at
+    most the latest `most_nodes`.
+    """
+
+    width: int
+    height: int
+    keep_every: int
+    window: int
+    most_nodes: int
+    edges: PastEdges | RadiusEdges
+
+    def __post_init__(self) -> None:
+        for name in ("width", "height"):
+            require_count(f"the {name} in pixels", getattr(self, name), LARGEST_SENSOR)
+        require_count("the sampling factor", self.keep_every, 1 << 30)
+        require_count("the window in microseconds", self.window, LONGEST_WINDOW)
+        require_count("the most nodes in a window", self.most_nodes, 1 << 20)
+        require_count("the most neighbours", self.edges.most_neighbours, MOST_NEIGHBOURS)
+        if not 1 <= self.edges.radius <= 16:
+            raise SpikewrightError(f"the radius must be from 1 to 16 pixels, not {self.edges.radius}")
+        if isinstance(self.edges, RadiusEdges):
+            require_count("the time unit", self.edges.time_unit, LONGEST_WINDOW)
+            require_count("the period", self.edges.period, LONGEST_WINDOW)
+        else:
+            require_count("the number of age limits", len(self.edges.age_limits), 15, least=0)
+
+    @property
+    def is_past_only(self) -> bool:
+        return isinstance(self.edges, PastEdges)

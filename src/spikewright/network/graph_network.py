@@ -1,0 +1,155 @@
+"""A graph network on events as plain data. The same classes hold its float form and its integer form."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from math import prod
+
+import numpy as np
+
+from spikewright.errors import SpikewrightError
+from spikewright.network.circuit import POTENTIAL_LIMIT
+from spikewright.network.event_graph import DIRECTIONS, GraphRule
+
+MOST_GRAPH_STEPS = 256
+MOST_CHANNELS = 1024
+COUNT_LEVELS = 8
+"""A cluster's size picks its bias by bit length: 1, 2-3, 4-7, and so on up to 128 and more."""
+
+
+@dataclass(frozen=True, eq=False)
+class GraphConv:
+    """current[i] = sum over edges j -> i of x[j] @ table[attribute] + x[i] @ root + bias.
+
+    On the paper's undirected graph the sum is divided by the node's degree. Integer divisions, here and in
+    pools, round to the nearest, halves up.
+    """
+
+    table: np.ndarray  # attributes, inputs, outputs
+    root: np.ndarray  # inputs, outputs
+    bias: np.ndarray
+
+    def mapped(self, weights: Callable[[np.ndarray], np.ndarray], bias: np.ndarray) -> "GraphConv":
+        return GraphConv(weights(self.table), weights(self.root), bias)
+
+
+@dataclass(frozen=True, eq=False)
+class ClusterPool:
+    """Squares of `size` cells become nodes: current = gain * mean of the members + bias[size level].
+
+    A mean of spikes is no spike, so it passes through neurons like any other current.
+    """
+
+    size: int
+    gain: np.ndarray
+    bias: np.ndarray  # COUNT_LEVELS, channels
+
+    def mapped(self, weights: Callable[[np.ndarray], np.ndarray], bias: np.ndarray) -> "ClusterPool":
+        return ClusterPool(self.size, weights(self.gain), bias)
+
+
+@dataclass(frozen=True, eq=False)
+class GraphLayer:
+    """In float, the activation is clip(current, 0, cap). In integers it is binary soft-reset neurons that
+    start at half their threshold; `unit` is the float activation that one spike a step stands for."""
+
+    name: str
+    operation: GraphConv | ClusterPool
+    cap: float | None = None
+    threshold: np.ndarray | None = None
+    unit: np.ndarray | None = None
+
+    @property
+    def channels(self) -> int:
+        return self.operation.bias.shape[-1]
+
+
+@dataclass(frozen=True, eq=False)
+class GraphReadout:
+    """logits = unit * mean over the last level's nodes and the steps of x @ table[row, column] + bias.
+
+    The table's rows and columns divide the area evenly, so position can matter; 1 x 1 is a global mean.
+    """
+
+    table: np.ndarray  # rows, columns, inputs, classes
+    bias: np.ndarray  # float
+    unit: np.ndarray  # float
+
+
+@dataclass(frozen=True, eq=False)
+class GraphNetwork:
+    rule: GraphRule
+    layers: tuple[GraphLayer, ...]
+    readout: GraphReadout
+    timesteps: int | None = None  # None in float
+
+    def __post_init__(self) -> None:
+        # The compiled stream trusts these shapes and bounds, so a stored file is held to them too.
+        sizes, is_integer = self.pool_sizes, self.timesteps is not None
+        _require(
+            bool(sizes) and min(sizes) > 0 and isinstance(self.layers[0].operation, GraphConv), "a bad layer order"
+        )
+        _require(self.rule.is_past_only or (len(sizes) == 1 and sizes[0] >= self.rule.edges.radius), "a bad pool")
+        _require(self.timesteps is None or 1 <= self.timesteps <= MOST_GRAPH_STEPS, f"{self.timesteps} steps")
+        inputs = len(self.rule.edges.feature_units)
+        for index, (layer, level) in enumerate(zip(self.layers, self.levels, strict=True)):
+            operation, channels, where = layer.operation, layer.channels, f"in layer {layer.name!r}"
+            if isinstance(operation, GraphConv):
+                attributes = len(DIRECTIONS) if level else self.rule.edges.attribute_count
+                shapes = {"table": (attributes, inputs, channels), "root": (inputs, channels), "bias": (channels,)}
+            else:
+                shapes = {"gain": (inputs,), "bias": (COUNT_LEVELS, inputs)}
+            for name, shape in shapes.items():
+                array, integer = getattr(operation, name), np.int32 if name == "bias" else np.int16
+                _require(array.shape == shape and channels <= MOST_CHANNELS, f"bad shapes {where}")
+                _require(array.dtype == integer if is_integer else np.isfinite(array).all(), f"bad weights {where}")
+            if self.timesteps is not None:
+                threshold = np.asarray(layer.threshold)
+                _require(threshold.shape == (channels,) and threshold.dtype == np.int32, f"bad thresholds {where}")
+                peak = threshold + peak_current(operation, self.rule, index) * self.sums_a_run(index, self.timesteps)
+                _require(threshold.min() > 0 and peak.max() <= POTENTIAL_LIMIT, f"sums that could overflow {where}")
+            inputs = channels
+        table, bias, unit = self.readout.table, self.readout.bias, self.readout.unit
+        _require(table.size > 0 and table.shape[2:] == (inputs, *bias.shape) == (inputs, *unit.shape), "a bad readout")
+        _require(table.ndim == 4 and (table.dtype == np.int16 or not is_integer), "a bad readout")
+
+    @property
+    def levels(self) -> list[int]:
+        """For each layer, the number of pools up to it: zero for layers on events."""
+        return np.cumsum([isinstance(layer.operation, ClusterPool) for layer in self.layers]).tolist()
+
+    def sums_a_run(self, index: int, timesteps: int) -> int:
+        """How many times `peak_current` a layer's sums and potentials can reach."""
+        if isinstance(self.layers[index].operation, ClusterPool):
+            return timesteps
+        degree = len(DIRECTIONS) if self.levels[index] else self.rule.edges.highest_degree
+        return timesteps * degree if self.rule.is_past_only else max(timesteps, degree)
+
+    @property
+    def pool_sizes(self) -> list[int]:
+        return [layer.operation.size for layer in self.layers if isinstance(layer.operation, ClusterPool)]
+
+
+def _require(holds: bool | np.bool, fault: str) -> None:
+    if not holds:
+        raise SpikewrightError(f"the graph network has {fault}")
+
+
+def peak_current(operation: GraphConv | ClusterPool, rule: GraphRule, index: int) -> np.ndarray:
+    """For each channel, a bound on one step's current from one neighbour, the node itself and the bias."""
+    if isinstance(operation, ClusterPool):
+        return np.abs(operation.gain, dtype=float) + np.abs(operation.bias, dtype=float).max(axis=0)
+    weights = np.abs(operation.table, dtype=float).sum(axis=1).max(axis=0) + np.abs(operation.root, dtype=float).sum(
+        axis=0
+    )
+    largest_input = 1 / rule.edges.feature_units.min() if index == 0 else 1
+    return weights * largest_input + np.abs(operation.bias, dtype=float)
+
+
+def cell_counts(rule: GraphRule, pool_sizes: list[int]) -> tuple[int, int]:
+    """The columns and rows of the grid that these pools leave."""
+    return -(-rule.width // prod(pool_sizes)), -(-rule.height // prod(pool_sizes))
+
+
+def regions_of(x: np.ndarray, y: np.ndarray, cells: tuple[int, int], regions: tuple[int, ...]) -> np.ndarray:
+    """The index of the readout's region, of (rows, columns), for cells of a grid of (columns, rows)."""
+    return y * regions[0] // cells[1] * regions[1] + x * regions[1] // cells[0]

@@ -1,0 +1,60 @@
+import numpy as np
+import pytest
+import torch
+from torch import nn
+
+import spikewright as sw
+from spikewright.events.dataset import find_dataset
+from spikewright.events.evaluation import evaluate_events
+from spikewright.events.presets import Recipe
+from spikewright.events.training import train_events
+from spikewright.training.optimizers import adam_with_centralisation
+from spikewright.training.schedules import Milestones
+
+
+def save_bars(folder, sensor, classes, count):
+    """Simulated recordings of a bar whose angle is the class."""
+    rng, (y, x) = np.random.default_rng(0), np.indices(sensor[::-1])
+    for label in range(classes):
+        (folder / str(label)).mkdir()
+        for index in range(count):
+            angle, (left, top) = np.pi * label / classes, np.multiply(sensor, rng.uniform(0.4, 0.6, 2))
+            across = (x - left) * np.sin(angle) - (y - top) * np.cos(angle)
+            bar = (np.abs(across) < 1.5) & (np.hypot(x - left, y - top) < sensor[1] / 3)
+            np.save(folder / f"{label}/{index}.simulated.npy", sw.events.from_image(0.2 + 0.8 * bar, amplitude=3))
+
+
+@pytest.mark.parametrize(("preset", "epochs"), [("default", 16), ("paper", 60)])
+def test_both_presets_learn_and_their_spikes_keep_it(tmp_path, preset, epochs):
+    save_bars(tmp_path, (24, 20), 3, 40)
+    dataset = find_dataset(tmp_path)
+    model = train_events(dataset, Recipe(preset, epochs, keep_every=2, validation=0))
+    assert sum(isinstance(layer.operation, sw.network.graph_network.GraphConv) for layer in model.network.layers) >= 5
+    assert model.provenance["training"]["simulated"] == 96
+    assert evaluate_events(sw.events.Stream(model), dataset.test).confusion.accuracy > 0.85
+
+
+def test_101_classes_on_a_240_by_180_sensor_train_and_stream(tmp_path):
+    save_bars(tmp_path, (240, 180), 101, 1)
+    model = train_events(find_dataset(tmp_path), Recipe(epochs=2, keep_every=8))
+    stream = sw.events.Stream(model, sensor=(model.network.rule.width, model.network.rule.height))
+    stream.push(sw.events.read(tmp_path / "100/0.simulated.npy"))
+    assert stream.predict().logits.shape == (101,)
+    assert np.ptp(stream.predict().logits) > 0
+
+
+def test_the_papers_optimizer_and_schedule():
+    layer = nn.Linear(4, 3)
+    optimizer = adam_with_centralisation(layer, l2=0)
+    layer(torch.randn(5, 4)).square().sum().backward()
+    bias_gradient = layer.bias.grad.clone()
+    optimizer.step()
+    assert optimizer.state[layer.weight]["exp_avg"].mean(1).abs().max() < 1e-6
+    assert torch.equal(layer.bias.grad, bias_gradient)
+    rates = [Milestones(1e-3, 10, (0.6, 0.85)).rate([0] * epoch, 0) for epoch in (5, 6, 9)]
+    assert rates == pytest.approx([1e-3, 1e-4, 1e-5])
+
+
+@pytest.mark.parametrize(("name", "folder", "least"), [("nmnist", "nmnist", 0.96), ("ncars", "ncars", 0.92)])
+def test_the_shipped_models_on_real_test_recordings(data, name, folder, least):
+    assert evaluate_events(sw.events.Stream(name), find_dataset(data / folder).test).confusion.accuracy >= least
