@@ -100,9 +100,15 @@ def sequence():
 def flattened_pools():
     def wiring(m, x):
         x = F.relu(m.conv(x)).flatten(2)
-        return m.head(torch.cat([x[:, :0, 0], x.max(-1)[0], x.mean(2)], dim=1))
+        return m.head(torch.cat([x.max(-1)[0], x.mean(2)], dim=1))
 
     return Wired(wiring, conv=nn.Conv2d(1, 3, 2), head=nn.Linear(6, 2)), (1, 4, 3)
+
+
+def pools_without_relu():
+    layers = [nn.MaxPool1d(2), nn.Conv1d(1, 4, 3), nn.MaxPool1d(2), batch_norm(nn.BatchNorm1d, 4), nn.ReLU()]
+    layers += [nn.Conv1d(4, 3, 1), nn.MaxPool1d(2, 1), nn.BatchNorm1d(3), nn.ReLU(), nn.Flatten()]
+    return nn.Sequential(*layers, nn.Linear(9, 3)), (1, 20)
 
 
 def ends_in_relu():
@@ -110,4 +116,4 @@ def ends_in_relu():
 
 
 ALL = [residual, norm_after_relu, pools, depthwise, branches, convolutions_in_a_row, flat_input, ends_in_relu]
-ALL += [sequence, flattened_pools]
+ALL += [sequence, flattened_pools, pools_without_relu]

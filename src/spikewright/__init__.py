@@ -8,16 +8,31 @@ from spikewright.errors import SpikewrightError, SpikewrightWarning
 if TYPE_CHECKING:
     from spikewright import ecg, events
     from spikewright.conversion.convert import convert
-    from spikewright.engine.model import SpikingNetwork
+    from spikewright.conversion.diagnosis import diagnose
+    from spikewright.conversion.finetune import finetune
     from spikewright.engine.loading import load
+    from spikewright.engine.model import SpikingNetwork
     from spikewright.evaluation.evaluate import evaluate
 
-__all__ = ["SpikewrightError", "SpikewrightWarning", "SpikingNetwork", "convert", "ecg", "evaluate", "events", "load"]
+__all__ = [
+    "SpikewrightError",
+    "SpikewrightWarning",
+    "SpikingNetwork",
+    "convert",
+    "diagnose",
+    "ecg",
+    "evaluate",
+    "events",
+    "finetune",
+    "load",
+]
 
 # Names resolve on first use, so that `spikewright --help` loads neither NumPy nor Numba.
 _HOMES = {
     "SpikingNetwork": "engine.model",
     "convert": "conversion.convert",
+    "diagnose": "conversion.diagnosis",
+    "finetune": "conversion.finetune",
     "evaluate": "evaluation.evaluate",
     "load": "engine.loading",
 }

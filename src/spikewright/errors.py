@@ -1,6 +1,9 @@
 """What Spikewright raises and warns with when the cause lies in its input."""
 
 import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
 
 
 class SpikewrightError(ValueError):
@@ -25,3 +28,12 @@ def require_count(name: str, value: object, most: int, least: int = 1) -> int:
     if isinstance(value, bool) or not hasattr(value, "__index__") or not least <= value.__index__() <= most:
         raise SpikewrightError(f"{name} must be a whole number from {least} to {most:,}, not {value!r}")
     return int(value.__index__())
+
+
+@contextmanager
+def naming(path: Path) -> Iterator[None]:
+    """Put the file's name before any error."""
+    try:
+        yield
+    except SpikewrightError as error:
+        raise SpikewrightError(f"{path}: {error}") from None

@@ -23,7 +23,7 @@ def test_folding_and_lowering_are_exact(build):
     model, shape = build()
     x = normal(6, *shape)
     network = fold_batch_norm(import_module(model, x))
-    stages = lower(network)
+    stages = lower(network, x)
     *_, (_, readout) = stages.activations(x)
     assert relative_error(network.run(x), outputs(model, x)) < 1e-5
     assert relative_error(readout.reshape(6, -1)[:, stages.output_order], outputs(model, x)) < 1e-5
@@ -61,7 +61,7 @@ def test_thresholds_stand_for_the_percentile_of_positive_activations(normalise, 
     model, x = nn.Sequential(nn.Conv1d(1, 3, 2), nn.ReLU(), nn.Conv1d(3, 1, 1)), normal(900, 1, 700)
     active = outputs(model[:2], x).swapaxes(0, 1)
     rows = active if normalise == "channel" else [active] * 3
-    found = find_scales(lower(import_module(model, x)), x, Normalisation(normalise, percentile))["1"]
+    found = find_scales(lower(import_module(model, x), x), x, Normalisation(normalise, percentile))["1"]
     assert found == pytest.approx([np.percentile(row[row > 0], percentile, method="higher") for row in rows], rel=1e-3)
 
 

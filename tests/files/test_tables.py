@@ -21,7 +21,7 @@ from spikewright.files.tables import read_table
 )
 def test_tables_as_people_save_them(tmp_path, text):
     (tmp_path / "table").write_bytes(text.encode())
-    assert read_table(tmp_path / "table").tolist() == [[0.5, 1, 2], [3, 4, 0.5]]
+    assert read_table(tmp_path / "table")[0].tolist() == [[0.5, 1, 2], [3, 4, 0.5]]
 
 
 @pytest.mark.parametrize(
@@ -31,8 +31,9 @@ def test_tables_as_people_save_them(tmp_path, text):
         ("", "no table of numbers"),
         ("1,2,3\n\n4,,6\n", "line 3: column 2 is empty"),
         ("1,x,3\n4,5,6\n", "line 1: column 2 holds 'x'"),
-        ("1,2,3\n4,5\n", "line 2: 2 values, but the first row has 3"),
-        ("1,2,3\n,5,6\n", "line 2"),
+        ("1,2,3\n4,5\n", "line 2: column 3 is empty"),
+        ("1,2,3\n4,5,6\n4,5,6\n7,8,9,1\n", "3 fields in line 4"),
+        ("1,2,3\n,5,6\n", "line 2: column 1 is empty"),
     ],
 )
 def test_faults_are_named_by_line(tmp_path, text, message):

@@ -99,7 +99,7 @@ def test_a_model_that_scales_integer_input_is_traced_with_integers():
 
 def test_a_squeezed_sigmoid_is_a_head():
     model, x = Wired(lambda m, x: torch.sigmoid(m.dense(x)).squeeze(), dense=nn.Linear(4, 1)), normal(5, 4)
-    assert import_module(model, x).run(x) == pytest.approx(outputs(model.dense, x), abs=1e-6)
+    assert import_module(model, x).run(x) == pytest.approx(outputs(model.dense, x).ravel(), abs=1e-6)
 
 
 def test_a_model_that_caches_a_tensor_can_still_be_trained():

@@ -5,8 +5,8 @@ from spikewright.cli.output import AsJson, emit, energy_text, percent, table
 
 def demo(as_json: AsJson = False) -> None:
     """Convert a heartbeat classifier and run it on a real ECG, then read digits from events. Needs no download."""
-    from spikewright.events import demo as event_demo
     from spikewright.ecg.demo import run_demo
+    from spikewright.events import demo as event_demo
 
     figures, camera = run_demo(), event_demo.run_demo()
     counts = figures["counts"]

@@ -1,14 +1,16 @@
 """`ecg train` and `ecg evaluate`."""
 
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 import typer
 from typer import Argument, Option
 
 import spikewright as sw
+from spikewright.cli.ecg_classify import classify
 from spikewright.cli.output import (
     AsJson,
+    EarlyExit,
     Threads,
     checked_output,
     costs_text,
@@ -19,95 +21,196 @@ from spikewright.cli.output import (
 )
 from spikewright.errors import SpikewrightError, require_count, warn
 
-app = typer.Typer(no_args_is_help=True, rich_markup_mode=None, help="Classify heartbeats.")
+if TYPE_CHECKING:
+    from spikewright.engine.model import SpikingNetwork
 
-Folder = Annotated[
-    str, Argument(help="A folder of WFDB records or of Kachuee's CSV tables, or 'mitdb' to download MIT-BIH.")
+app = typer.Typer(no_args_is_help=True, rich_markup_mode=None, help="Classify heartbeats.")
+app.command()(classify)
+
+Folders = Annotated[
+    list[str],
+    Argument(
+        help="A folder of WFDB records or Kachuee's tables, or mitdb or svdb to download; inter-patient takes several."
+    ),
 ]
-Protocol = Annotated[Literal["thesis"], Option(help="thesis: beats split at random, class by class.")]
+_PROTOCOLS = "thesis: cut-out beats, split at random. inter-patient: raw recordings, split by person."
 _SHARED_PATIENTS = "The thesis's split has the same patients on both sides: expect less on new people."
+
+
+def _only(folders: list[str]) -> str:
+    if len(folders) > 1:
+        raise SpikewrightError("the thesis's protocol takes one folder")
+    return folders[0]
 
 
 @app.command()
 def train(
-    folder: Folder,
-    protocol: Protocol = "thesis",
+    folders: Folders,
+    protocol: Annotated[Literal["thesis", "inter-patient"], Option(help=_PROTOCOLS)] = "thesis",
     model: Annotated[
-        Path | None,
-        Option("--model", "--output", "-o", help="The file to write.  [default: heartbeat.safetensors]"),
+        Path | None, Option("--model", "--output", "-o", help="The file to write.  [default: heartbeat.safetensors]")
     ] = None,
-    architecture: Annotated[Literal["cnn", "mlp"], Option(help="The thesis's Table 2 or Table 1.")] = "cnn",
+    architecture: Annotated[
+        Literal["cnn", "mlp", "fast"] | None,
+        Option(help="The thesis's Table 2 or 1, or heartbeat-fast's.  [default: cnn]"),
+    ] = None,
     bias: Annotated[bool, Option(help="Train biases, or hold them at zero.")] = True,
     dropout: Annotated[float | None, Option(help="[default: 0.25 for cnn, 0 for mlp]")] = None,
-    epochs: Annotated[int, Option(help="The most to train; it stops after ten without gain.")] = 200,
-    timesteps: int = 64,
+    epochs: Annotated[
+        int | None, Option(help="[default: until ten bring no gain; fast: 30; inter-patient: 16]")
+    ] = None,
+    timesteps: Annotated[int | None, Option(help="[default: 64; fast: 4; inter-patient: 16]")] = None,
     reset: Literal["soft", "hard"] = "soft",
     seed: int = 0,
     as_json: AsJson = False,
 ) -> None:
     """Train a heartbeat classifier and convert it. If it is stopped, the same command goes on from there."""
-    from spikewright.ecg.thesis import Recipe, train_thesis
+    from spikewright.ecg import beats, fast, inter_patient, patients, thesis
     from spikewright.network.circuit import MOST_TIMESTEPS
 
-    path = checked_output(model, "heartbeat.safetensors", folder)
-    require_count("timesteps", timesteps, MOST_TIMESTEPS)
-    recipe = Recipe(architecture, bias, 0.25 * (architecture == "cnn") if dropout is None else dropout, epochs, seed)
-    splits, checkpoint = sw.ecg.load_splits(folder), Path(f"{path}.checkpoint")
-    snn = train_thesis(splits, recipe, timesteps=timesteps, reset=reset, checkpoint=checkpoint)
+    path = checked_output(model, "heartbeat.safetensors", *folders)
+    options: dict[str, Any] = {"checkpoint": Path(f"{path}.checkpoint")}
+    options |= {} if timesteps is None else {"timesteps": require_count("timesteps", timesteps, MOST_TIMESTEPS)}
+    schedule = {"seed": seed} | ({} if epochs is None else {"epochs": epochs})
+    if protocol == "inter-patient" and architecture:
+        raise SpikewrightError("--architecture is for the thesis's protocol")
+    if (protocol == "inter-patient" or architecture == "fast") and (not bias or dropout is not None or reset != "soft"):
+        raise SpikewrightError("--no-bias, --dropout and --reset are for the thesis's networks, cnn and mlp")
+    splits = None
+    if protocol == "inter-patient":
+        snn = inter_patient.train_monitor(patients.find_records(folders), **options, **schedule)
+    elif architecture == "fast":
+        splits = sw.ecg.load_splits(_only(folders), beats.CENTRED)
+        snn = fast.train_fast(splits, **options, **schedule)
+    else:
+        dropout = 0.25 * (architecture != "mlp") if dropout is None else dropout
+        recipe = thesis.Recipe(architecture or "cnn", bias, dropout, 200 if epochs is None else epochs, seed)
+        splits = sw.ecg.load_splits(_only(folders))
+        snn = thesis.train_thesis(splits, recipe, reset=reset, **options)
     snn.save(path)
-    checkpoint.unlink()
-    figures = sw.evaluate(snn, splits.validation.x, splits.validation.y).as_dict()
+    options["checkpoint"].unlink()
+    figures = (
+        sw.evaluate(snn, splits.validation.x, splits.validation.y).as_dict() | {"split": "validation"} if splits else {}
+    )
     emit(
-        {"path": str(path), "protocol": protocol, "split": "validation"} | figures,
+        {"path": str(path), "protocol": protocol} | figures,
         as_json,
-        f"Wrote {path}. On the validation beats:",
-        scores_text(figures),
-        f"To score the test beats: spikewright ecg evaluate {folder} --model {path}",
+        f"Wrote {path}." + " On the validation beats:" * bool(figures),
+        scores_text(figures) if figures else "",
+        f"To score the test set: spikewright ecg evaluate {folders[0]} --model {path}",
     )
 
 
 @app.command()
 def evaluate(
-    folder: Folder,
-    protocol: Protocol = "thesis",
-    model: Annotated[str, Option(help="A stored model, or a shipped one's name.")] = "heartbeat-thesis",
+    folders: Folders,
+    protocol: Annotated[
+        Literal["thesis", "inter-patient"] | None, Option(help=f"{_PROTOCOLS}  [default: the model's, or thesis]")
+    ] = None,
+    model: Annotated[
+        str | None, Option(help="A stored or shipped model.  [default: heartbeat-thesis, or heartbeat]")
+    ] = None,
+    all_records: Annotated[
+        bool, Option("--all-records", help="inter-patient: also the records that it trained on.")
+    ] = False,
+    early_exit: EarlyExit = False,
     threads: Threads = None,
     as_json: AsJson = False,
 ) -> None:
-    """Score a heartbeat classifier on the test beats."""
-    from spikewright.ecg.beats import BEAT_SAMPLES, CLASSES
+    """Score a heartbeat classifier on the test beats, or on people it has not seen."""
+    from spikewright.ecg.beats import CUTTERS
     from spikewright.engine.loading import load_as
 
+    model = model or ("heartbeat" if protocol == "inter-patient" else "heartbeat-thesis")
     snn = load_as(sw.SpikingNetwork, model)
-    if [n for n in snn.input_shape if n != 1] != [BEAT_SAMPLES] or snn.class_count != len(CLASSES):
-        raise SpikewrightError(f"{model} is no classifier of {BEAT_SAMPLES}-sample beats into {len(CLASSES)} classes")
-    splits = sw.ecg.load_splits(folder)
+    own = "thesis" if snn.preprocessing in (None, *CUTTERS) else "inter-patient"
+    if protocol not in (None, own):
+        raise SpikewrightError(f"{model} can only be scored with the {own} protocol")
+    if (early_exit or threads) if own == "inter-patient" else all_records:
+        raise SpikewrightError(
+            "--early-exit and --threads are for the thesis's protocol, and --all-records for the other"
+        )
+    if own == "thesis":
+        figures, paragraphs = _score_beats(snn, model, _only(folders), threads, early_exit)
+    else:
+        figures, paragraphs = _score_patients(snn, model, folders, all_records)
+    emit({"model": model, "protocol": own} | figures, as_json, *paragraphs)
+
+
+def _score_beats(
+    snn: "SpikingNetwork", name: str, folder: str, threads: int | None, early_exit: bool
+) -> tuple[dict[str, Any], list[str]]:
+    from spikewright.ecg.beats import BEAT_SAMPLES, CLASSES, KACHUEE
+
+    takes_beats = snn.preprocessing or [n for n in snn.input_shape if n != 1] == [BEAT_SAMPLES]
+    if not takes_beats or snn.class_count != len(CLASSES):
+        raise SpikewrightError(f"{name} is no classifier of {BEAT_SAMPLES}-sample beats into {len(CLASSES)} classes")
+    splits = sw.ecg.load_splits(folder, snn.preprocessing or KACHUEE)
     if snn.provenance.get("training", {}).get("data", splits.fingerprint) != splits.fingerprint:
         warn(
-            f"{model} was trained on another set of beats; if that shares records with this one, it has seen test beats"
+            f"{name} was trained on another set of beats; if that shares records with this one, it has seen test beats"
         )
-    result = sw.evaluate(snn, splits.test.x, splits.test.y, threads=threads)
+    result = sw.evaluate(snn, splits.test.x, splits.test.y, threads=threads, early_exit=early_exit)
     assert result.confusion is not None
     assert result.ann_confusion is not None
-    figures = {"model": model, "protocol": protocol, "split": "test", **result.as_dict()}
-    figures |= {
-        "classes": sw.ecg.aami_metrics(result.confusion),
-        "ann_classes": sw.ecg.aami_metrics(result.ann_confusion),
-    }
-    emit(
-        figures,
-        as_json,
-        f"{model} on the test beats. {_SHARED_PATIENTS}",
+    figures = {"split": "test", **result.as_dict(), "classes": sw.ecg.aami_metrics(result.confusion)}
+    figures["ann_classes"] = sw.ecg.aami_metrics(result.ann_confusion)
+    columns = ("Recall", "Precision", "False positives")
+    return figures, [
+        f"{name} on the test beats. {_SHARED_PATIENTS}",
         scores_text(figures),
-        _classes_text("Spiking", figures["classes"], figures["confusion"]),
-        _classes_text("Float", figures["ann_classes"], figures["ann_confusion"]),
+        _classes_text("Spiking", figures["classes"], figures["confusion"], columns),
+        _classes_text("Float", figures["ann_classes"], figures["ann_confusion"], columns),
         costs_text(figures, "beat"),
-    )
+    ]
 
 
-def _classes_text(title: str, metrics: dict[str, Any], confusion: list[list[int]]) -> str:
-    header = (title, *(f"as {name}" for name in metrics), "Recall", "Precision", "False positives")
+def _score_patients(
+    snn: "SpikingNetwork", name: str, folders: list[str], all_records: bool
+) -> tuple[dict[str, Any], list[str]]:
+    from spikewright.ecg.patients import find_records, score_patients, unseen_records
+
+    headers = find_records(folders)
+    unseen = unseen_records(headers, snn)
+    if not (unseen or all_records):
+        raise SpikewrightError(f"{name} was trained on all of these records; --all-records scores them even so")
+    figures = score_patients(snn, headers if all_records else unseen).as_dict()
+    figures |= {"timesteps": snn.timesteps, "trained_on": (len(headers) - len(unseen)) * all_records}
+
+    def pair(scores: dict[str, Any]) -> list[str]:
+        return [percent(scores["sensitivity"]), percent(scores["predictivity"])]
+
     rows = [
-        (name, *counts, *map(percent, metrics[name].values())) for name, counts in zip(metrics, confusion, strict=True)
+        (
+            record,
+            f"{each['beats']:,}",
+            each["missed"],
+            each["false"],
+            percent(each["accuracy"]),
+            *pair(each["classes"]["S"]),
+            *pair(each["classes"]["V"]),
+        )
+        for record, each in [*figures["records"].items(), ("Gross", figures)]
+    ]
+    seen = (
+        f"{figures['trained_on']} of which it was trained on"
+        if figures["trained_on"]
+        else "none of which it was trained on"
+    )
+    others = figures.get("s_without_232")
+    return figures, [
+        f"{name} from samples to labels on {len(figures['records'])} records, {seen} (measured).",
+        table([("Record", "Beats", "Missed", "False", "Accuracy", "S Se", "S +P", "V Se", "V +P"), *rows]),
+        _classes_text("Gross", figures["classes"], figures["confusion"], ("Missed", "Sensitivity", "Predictivity")),
+        "Detection: sensitivity {}, predictivity {}".format(*pair(figures))
+        + f"; {figures['unreadable_s']:,.0f} s unreadable",
+        "S without record 232: sensitivity {}, predictivity {}".format(*pair(others)) if others else "",
+    ]
+
+
+def _classes_text(title: str, metrics: dict[str, Any], confusion: list[list[int]], columns: tuple[str, ...]) -> str:
+    header = (title, *(f"as {name}" for name in metrics), *columns)
+    rows = [
+        (name, *counts, *map(percent, metrics[name].values())) for name, counts in zip(metrics, confusion, strict=False)
     ]
     return table([header, *rows])

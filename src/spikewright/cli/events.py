@@ -1,15 +1,13 @@
 """`events info`, `classify`, `train`, `evaluate` and `simulate`."""
 
 import re
-import sys
-from collections.abc import Callable
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
 import typer
 from typer import Argument, Option
 
-from spikewright.cli.output import AsJson, checked_output, emit, error_text, operations_table, percent, table
+from spikewright.cli.output import AsJson, checked_output, emit, for_each, operations_table, percent, table
 from spikewright.errors import SpikewrightError, require_count
 
 app = typer.Typer(no_args_is_help=True, rich_markup_mode=None, help="Recognise objects from an event camera.")
@@ -34,20 +32,6 @@ def _microseconds(milliseconds: float | None, option: str) -> int | None:
     return None if milliseconds is None else round(milliseconds * 1000)
 
 
-def _for_each(files: list[Path], work: Callable[[Path], None]) -> None:
-    """A bad file is named and does not stop the others."""
-    failed = False
-    for path in files:
-        try:
-            work(path)
-        except BrokenPipeError:
-            raise
-        except (SpikewrightError, OSError) as error:
-            print(error_text(error), file=sys.stderr)
-            failed = True
-    raise typer.Exit(int(failed))
-
-
 @app.command()
 def info(files: Files, as_json: AsJson = False) -> None:
     """Print each file's sensor size, number of events, duration and rate."""
@@ -69,7 +53,7 @@ def info(files: Files, as_json: AsJson = False) -> None:
             + (f", {rate:,.0f} a second" if rate else ""),
         )
 
-    _for_each(files, describe)
+    for_each(files, describe)
 
 
 @app.command()
@@ -111,7 +95,7 @@ def classify(
         if stream.counts.outside:
             note(f"{path}: {stream.counts.outside:,} of {stream.counts.events:,} events lay outside the region")
 
-    _for_each(files, label)
+    for_each(files, label)
 
 
 @app.command()

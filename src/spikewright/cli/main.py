@@ -16,7 +16,9 @@ from spikewright.errors import SpikewrightError
 app = typer.Typer(no_args_is_help=True, add_completion=False, rich_markup_mode=None, pretty_exceptions_enable=False)
 app.command()(demo.demo)
 app.command()(networks.convert)
+app.command()(networks.finetune)
 app.command()(networks.evaluate)
+app.command()(networks.diagnose)
 app.add_typer(ecg.app, name="ecg")
 app.add_typer(events.app, name="events")
 

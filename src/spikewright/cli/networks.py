@@ -1,54 +1,161 @@
-"""`convert` and `evaluate`."""
+"""`convert`, `finetune`, `evaluate` and `diagnose`."""
 
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 from typer import Argument, Option
 
 import spikewright as sw
-from spikewright.cli.output import AsJson, Threads, checked_output, costs_text, emit, percent, scores_text
+from spikewright.cli.output import (
+    AsJson,
+    EarlyExit,
+    Threads,
+    checked_output,
+    costs_text,
+    emit,
+    percent,
+    scores_text,
+    table,
+)
+from spikewright.errors import SpikewrightError
+
+Snn = Annotated[str, Argument(help="A stored model, or a shipped one's name.")]
+Data = Annotated[Path, Argument(help="A .npz file with samples x and labels y; or samples alone.")]
+_DIAGNOSED_SAMPLES = 64
 
 
 def convert(
-    model: Annotated[str, Argument(help="A stored or shipped model, whose float network is converted anew.")],
-    calibration: Annotated[Path, Option(help="Typical samples: a .npy file, or a .npz with x.")],
-    output: Annotated[Path, Option("--output", "-o", help="The file to write.")],
+    model: Annotated[
+        str, Argument(help="An ONNX, Keras or torch.export file, a converted model, or an SNN-Toolbox config.")
+    ],
+    calibration: Annotated[Path | None, Option(help="Typical samples: a .npy file, or a .npz with x.")] = None,
+    output: Annotated[Path | None, Option("--output", "-o", help="[default: MODEL_spiking.safetensors]")] = None,
     timesteps: Annotated[int | None, Option(help="[default: the fewest that keep the answers]")] = None,
     neuron: Annotated[Literal["binary", "signed"] | None, Option(help="[default: the better one]")] = None,
-    reset: Literal["soft", "hard"] = "soft",
+    reset: Annotated[Literal["soft", "hard"] | None, Option(help="[default: soft]")] = None,
     normalise: Annotated[Literal["channel", "layer"] | None, Option(help="What has a threshold of its own.")] = None,
     percentile: Annotated[
-        float | None, Option(help="The activation that fires every step; 100 is the maximum.")
+        float | None, Option(help="The activation that fires every step.  [default: searched]")
+    ] = None,
+    calibrate: Annotated[
+        Literal["gain", "bias", "potential", "none"] | None, Option(help="What corrects mean rates.")
+    ] = None,
+    exit_loss: Annotated[
+        float | None, Option(help="The share of labels that early exit may change.  [default: 0.002]")
     ] = None,
     as_json: AsJson = False,
 ) -> None:
     """Convert a float network into a spiking one."""
     from spikewright.files.samples import read_samples
+    from spikewright.importers.toolbox import is_config, read_job
 
-    checked_output(output, "", model, calibration)
-    x, _ = read_samples(calibration)
-    snn = sw.convert(
-        model, x, timesteps=timesteps, neuron=neuron, reset=reset, normalise=normalise, percentile=percentile
-    )
-    snn.save(output)
-    check, kind = snn.provenance["conversion"], snn.circuit.neuron.kind
+    job = read_job(Path(model)) if is_config(Path(model)) else None
+    if calibration is not None:
+        x = read_samples(calibration)[0]
+    elif job:
+        x = job.calibration
+    else:
+        raise SpikewrightError("give some typical inputs with --calibration")
+    source, default = (job.model, job.output_name) if job else (model, f"{Path(model).stem}_spiking.safetensors")
+    path = checked_output(output, default, model, source, calibration or model)
+    given = {"timesteps": timesteps, "neuron": neuron, "reset": reset, "normalise": normalise, "percentile": percentile}
+    given |= {"calibrate": calibrate, "exit_loss": exit_loss}  # type: ignore[dict-item]
+    options: dict[str, Any] = (job.options if job else {}) | {
+        name: value for name, value in given.items() if value is not None
+    }
+    snn = sw.convert(source, x, **options)
+    scores = sw.evaluate(snn, *job.test).as_dict() if job and job.test else {}
+    layers = _diagnosis(snn, x[:: -(-len(x) // _DIAGNOSED_SAMPLES)])
+    snn.save(path)
+
+    check, rule = snn.provenance["conversion"], snn.circuit.neuron
+    notes = [*job.notes * (calibration is None), f"Ignored settings: {', '.join(job.ignored) or 'none'}"] if job else []
     emit(
-        {"path": str(output), "timesteps": snn.timesteps, "neuron": kind, "reset": reset} | check,
+        {
+            "path": str(path),
+            "timesteps": snn.timesteps,
+            "neuron": rule.kind,
+            "reset": rule.reset,
+            **check,
+            **layers,
+            **scores,
+        }
+        | ({"ignored": job.ignored, "notes": notes[:-1]} if job else {}),
         as_json,
-        f"Wrote {output}: {kind} neurons, {reset} reset, {snn.timesteps} steps.\n"
+        "\n".join(notes),
+        _diagnosis_text(layers),
+        f"Wrote {path}: {rule.kind} neurons, {rule.reset} reset, {snn.timesteps} steps.\n"
         f"On {check['held_out'] or check['samples']:,} calibration samples it agrees with the float network on "
         f"{percent(check['agreement'])}, and its logits are within {check['logit_error']:.1%}.",
+        scores_text(scores) if scores else "",
+    )
+
+
+def finetune(
+    snn: Snn,
+    data: Data,
+    output: Annotated[Path, Option("--output", "-o", help="The file to write.")],
+    epochs: int = 10,
+    spike_penalty: Annotated[float, Option(help="The loss for as many synaptic operations as at the start.")] = 0.01,
+    seed: int = 0,
+    as_json: AsJson = False,
+) -> None:
+    """Train a converted network through its spikes. If it is stopped, the same command goes on from there."""
+    from spikewright.engine.loading import load_as
+    from spikewright.files.samples import read_samples
+
+    network, checkpoint = load_as(sw.SpikingNetwork, snn), Path(f"{checked_output(output, '', snn, data)}.checkpoint")
+    x, y = read_samples(data)
+    tuned = sw.finetune(network, x, y, epochs, spike_penalty=spike_penalty, seed=seed, checkpoint=checkpoint)
+    tuned.save(output)
+    checkpoint.unlink()
+    figures = sw.evaluate(tuned, x, y).as_dict()
+    emit(
+        {"path": str(output)} | figures,
+        as_json,
+        f"Wrote {output}. On its training samples:",
+        scores_text(figures),
+        costs_text(figures),
     )
 
 
 def evaluate(
-    snn: Annotated[str, Argument(help="A stored model, or a shipped one's name.")],
-    data: Annotated[Path, Argument(help="A .npz file with samples x and labels y; or samples alone.")],
-    threads: Threads = None,
-    as_json: AsJson = False,
+    snn: Snn, data: Data, early_exit: EarlyExit = False, threads: Threads = None, as_json: AsJson = False
 ) -> None:
     """Score a spiking network beside its float network, and count what each costs."""
     from spikewright.files.samples import read_samples
 
-    figures = sw.evaluate(snn, *read_samples(data), threads=threads).as_dict()
+    figures = sw.evaluate(snn, *read_samples(data), threads=threads, early_exit=early_exit).as_dict()
     emit(figures, as_json, scores_text(figures), costs_text(figures))
+
+
+def diagnose(snn: Snn, data: Data, as_json: AsJson = False) -> None:
+    """Compare each spiking layer with the float network, and name the one where the error enters."""
+    from spikewright.files.samples import read_samples
+
+    figures = _diagnosis(snn, read_samples(data)[0])
+    emit(figures, as_json, _diagnosis_text(figures))
+
+
+def _diagnosis(snn: Any, x: Any) -> dict[str, Any]:
+    from spikewright.conversion.diagnosis import where_error_enters
+
+    layers = sw.diagnose(snn, x)
+    return {
+        "diagnosis": {name: vars(each) for name, each in layers.items()},
+        "error_enters": where_error_enters(layers),
+    }
+
+
+def _diagnosis_text(figures: dict[str, Any]) -> str:
+    rows = [
+        (
+            name,
+            f"{layer['correlation']:.3f}",
+            *(f"{layer[share]:.1%}" for share in ("error", "added_error", "rate", "dead", "saturated")),
+            f"{layer['least_scale']:.3g} to {layer['greatest_scale']:.3g}",
+        )
+        for name, layer in figures["diagnosis"].items()
+    ]
+    header = ("Layer", "Correlation", "Error", "Added", "Firing", "Dead", "Saturated", "Scales")
+    return f"{table([header, *rows])}\nThe error grows most at {figures['error_enters']}." if rows else ""

@@ -1,7 +1,8 @@
 """What commands print, as text or as one JSON object a line."""
 
 import json
-from collections.abc import Iterable, Sequence
+import sys
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -10,6 +11,7 @@ import typer
 from spikewright.errors import SpikewrightError
 
 AsJson = Annotated[bool, typer.Option("--json", help="Print one JSON object a line.")]
+EarlyExit = Annotated[bool, typer.Option("--early-exit", help="Stop each sample once its label is settled.")]
 Threads = Annotated[int | None, typer.Option(help="Threads to run on.  [default: one a core]")]
 
 
@@ -36,7 +38,7 @@ def scores_text(figures: dict[str, Any]) -> str:
         return agreement
     rows = [
         (name, percent(figures[f"{prefix}accuracy"]), percent(figures[f"{prefix}macro_f1"]))
-        for name, prefix in ((f"Spiking, {figures['timesteps']} steps", ""), ("Float", "ann_"))
+        for name, prefix in ((f"Spiking, {figures['mean_steps']:.4g} steps", ""), ("Float", "ann_"))
     ]
     return f"{table([('Measured', 'Accuracy', 'Macro-F1'), *rows])}\n{agreement}"
 
@@ -63,6 +65,20 @@ def error_text(error: SpikewrightError | OSError) -> str:
     if isinstance(error, OSError) and error.filename:
         return f"Error: {error.filename}: {error.strerror}"
     return f"Error: {error}"
+
+
+def for_each(files: list[Path], work: Callable[[Path], None]) -> None:
+    """A bad file is named and does not stop the others."""
+    failed = False
+    for path in files:
+        try:
+            work(path)
+        except BrokenPipeError:
+            raise
+        except (SpikewrightError, OSError) as error:
+            print(error_text(error), file=sys.stderr)
+            failed = True
+    raise typer.Exit(int(failed))
 
 
 def checked_output(chosen: Path | None, default: str, *inputs: str | Path) -> Path:

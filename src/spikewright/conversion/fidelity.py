@@ -1,21 +1,23 @@
-"""How well a spiking network keeps the float network's answers and logits, and where it goes wrong."""
+"""How well a spiking network keeps the float network's answers and logits."""
 
 from dataclasses import dataclass
 
 import numpy as np
 
-from spikewright.conversion.lowering import Stages
 from spikewright.engine.model import SpikingNetwork
 from spikewright.engine.result import labels_of
-from spikewright.network.batches import as_float32, spans
+from spikewright.network.batches import spans
 
 MOST_ACCURACY_LOSS = 0.002
 MOST_LOGIT_ERROR = 0.1
+MANY_STEPS = 64
+"""From here on rounding matters little. What error remains is mostly clipping, which more steps do not mend, so
+a classifier that is sure of its answers, and keeps them, is allowed twice as much."""
+_SURE = 0.8
 _LOGITS_A_BATCH = 1 << 22
 # A class's error is shrunk toward the overall one as if by this many samples: a lone outlier cannot set it.
 _PRIOR_SAMPLES = 3
 _LEAST_SPREAD = 1e-10  # of an output's mean square: less is float32's rounding
-_DIAGNOSED_VALUES = 1 << 22
 
 
 @dataclass(frozen=True)
@@ -26,10 +28,12 @@ class Fidelity:
     accuracy_loss: np.ndarray  # expected, taking the float network's probabilities as the truth
     logit_error: np.ndarray  # relative root mean square, in the class where it is largest
     gross_error: np.ndarray  # the same over all samples, against the spread of all outputs together
+    is_sure_classifier: bool
 
     def fewest_steps(self) -> int | None:
         """The fewest steps from which on both limits hold."""
-        kept = (self.accuracy_loss <= MOST_ACCURACY_LOSS) & (self.logit_error <= MOST_LOGIT_ERROR)
+        is_lenient = self.is_sure_classifier & (np.arange(len(self.agreement)) + 1 >= MANY_STEPS)
+        kept = (self.accuracy_loss <= MOST_ACCURACY_LOSS) & (self.logit_error <= MOST_LOGIT_ERROR * (1 + is_lenient))
         return int(np.flatnonzero(np.r_[True, ~kept])[-1]) + 1 if kept[-1] else None
 
     def steps_to_settle(self) -> int:
@@ -37,7 +41,7 @@ class Fidelity:
         return int(np.argmax(self.logit_error <= 1.1 * self.logit_error.min())) + 1
 
     def after(self, steps: int) -> dict[str, float]:
-        return {name: float(values[steps - 1]) for name, values in vars(self).items()}
+        return {name: float(values[steps - 1]) for name, values in vars(self).items() if np.ndim(values)}
 
 
 def _probabilities(logits: np.ndarray) -> np.ndarray:
@@ -61,36 +65,15 @@ def measure_fidelity(snn: SpikingNetwork, x: np.ndarray, float_logits: np.ndarra
         answers[rows], errors[rows] = recording.labels_by_step, squares @ weights
         gross += squares.sum(axis=(0, 2)) / expected.size
     lost = probabilities.max(axis=1, keepdims=True) - np.take_along_axis(probabilities, answers, axis=1)
+    # A class whose logits lie far out is judged against that distance.
+    distances = (expected - expected.mean(axis=0)) ** 2 @ weights
     by_class = [
-        (errors[labels == label].sum(axis=0) + _PRIOR_SAMPLES * errors.mean(axis=0)) / (count + _PRIOR_SAMPLES)
+        (errors[labels == label].sum(axis=0) + _PRIOR_SAMPLES * errors.mean(axis=0))
+        / (max(distances[labels == label].sum(), count) + _PRIOR_SAMPLES)
         for label, count in zip(*np.unique(labels, return_counts=True), strict=True)
     ]
+    is_sure = len(by_class) > 1 and probabilities.max(axis=1).mean() >= _SURE
     agreement = (answers == labels[:, None]).mean(axis=0)
-    return Fidelity(agreement, lost.mean(axis=0), np.sqrt(np.max(by_class, axis=0)), np.sqrt(gross / gross_spread))
-
-
-def layer_errors(snn: SpikingNetwork, stages: Stages, x: np.ndarray) -> dict[str, float]:
-    """For each layer, the relative error of its firing rates against the float activations."""
-    neurons = sum(np.prod(grid) for grid in snn.circuit.grids.values())
-    x = as_float32(x[: max(1, min(64, _DIAGNOSED_VALUES // neurons))])
-    units = {population.name: population.unit[:, None, None] for population in snn.circuit.populations[:-1]}
-    counts = snn.compiled.spike_counts(x)
-    return {
-        stage.name: float(
-            np.linalg.norm(counts[stage.name] * units[stage.name] / snn.timesteps - y) / (np.linalg.norm(y) or 1)
-        )
-        for stage, y in stages.activations(x)
-        if stage.name in units
-    }
-
-
-def describe_fault(snn: SpikingNetwork, stages: Stages, x: np.ndarray, figures: dict[str, float]) -> str:
-    text = (
-        f"at {snn.timesteps} steps the spiking network agrees with the float one on {figures['agreement']:.1%} "
-        f"of held-out calibration samples, and its logits are off by {figures['logit_error']:.0%}"
+    return Fidelity(
+        agreement, lost.mean(axis=0), np.sqrt(np.max(by_class, axis=0)), np.sqrt(gross / gross_spread), is_sure
     )
-    errors = layer_errors(snn, stages, x)
-    if not errors:
-        return text
-    name = list(errors)[np.diff([0, *errors.values()]).argmax()]
-    return f"{text}; the error grows most at layer {name!r}, to {errors[name]:.0%} of its activations"

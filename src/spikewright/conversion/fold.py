@@ -5,12 +5,13 @@ from dataclasses import replace
 import numpy as np
 
 from spikewright.network.graph import INPUT, Network, Node
-from spikewright.network.layers import Affine, Conv, Dense, Shape
+from spikewright.network.layers import Affine, Conv, Dense, MaxPool, Shape
 
 
 def fold_batch_norm(network: Network) -> Network:
     """The same function in fewer layers. What cannot be folded exactly, such as a shift that a padded
     convolution follows, stays; `lowering` turns it into a bias of each neuron's own."""
+    network = _gains_before_pools(network)
     nodes: dict[str, Node] = {}
     for node in network.nodes:
         source = node.inputs[0]
@@ -22,6 +23,24 @@ def fold_batch_norm(network: Network) -> Network:
             elif isinstance(node.layer, Dense) and isinstance(before, Affine) and len(shape) == 1:
                 merged = _after_affine(before, node.layer, shape)
         nodes[node.name] = node if merged is None else Node(node.name, merged, nodes.pop(source).inputs)
+    return Network(network.input_shape, tuple(nodes.values()))
+
+
+def _gains_before_pools(network: Network) -> Network:
+    """A max pool commutes with a positive gain on each channel. Moved ahead, that gain can be folded."""
+    nodes: dict[str, Node] = {}
+    for node in network.nodes:
+        layer, pool = node.layer, nodes.get(node.inputs[0])
+        if (
+            isinstance(layer, Affine)
+            and pool
+            and isinstance(pool.layer, MaxPool)
+            and len(network.readers[pool.name]) == 1
+        ):
+            trailing = len(network.shapes[pool.name]) - 1
+            if layer.gain.min() > 0 and all(set(each.shape[-trailing:]) <= {1} for each in (layer.gain, layer.shift)):
+                nodes[pool.name], node = Node(pool.name, layer, pool.inputs), Node(node.name, pool.layer, node.inputs)
+        nodes[node.name] = node
     return Network(network.input_shape, tuple(nodes.values()))
 
 

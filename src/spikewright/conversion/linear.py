@@ -1,6 +1,7 @@
 """A tensor as an affine function of the neurons before it, carried through linear layers."""
 
 from dataclasses import dataclass, replace
+from itertools import permutations
 from math import prod
 
 import numpy as np
@@ -42,6 +43,11 @@ class Linear:
     def is_in_grid_order(self) -> bool:
         shape = self.order.shape
         return len(shape) <= 3 and as_grid(shape) == self.grid and np.array_equal(self.order, identity_order(shape))
+
+    def axes_to_grid(self) -> tuple[int, ...] | None:
+        """The transposition that puts this tensor in its grid's order, if one does."""
+        orders = permutations(range(self.order.ndim)) if self.order.ndim <= 3 else ()
+        return next((axes for axes in orders if replace(self, order=self.order.transpose(axes)).is_in_grid_order), None)
 
     @property
     def bias(self) -> np.ndarray:

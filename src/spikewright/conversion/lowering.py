@@ -18,13 +18,16 @@ from spikewright.network.layers import (
     Concat,
     Conv,
     Dense,
-    Window,
     MaxPool,
     Relu,
     Reshape,
     Slice,
     Transpose,
+    Window,
 )
+
+_FLOOR_SAMPLES = 256
+_FLOOR_MARGIN = 0.1  # of the range seen
 
 
 @dataclass(frozen=True, eq=False)
@@ -39,7 +42,7 @@ class Stage:
 
 @dataclass(frozen=True, eq=False)
 class Stages:
-    input_shape: tuple[int, ...]
+    network: Network
     input_order: np.ndarray
     stages: tuple[Stage, ...]
     output_order: np.ndarray
@@ -59,8 +62,23 @@ class Stages:
             yield stage, y
 
 
-def lower(network: Network) -> Stages:
-    return _Lowering(network).result
+class _NeedsFloor(Exception):
+    def __init__(self, node: Node, pool: MaxPool) -> None:
+        self.node, self.pool = node, pool
+
+
+def lower(network: Network, samples: np.ndarray) -> Stages:
+    """`samples` set the floors of any max pools that lack one; the result's `network` then has them."""
+    while True:
+        try:
+            return _Lowering(network).result
+        except _NeedsFloor as need:
+            pooled = Network(network.input_shape, network.nodes[: network.nodes.index(need.node) + 1])
+            values = pooled.run(samples[:: -(-len(samples) // _FLOOR_SAMPLES)]).swapaxes(0, 1)
+            values = values.reshape(len(values), -1)
+            floor = values.min(axis=1) - _FLOOR_MARGIN * np.ptp(values, axis=1)
+            floored = replace(need.node, layer=replace(need.pool, floor=floor))
+            network = replace(network, nodes=tuple(floored if node is need.node else node for node in network.nodes))
 
 
 class _Lowering:
@@ -81,7 +99,7 @@ class _Lowering:
         last = network.nodes[-1].name
         output = values[last]
         self._stage(f"{last}:readout" if last in self._grids else last, output, None)
-        self.result = Stages(network.input_shape, order, tuple(self._stages), output.order)
+        self.result = Stages(network, order, tuple(self._stages), output.order)
 
     def _lower(self, node: Node, inputs: list[Linear]) -> Linear:
         layer, x = node.layer, inputs[0]
@@ -121,6 +139,9 @@ class _Lowering:
         return Linear.of(name, x.grid, x.order)
 
     def _through(self, name: str, x: Linear, layer: LinearLayer) -> Linear:
+        if isinstance(layer, Slice) and not x.is_in_grid_order and (axes := x.axes_to_grid()):
+            sliced = self._through(name, x.through(Transpose(axes)), layer.transposed(axes))
+            return sliced.through(Transpose(tuple(np.argsort(axes).tolist())))
         kernel = x.kernel_for(layer)
         if kernel is not None and not all(term.kernel.can_feed(kernel, self._grids[term.source]) for term in x.terms):
             x = self._relayed(name, x)
@@ -153,11 +174,15 @@ class _Lowering:
         if not x.is_in_grid_order:
             raise SpikewrightError("its input is reshaped in a way that a pool over spikes cannot follow")
         gains, readers = self._channel_gains(x), self._network.readers[node.name]
+        by_channel = (-1,) + (1,) * (x.order.ndim - 1)
         if gains is None or gains.min() < 0 or x.bias[0].size > 1:
             # A ReLU after the pool may as well come before it.
-            if not (self._is_nonnegative(x) or (readers and all(isinstance(r.layer, Relu) for r in readers))):
-                raise SpikewrightError("max pooling needs a ReLU directly before or after it")
-            x, gains = self._stage(f"{node.name}:input", x, Relu()), np.ones(x.grid[0])
+            is_clipped = self._is_nonnegative(x) or (readers and all(isinstance(r.layer, Relu) for r in readers))
+            if layer.floor is None and not is_clipped:
+                raise _NeedsFloor(node, layer)
+            floor = np.zeros(1) if layer.floor is None else layer.floor.reshape(by_channel)
+            raised = self._stage(f"{node.name}:input", x.through(Affine(np.ones(1), -floor)), Relu())
+            x, gains = raised.through(Affine(np.ones(1), floor)), np.ones(x.grid[0])
         window = layer.window.mean_kernel(x.order.shape)
         tap = replace(window, weight=np.ones((len(gains), 1, 1, 1)), dilation=(1, 1))
         taps = tuple(
@@ -167,7 +192,6 @@ class _Lowering:
         )
         shape = (len(gains), *layer.window.output_size(x.order.shape))
         pooled = self._stage(node.name, Linear(taps, identity_order(shape), np.zeros(shape)), layer)
-        by_channel = (-1,) + (1,) * (len(shape) - 1)
         return pooled.through(Affine(gains.reshape(by_channel), x.bias.reshape(by_channel)))
 
 

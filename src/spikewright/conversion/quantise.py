@@ -1,5 +1,6 @@
 """Integer weights and thresholds, as fine as 16-bit weights and 32-bit potentials allow."""
 
+from collections.abc import Callable
 from dataclasses import replace
 
 import numpy as np
@@ -24,6 +25,7 @@ from spikewright.network.layers import MaxPool
 HEADROOM_STEPS = 512
 """Every circuit can run this long without overflow, so shorter runs share their integers."""
 _LARGEST_THRESHOLD = 1 << 20
+_SPARE_THRESHOLDS = 4  # for the starting potential, and what calibration adds over a run
 
 
 def code_input(stages: Stages, x: np.ndarray) -> InputCoding:
@@ -46,12 +48,20 @@ def code_input(stages: Stages, x: np.ndarray) -> InputCoding:
         effect = np.maximum(effect, by_group.max(axis=(1, 3, 4)).ravel())
     effect = np.maximum(effect, effect.max() * 2.0**-40 or 1.0)
     reach = (np.maximum(high - offset, offset - low) * effect).max() or (np.abs(offset) * effect).max() or 1.0
-    return InputCoding(stages.input_shape, order.astype(np.int32), offset, 2**INPUT_FRACTION_BITS * effect / reach)
+    return InputCoding(
+        stages.network.input_shape, order.astype(np.int32), offset, 2**INPUT_FRACTION_BITS * effect / reach
+    )
 
 
 def quantise(
-    stages: Stages, coding: InputCoding, scales: dict[str, np.ndarray], neuron: Neuron, timesteps: int
+    stages: Stages,
+    coding: InputCoding,
+    scales: dict[str, np.ndarray],
+    neuron: Neuron,
+    timesteps: int,
+    calibrate: Callable[[list[Population], Neuron, int], Population] | None = None,
 ) -> Circuit:
+    """`calibrate` may correct each new layer of neurons, before the next ones' weights are set by it."""
     units = {INPUT: 2**INPUT_FRACTION_BITS / coding.gain}
     offsets = np.broadcast_to(coding.offset[:, None, None], coding.order.shape)[None]
     populations = []
@@ -61,7 +71,9 @@ def quantise(
         else:
             removed = (p.kernel.apply(offsets)[0] for p in stage.projections if p.source == INPUT and offsets.any())
             stage = replace(stage, bias=sum(removed, stage.bias))
-            population = _population(stage, units, scales.get(stage.name), max(timesteps, HEADROOM_STEPS))
+            population = integer_population(stage, units, scales.get(stage.name), max(timesteps, HEADROOM_STEPS))
+            if calibrate and stage.activation:
+                population = calibrate([*populations, population], neuron, timesteps)
         populations.append(population)
         units[stage.name] = population.unit
     return Circuit(coding, tuple(populations), np.array(stages.output_order, np.int32), neuron, timesteps)
@@ -88,7 +100,7 @@ def integer_gains(
     The `largest` weight must fit 16 bits, and `sums` times the `peak` current 32, where making integers adds
     at most `rounding` to that peak. A readout has no `scale`, and never fires.
     """
-    room = (POTENTIAL_LIMIT - _LARGEST_THRESHOLD) // sums
+    room = (POTENTIAL_LIMIT - _SPARE_THRESHOLDS * _LARGEST_THRESHOLD) // sums
     # However many weights there are, rounding at most doubles each.
     strain = np.maximum(largest / WEIGHT_LIMIT, peak / max(room - rounding, room / 2))
     if scale is None:
@@ -98,7 +110,7 @@ def integer_gains(
     return np.minimum(gain, threshold / scale), threshold.astype(np.int32)
 
 
-def _population(stage: Stage, units: dict[str, np.ndarray], scale: np.ndarray | None, steps: int) -> Population:
+def integer_population(stage: Stage, units: dict[str, np.ndarray], scale: np.ndarray | None, steps: int) -> Population:
     projections = tuple(replace(p, kernel=p.kernel.scaled(inputs=units[p.source])) for p in stage.projections)
     largest = np.max([np.abs(p.kernel.weight).max(axis=(1, 2, 3)) for p in projections], axis=0)
     rounding = (1 + sum(p.kernel.weight[0].size * p.peak_input for p in projections)) / 2

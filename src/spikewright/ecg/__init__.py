@@ -1,7 +1,20 @@
 """Heartbeat classification. Training is in `spikewright.ecg.thesis`, which imports torch."""
 
 from spikewright.ecg.aami import aami_metrics
-from spikewright.ecg.beats import CLASSES, cut_beats
+from spikewright.ecg.beats import CLASSES, cut_beats, cut_centred_beats
 from spikewright.ecg.dataset import Beats, Splits, load_splits
+from spikewright.ecg.frontend import Span
+from spikewright.ecg.monitor import Beat, Monitor
 
-__all__ = ["CLASSES", "Beats", "Splits", "aami_metrics", "cut_beats", "load_splits"]
+__all__ = [
+    "CLASSES",
+    "Beat",
+    "Beats",
+    "Monitor",
+    "Span",
+    "Splits",
+    "aami_metrics",
+    "cut_beats",
+    "cut_centred_beats",
+    "load_splits",
+]

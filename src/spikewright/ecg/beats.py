@@ -1,4 +1,4 @@
-"""Kachuee's beats: 187 samples at 125 Hz from each R peak on, scaled to 0..1 and padded with zeros."""
+"""The two ways to cut beats from an ECG whose R peaks are known."""
 
 from fractions import Fraction
 
@@ -14,24 +14,39 @@ CLASS_OF_SYMBOL = {
 
 BEAT_SAMPLES = 187
 BEAT_RATE = 125
-PREPROCESSING = "kachuee-187"
-"""The name under which a stored model says that it takes these beats."""
+KACHUEE, CENTRED = "kachuee-187", "centred-100"
+"""The names under which a stored model says which beats it takes."""
+CENTRED_SAMPLES, RHYTHM_FEATURES = 96, 4
+_PLACES = np.linspace(-1, 1.2, CENTRED_SAMPLES)
+_CENTRED_TIMES = 0.2 * _PLACES + 0.18 * _PLACES**3  # seconds from the peak: -0.38 to 0.55, densest in the QRS
+_SMOOTHING = 0.003  # seconds
+_RECENT_BEATS = 16
 _RHYTHM_WINDOW = 10 * BEAT_RATE
 _INTERVALS_KEPT = 1.2
 
 
+def _checked(signal: np.ndarray, fs: float, peaks: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    signal, peaks = np.asarray(signal, float), np.asarray(peaks)
+    if signal.ndim != 1 or not 0 < fs < np.inf:
+        raise SpikewrightError(f"an ECG is one lead at a rate above zero, not shape {signal.shape} at {fs} Hz")
+    if not np.isfinite(signal).all():
+        raise SpikewrightError(f"the ECG has a gap (NaN) at sample {np.isfinite(signal).argmin()}")
+    if len(peaks) < 2:
+        raise SpikewrightError("an ECG needs at least two beats, as their spacing is part of each")
+    if peaks[0] < 0 or peaks[-1] > len(signal) or (peaks[1:] < peaks[:-1]).any():
+        raise SpikewrightError("the beats must be in order and within the signal")
+    return signal, peaks
+
+
 def cut_beats(signal: np.ndarray, fs: float, peaks: np.ndarray) -> np.ndarray:
-    """One beat for each R peak (a sample number of `signal`), as (beats, 1, 187).
+    """Kachuee's: 187 samples at 125 Hz for each R peak (a sample number of `signal`), as (beats, 1, 187).
 
     A beat lasts 1.2 times the median RR interval of its 10-second window (Kachuee et al. 2018). It is
     scaled by its own extremes, as the rows of the published table are.
     """
     from scipy.signal import resample_poly  # A second to import, which readers of ready beats are spared.
 
-    if not np.isfinite(signal).all():
-        raise SpikewrightError(f"the ECG has a gap (NaN) at sample {np.isfinite(signal).argmin()}")
-    if len(peaks) < 2:
-        raise SpikewrightError("an ECG needs at least two beats, as their spacing sets the beat length")
+    signal, peaks = _checked(signal, fs, peaks)
     ratio = Fraction(BEAT_RATE / fs).limit_denominator(1000)
     resampled = resample_poly(signal, ratio.numerator, ratio.denominator, padtype="edge")
     starts = np.clip(np.rint(peaks * float(ratio)).astype(int), 0, len(resampled) - 1)
@@ -48,3 +63,24 @@ def _typical_intervals(starts: np.ndarray) -> np.ndarray:
     intervals = np.diff(starts, prepend=2 * starts[0] - starts[1])
     windows = np.split(intervals, np.flatnonzero(np.diff(starts // _RHYTHM_WINDOW)) + 1)
     return np.repeat([np.median(window) for window in windows], [len(window) for window in windows])
+
+
+def cut_centred_beats(signal: np.ndarray, fs: float, peaks: np.ndarray) -> np.ndarray:
+    """As (beats, 1, 100): 96 samples in millivolts around each R peak, less their median, then the rhythm.
+
+    That is the logarithm of the RR intervals two before, before and after the beat, each over the median of
+    the last 16, and of that median in seconds.
+    """
+    from scipy.ndimage import gaussian_filter1d
+
+    signal, peaks = _checked(signal, fs, peaks)
+    smooth = gaussian_filter1d(signal, _SMOOTHING * fs)
+    waves = np.interp(peaks[:, None] + _CENTRED_TIMES * fs, np.arange(len(signal)), smooth)
+    intervals = np.pad(np.clip(np.diff(peaks) / fs, 0.15, 3), (_RECENT_BEATS, 1), mode="edge")
+    recent = np.lib.stride_tricks.sliding_window_view(intervals, _RECENT_BEATS + 1)
+    usual = np.median(recent[:, :-1], axis=1, keepdims=True)
+    parts = [waves - np.median(waves, axis=1, keepdims=True), np.log(recent[:, -3:] / usual), np.log(usual)]
+    return np.hstack(parts).astype(np.float32)[:, None]
+
+
+CUTTERS = {KACHUEE: cut_beats, CENTRED: cut_centred_beats}

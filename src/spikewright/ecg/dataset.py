@@ -6,19 +6,19 @@ from pathlib import Path
 
 import numpy as np
 
-from spikewright.ecg.beats import BEAT_SAMPLES, CLASS_OF_SYMBOL, CLASSES, cut_beats
-from spikewright.errors import SpikewrightError
+from spikewright.ecg.beats import BEAT_SAMPLES, CLASSES, CUTTERS, KACHUEE
+from spikewright.ecg.records import read_record
+from spikewright.errors import SpikewrightError, naming, require_choice
 from spikewright.files.folders import children
 from spikewright.files.progress import progress
 from spikewright.files.tables import read_table
 
 _PHYSIONET_VERSIONS = {"mitdb": "1.0.0", "svdb": "1.0.0"}
-_LEAD_II = ("mlii", "ii")
 
 
 @dataclass(frozen=True, eq=False)
 class Beats:
-    x: np.ndarray  # beats, 1, 187
+    x: np.ndarray
     y: np.ndarray  # indices into CLASSES
 
     def __len__(self) -> int:
@@ -53,18 +53,23 @@ class Splits:
         return hashlib.sha256(labels.astype(np.uint8).tobytes()).hexdigest()[:16]
 
 
-def load_splits(source: str | Path) -> Splits:
+def load_splits(source: str | Path, preprocessing: str = KACHUEE) -> Splits:
     """80/20 into training and test, and the training beats 90/10 for validation, each class by class.
 
     `source` is a folder of WFDB records, a folder with Kachuee's training and test tables (which keep their
-    published split), one such table, or the name of a PhysioNet database to download.
+    published split), one such table, or the name of a PhysioNet database to download. `preprocessing` names the
+    way to cut beats; the split does not depend on it.
     """
-    path = _locate(source)
+    require_choice("preprocessing", preprocessing, tuple(CUTTERS))
+    path = locate(source)
     files = children(path) if path.is_dir() else []
+    headers = [file for file in files if file.suffix == ".hea"]
+    if preprocessing != KACHUEE and not headers:
+        raise SpikewrightError(f"{path} holds no WFDB records, and {preprocessing} beats can only be cut from those")
     if path.is_file():
         rest, test = read_kachuee_table(path).split(0.2)
-    elif headers := [file for file in files if file.suffix == ".hea"]:
-        records = [read_record_beats(header) for header in progress(headers, "Reading records")]
+    elif headers:
+        records = [read_record_beats(header, preprocessing) for header in progress(headers, "Reading records")]
         beats = Beats(np.concatenate([each.x for each in records]), np.concatenate([each.y for each in records]))
         rest, test = beats.split(0.2)
     else:
@@ -75,7 +80,7 @@ def load_splits(source: str | Path) -> Splits:
     return splits
 
 
-def _locate(source: str | Path) -> Path:
+def locate(source: str | Path) -> Path:
     if Path(source).exists():
         return Path(source)
     if str(source) not in _PHYSIONET_VERSIONS:
@@ -94,33 +99,18 @@ def _table(files: list[Path], part: str, folder: Path) -> Path:
     return found[0]
 
 
-def read_record_beats(header: Path) -> Beats:
+def read_record_beats(header: Path, preprocessing: str = KACHUEE) -> Beats:
     """Every annotated beat of a record, from lead II or, where there is none, the first lead."""
-    import wfdb
-
-    annotation_file = header.with_suffix(".atr")
-    if not annotation_file.exists():
-        raise SpikewrightError(f"{header} has no beat annotations: {annotation_file.name} is missing")
-    try:
-        record = wfdb.read_record(header, layout="uniform")
-        annotations = wfdb.read_annotations(annotation_file)
-        leads = [(signal.name or "").lower() for signal in record.metadata.signals]
-        lead = next((index for index, name in enumerate(leads) if name in _LEAD_II), 0)
-        signal = record.signals.values[:, lead]
-        labels = np.array([CLASS_OF_SYMBOL.get(symbol, -1) for symbol in annotations.symbol], np.int64)
-        peaks = annotations.sample[labels >= 0]
-        if peaks.max(initial=0) > len(signal):
-            raise SpikewrightError("its annotations go on past the end of its signal")
-        return Beats(cut_beats(signal, record.metadata.fs, peaks), labels[labels >= 0])
-    except (ValueError, LookupError, TypeError, OSError) as error:
-        raise SpikewrightError(f"cannot read the record {header.with_suffix('')}: {error}") from error
+    record = read_record(header)
+    with naming(header):
+        return Beats(CUTTERS[preprocessing](record.signal, record.fs, record.peaks), record.labels)
 
 
 def read_kachuee_table(path: Path) -> Beats:
     """Rows of 187 samples and a class number."""
-    table = read_table(path, header=np.arange(BEAT_SAMPLES + 1))  # pandas numbers the columns
+    table, _ = read_table(path)
     if table.shape[1] == BEAT_SAMPLES + 2 and len(np.unique(table[:, 0].round())) == len(table):
-        table = table[:, 1:]  # and the rows
+        table = table[:, 1:]  # pandas numbers the rows
     if table.shape[1] != BEAT_SAMPLES + 1:
         raise SpikewrightError(f"{path} has {table.shape[1]} columns, not {BEAT_SAMPLES} samples and a class")
     x, y = table[:, :-1], table[:, -1]

@@ -1,6 +1,5 @@
 """The thesis's recipe: train a float network on beats, then convert it."""
 
-from collections.abc import Iterator
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 
@@ -10,11 +9,11 @@ from torch import Tensor, nn
 
 from spikewright.conversion.convert import convert
 from spikewright.ecg import architectures
-from spikewright.ecg.beats import CLASSES, PREPROCESSING
-from spikewright.ecg.dataset import Splits
+from spikewright.ecg.beats import CLASSES, KACHUEE
+from spikewright.ecg.dataset import Beats, Splits
 from spikewright.engine.model import SpikingNetwork
 from spikewright.errors import SpikewrightError, require_choice, require_count
-from spikewright.training.loop import Task, train
+from spikewright.training.loop import Task, seeded, shuffled, train
 from spikewright.training.schedules import Plateau
 
 _BATCH = 32
@@ -40,35 +39,28 @@ class Recipe:
 
 def train_float(splits: Splits, recipe: Recipe, checkpoint: Path | None = None) -> nn.Module:
     """Adam at 0.001 on batches of 32, a tenth the rate after 5 epochs without gain, and a stop after 10."""
-    with torch.random.fork_rng(devices=[]):
-        torch.manual_seed(recipe.seed)
-        build = architectures.cnn if recipe.architecture == "cnn" else architectures.mlp
-        model = build(bias=recipe.bias, dropout=recipe.dropout)
     x, y = torch.from_numpy(splits.train.x), torch.from_numpy(splits.train.y)
 
-    def batches(_epoch: int, rng: np.random.Generator) -> Iterator[Tensor]:
-        return iter(torch.from_numpy(rng.permutation(len(y))).split(_BATCH))
-
-    def accuracy() -> float:
-        labels = model(torch.from_numpy(splits.validation.x)).argmax(1).numpy()
-        return float((labels == splits.validation.y).mean())
+    def loss(rows: np.ndarray) -> Tensor:
+        return nn.functional.cross_entropy(model(x[rows]), y[rows])
 
     task = Task(
-        batches,
-        batches_an_epoch=-(-len(y) // _BATCH),
-        loss=lambda rows: nn.functional.cross_entropy(model(x[rows]), y[rows]),
-        validate=accuracy,
-        identity=f"{recipe} data={splits.fingerprint}",
+        *shuffled(len(y), _BATCH),
+        loss,
+        lambda: accuracy(model, splits.validation),
+        f"{recipe} data={splits.fingerprint}",
     )
-    optimizer = torch.optim.Adam(model.parameters(), eps=1e-7, fused=True)
     schedule = Plateau(1e-3, decay_after=5, stop_after=10, most_epochs=recipe.most_epochs)
-    threads = torch.get_num_threads()
-    torch.set_num_threads(1)  # Batches this small only lose by threads, and sums keep one order.
-    try:
+    with seeded(recipe.seed, threads=1):
+        build = architectures.cnn if recipe.architecture == "cnn" else architectures.mlp
+        model = build(bias=recipe.bias, dropout=recipe.dropout)
+        optimizer = torch.optim.Adam(model.parameters(), eps=1e-7, fused=True)
         train(model, optimizer, schedule, task, seed=recipe.seed, checkpoint=checkpoint)
-    finally:
-        torch.set_num_threads(threads)
     return model
+
+
+def accuracy(model: nn.Module, beats: Beats) -> float:
+    return float((model(torch.from_numpy(beats.x)).argmax(1).numpy() == beats.y).mean())
 
 
 def train_thesis(
@@ -82,11 +74,19 @@ def train_thesis(
     """Train, then convert to binary neurons on a tenth of the training beats. The test split is not used."""
     recipe = recipe or Recipe()
     model = train_float(splits, recipe, checkpoint)
-    snn = convert(model, splits.calibration.x, timesteps=timesteps, neuron="binary", reset=reset)
+    snn = convert(
+        model,
+        splits.calibration.x,
+        timesteps=timesteps,
+        neuron="binary",
+        reset=reset,
+        normalise="channel",
+        percentile=99.9,
+    )
     training = asdict(recipe) | {"protocol": "thesis", "data": splits.fingerprint}
     return replace(
         snn,
         class_names=CLASSES,
-        preprocessing=PREPROCESSING,
+        preprocessing=KACHUEE,
         provenance=snn.provenance | {"training": training},
     )

@@ -33,11 +33,12 @@ class Engine(ABC):
 
     batch_size: int
 
-    def __init__(self, circuit: Circuit) -> None:
+    def __init__(self, circuit: Circuit, early_exit: bool = False) -> None:
         self.circuit = circuit
+        self.margins = circuit.margins_by_step if early_exit else np.full(circuit.timesteps, np.inf)
 
     @abstractmethod
-    def run_batch(self, x: np.ndarray, logits: np.ndarray, synops: np.ndarray, by_step: np.ndarray | None) -> int:
+    def run_batch(self, x: np.ndarray, logits: np.ndarray, counts: np.ndarray, by_step: np.ndarray | None) -> int:
         """Fill in the arrays, and return the number of samples whose input was clipped."""
 
     @abstractmethod
@@ -46,12 +47,12 @@ class Engine(ABC):
 
     def run(self, x: np.ndarray, threads: int | None, record: bool) -> Result:
         shape, steps = self.circuit.output_order.shape, self.circuit.timesteps
-        result = Result(np.empty((len(x), *shape), np.float32), np.empty(len(x), np.int64))
+        result = Result.empty(len(x), shape)
         by_step = _recording({"": (len(x), steps, *shape)}, np.float32)[""] if record else None
 
         def work(batch: np.ndarray, rows: slice) -> int:
             history = None if by_step is None else by_step[rows]
-            return self.run_batch(batch, result.logits[rows], result.synops[rows], history)
+            return self.run_batch(batch, result.logits[rows], result.counts[rows], history)
 
         if clipped := self.each_batch(x, threads, work):
             warn_of_clipping(clipped, len(x))

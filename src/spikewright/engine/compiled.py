@@ -1,6 +1,7 @@
 """The compiled CPU engine."""
 
 import threading
+from collections.abc import Iterable
 from math import prod
 
 import numpy as np
@@ -20,9 +21,9 @@ _FLOAT32, _INT64 = np.dtype(np.float32), np.dtype(np.int64)
 
 
 class CompiledEngine(Engine):
-    def __init__(self, circuit: Circuit) -> None:
-        super().__init__(circuit)
-        self._plan = plan = make_plan(circuit)
+    def __init__(self, circuit: Circuit, early_exit: bool = False) -> None:
+        super().__init__(circuit, early_exit)
+        self._plan = plan = make_plan(circuit, self.margins)
         self._input_shape, self._logit_shape = circuit.input.shape, circuit.output_order.shape
         # Each call borrows its scratch memory from here, so any number of threads may run at once.
         self._idle: list[np.ndarray] = []
@@ -34,9 +35,9 @@ class CompiledEngine(Engine):
     def _call(
         self, x: np.ndarray, tracing: int = kernel.NOTHING, trace: np.ndarray = _NO_TRACE
     ) -> tuple[np.ndarray, np.ndarray, int]:
-        """Logits, synaptic operations and the kernel's status."""
+        """Logits, counts as `Result` holds them, and the kernel's status."""
         plan, count = self._plan, len(x)
-        logits, synops = np.empty((count, *self._logit_shape), _FLOAT32), np.empty(count, _INT64)
+        logits, counts = np.empty((count, *self._logit_shape), _FLOAT32), np.empty((count, 2), _INT64)
         try:
             scratch = self._idle.pop()
         except IndexError:
@@ -44,29 +45,29 @@ class CompiledEngine(Engine):
         # One signature for every call means one compilation: flat, and writable as far as Numba can tell.
         flat = x.ravel() if x.flags.writeable and x.flags.aligned else x.flatten()
         status = kernel.run_samples(
-            plan.table, plan.constants, plan.weights, scratch, flat, logits.ravel(), synops, tracing, trace
+            plan.table, plan.constants, plan.weights, scratch, flat, logits.ravel(), counts, tracing, trace
         )
         self._idle.append(scratch)
-        return logits, synops, status
+        return logits, counts, status
 
     def run_ready(self, x: np.ndarray) -> Result | None:
         """A short cut for live data: one small batch that is fit to run as it is. None for anything else."""
         if x.dtype != _FLOAT32 or x.shape[1:] != self._input_shape or len(x) > self.batch_size:
             return None
-        logits, synops, status = self._call(x)
+        logits, counts, status = self._call(x)
         if status == kernel.NOT_FINITE:
             return None
         if status:
             warn_of_clipping(status, len(x))
-        return Result(logits, synops)
+        return Result(logits, counts)
 
-    def run_batch(self, x: np.ndarray, logits: np.ndarray, synops: np.ndarray, by_step: np.ndarray | None) -> int:
+    def run_batch(self, x: np.ndarray, logits: np.ndarray, counts: np.ndarray, by_step: np.ndarray | None) -> int:
         if by_step is None:
-            logits[:], synops[:], clipped = self._call(x)
+            logits[:], counts[:], clipped = self._call(x)
             return clipped
         circuit, readout = self.circuit, self._plan.layouts[self.circuit.readout.name]
         trace = np.empty((len(x), circuit.timesteps, readout.end - readout.first), np.int32)
-        logits[:], synops[:], clipped = self._call(x, kernel.READOUT_POTENTIALS, trace.ravel())
+        logits[:], counts[:], clipped = self._call(x, kernel.READOUT_POTENTIALS, trace.ravel())
         by_step[:] = circuit.logits_by_step(trace[:, :, readout.slots.ravel() - readout.first])
         return clipped
 
@@ -77,20 +78,20 @@ class CompiledEngine(Engine):
             return self._by_population(np.diff(trace.astype(np.int8), axis=1, prepend=np.int8(0)))
         return self._by_population(trace)
 
-    def spike_counts(self, x: np.ndarray) -> dict[str, np.ndarray]:
-        """Each neuron's net spikes for each of a few float32 samples, without a trace of every step."""
+    def spike_counts(self, x: np.ndarray, names: Iterable[str]) -> dict[str, np.ndarray]:
+        """These layers' net spikes for each of a few float32 samples, without a trace of every step."""
         counts = np.zeros((len(x), self._plan.slot_count), np.int32)
         self._call(x, kernel.FINAL_COUNTS, counts.ravel())
-        return self._by_population(counts)
+        return {name: counts.take(self._plan.layouts[name].slots, axis=-1) for name in names}
 
     def activity(self, x: np.ndarray, threads: int | None) -> tuple[Result, dict[str, np.ndarray]]:
         """A run, and the spikes of either sign that each neuron sent over all of its samples."""
-        result = Result(np.empty((len(x), *self._logit_shape), _FLOAT32), np.empty(len(x), _INT64))
+        result = Result.empty(len(x), self._logit_shape)
         totals, adding = np.zeros(self._plan.slot_count, _INT64), threading.Lock()
 
         def work(batch: np.ndarray, rows: slice) -> int:
             sent = np.zeros(len(totals), np.int32)
-            result.logits[rows], result.synops[rows], clipped = self._call(batch, kernel.ACTIVITY, sent)
+            result.logits[rows], result.counts[rows], clipped = self._call(batch, kernel.ACTIVITY, sent)
             with adding:
                 np.add(totals, sent, out=totals)
             return clipped

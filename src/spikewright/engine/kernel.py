@@ -107,26 +107,18 @@ def _run_window(
     weights: Pointer,
     scratch: Pointer,
     first_step: int,
+    steps: int,
     tracing: int,
     trace: Pointer,
     first_traced: int,
 ) -> None:
-    steps, trace_width = (
-        min(WINDOW, table[plan.STEPS] - first_step),
-        (table[plan.TILE_COUNT] - first_traced) * TILE,
-    )
+    trace_width = (table[plan.TILE_COUNT] - first_traced) * TILE
     signed, hard_reset = table[plan.SIGNED] != 0, table[plan.HARD_RESET] != 0
-    first_tasks, tasks, runs = (
-        at(table, table[plan.FIRST_TASKS]),
-        at(table, table[plan.TASKS]),
-        at(table, table[plan.RUNS]),
-    )
+    first_tasks, tasks = at(table, table[plan.FIRST_TASKS]), at(table, table[plan.TASKS])
     states, spikes = at(scratch, table[plan.STATES]), view(at(scratch, table[plan.SPIKES]), np.int16)
     block_starts, active = at(scratch, table[plan.BLOCK_STARTS]), at(scratch, table[plan.ACTIVE_PAIRS])
-    coded, memory = (
-        view(at(scratch, table[plan.CODED_INPUT]), np.int16),
-        (runs, weights, spikes, block_starts, active),
-    )
+    coded, runs = view(at(scratch, table[plan.CODED_INPUT]), np.int16), at(table, table[plan.RUNS])
+    memory = runs, weights, spikes, block_starts, active
     for tile in range(table[plan.TILE_COUNT]):
         fixed, state = at(constants, tile * plan.CONSTANT_SIZE), at(states, tile * plan.STATE_SIZE)
         if first_step == 0:
@@ -183,6 +175,18 @@ def _count_synops(table: Pointer, constants: Pointer, states: Pointer, tracing: 
     return total(synops)
 
 
+@inlined
+def _read_logits(table: Pointer, states: Pointer, steps: int, logits: Pointer) -> np.float32:
+    """Write the logits after `steps` steps, and return their margin as `result.margins_of` defines it."""
+    slots, units = at(table, table[plan.LOGIT_SLOTS]), view(at(table, table[plan.LOGIT_UNITS]), np.float64)
+    first = second = np.float32(-np.inf)
+    for index in range(table[plan.LOGITS]):
+        potential = states[(slots[index] >> 6) * plan.STATE_SIZE + plan.POTENTIAL + (slots[index] & TILE - 1)]
+        logits[index] = potential * units[index] / steps
+        first, second = max(first, logits[index]), max(second, min(first, logits[index]))
+    return abs(logits[0]) if table[plan.LOGITS] == 1 else first - second
+
+
 @entry
 def run_samples(
     table_array: np.ndarray,
@@ -191,30 +195,38 @@ def run_samples(
     scratch_array: np.ndarray,
     x: np.ndarray,
     logits: np.ndarray,
-    synops: np.ndarray,
+    counts: np.ndarray,
     tracing: int,
     trace: np.ndarray,
 ) -> int:
-    """Fill `logits` and `synops` for each sample; arrays are flat. Returns how many were clipped, or NOT_FINITE."""
+    """Fill `logits` and `counts` for each sample. Returns how many were clipped, or NOT_FINITE."""
     table, scratch = pointer(table_array), pointer(scratch_array)
     steps, tiles, states = table[plan.STEPS], table[plan.TILE_COUNT], at(scratch, table[plan.STATES])
     coded = view(at(scratch, table[plan.CODED_INPUT]), np.int16)
-    slots, units = at(table, table[plan.LOGIT_SLOTS]), view(at(table, table[plan.LOGIT_UNITS]), np.float64)
+    margins = view(at(table, table[plan.MARGINS]), np.float64)
     first_traced = (
         tiles if tracing >= FINAL_COUNTS else table[plan.READOUT_TILE] if tracing == READOUT_POTENTIALS else 0
     )
     clipped = 0
-    for sample in range(len(synops)):
-        status = _code_input(table, at(pointer(x), sample * (len(x) // len(synops))), coded)
+    for sample in range(len(counts)):
+        status = _code_input(table, at(pointer(x), sample * (len(x) // len(counts))), coded)
         if status == NOT_FINITE:
             return NOT_FINITE
         clipped += status
         into = at(pointer(trace), sample * steps * (tiles - first_traced) * TILE)
-        for first_step in range(0, steps, WINDOW):
-            _run_window(table, pointer(constants), pointer(weights), scratch, first_step, tracing, into, first_traced)
+        done, answer = 0, at(pointer(logits), sample * table[plan.LOGITS])
+        while done < steps:
+            end = done + 1
+            while end < min(done + WINDOW, steps) and margins[end - 1] == np.inf:
+                end += 1
+            _run_window(
+                table, pointer(constants), pointer(weights), scratch, done, end - done, tracing, into, first_traced
+            )
+            done = end
+            if (done == steps or margins[done - 1] < np.inf) and _read_logits(table, states, done, answer) > margins[
+                done - 1
+            ]:
+                break
         into = at(pointer(trace), sample * tiles * TILE if tracing == FINAL_COUNTS else 0)
-        synops[sample] = _count_synops(table, pointer(constants), states, tracing, into)
-        for index in range(table[plan.LOGITS]):
-            potential = states[slots[index] // TILE * plan.STATE_SIZE + plan.POTENTIAL + slots[index] % TILE]
-            logits[sample * table[plan.LOGITS] + index] = potential * units[index] / steps
+        counts[sample, 0], counts[sample, 1] = _count_synops(table, pointer(constants), states, tracing, into), done
     return clipped

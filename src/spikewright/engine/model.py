@@ -54,16 +54,19 @@ class SpikingNetwork:
         return CompiledEngine(self.circuit)
 
     @cached_property
-    def _tensor(self) -> Engine:
-        from spikewright.engine.tensor import TensorEngine
+    def exiting(self) -> "CompiledEngine":
+        """The compiled engine with early exit."""
+        from spikewright.engine.compiled import CompiledEngine
 
-        return TensorEngine(self.circuit)
+        return CompiledEngine(self.circuit, early_exit=True)
 
     @overload
     def run(self, x: Any, *, threads: int | None = ..., engine: str = ..., record: Literal[True]) -> Recording: ...
     @overload
-    def run(self, x: Any, *, threads: int | None = ..., engine: str = ..., record: bool = ...) -> Result: ...
-    def run(self, x: Any, *, threads: int | None = None, engine: str = "cpu", record: bool = False) -> Result:
+    def run(self, x: Any, *, threads: int | None = ..., engine: str = ..., early_exit: bool = ...) -> Result: ...
+    def run(
+        self, x: Any, *, threads: int | None = None, engine: str = "cpu", record: bool = False, early_exit: bool = False
+    ) -> Result:
         """Run each sample of `x` from a fresh state.
 
         Args:
@@ -71,16 +74,25 @@ class SpikingNetwork:
             threads: How many to spread the samples over; by default, one a core.
             engine: "cpu" is compiled; "tensor" is the slow reference. Their results are identical.
             record: Also give `logits_by_step`, `spikes` and `potentials`.
+            early_exit: Stop each sample once its label is settled. Its logits are then only rough.
         """
         if threads is not None and threads != 1:
             threads = require_count("threads", threads, MOST_THREADS)
+        if early_exit is not False:
+            require_choice("early_exit", early_exit, (False, True))
         if engine == "cpu" and not record and type(x) is np.ndarray:
-            result = self.compiled.run_ready(x)
+            result = (self.exiting if early_exit else self.compiled).run_ready(x)
             if result is not None:
                 return result
         require_choice("engine", engine, ("cpu", "tensor"))
+        if record and early_exit:
+            raise SpikewrightError("a recording has every step, so it cannot be combined with early_exit")
         x = checked_samples(x, self.input_shape)
-        return (self.compiled if engine == "cpu" else self._tensor).run(x, threads, record)
+        if engine == "cpu":
+            return (self.exiting if early_exit else self.compiled).run(x, threads, record)
+        from spikewright.engine.tensor import TensorEngine
+
+        return TensorEngine(self.circuit, early_exit).run(x, threads, record)
 
     def save(self, path: str | Path) -> None:
         """Write one safetensors file, whole or not at all."""

@@ -17,9 +17,9 @@ MOST_SLOTS = 1 << 27
 # `Plan.table` opens with these fields: sizes and flags,
 STEPS, SIGNED, HARD_RESET, TILE_COUNT, READOUT_TILE, INPUTS, LOGITS = range(7)
 # where each of its own sections starts,
-FIRST_TASKS, TASKS, RUNS, INPUT_ORDER, INPUT_OFFSETS, INPUT_GAINS, LOGIT_SLOTS, LOGIT_UNITS = range(7, 15)
+FIRST_TASKS, TASKS, RUNS, INPUT_ORDER, INPUT_OFFSETS, INPUT_GAINS, LOGIT_SLOTS, LOGIT_UNITS, MARGINS = range(7, 16)
 # and where each section of the scratch memory starts.
-STATES, SPIKES, POOL_TOTALS, CODED_INPUT, BLOCK_STARTS, ACTIVE_PAIRS, _HEADER = range(15, 22)
+STATES, SPIKES, POOL_TOTALS, CODED_INPUT, BLOCK_STARTS, ACTIVE_PAIRS, _HEADER = range(16, 23)
 
 # A tile's currents come from a list of tasks. Each covers runs up to the next task's first.
 KIND, LANE, FIRST_RUN, TASK_FIELDS = range(4)
@@ -56,7 +56,7 @@ class Plan:
         return int(self.table[TILE_COUNT]) * TILE
 
 
-def make_plan(circuit: Circuit) -> Plan:
+def make_plan(circuit: Circuit, exit_margins: np.ndarray) -> Plan:
     layouts, slot_count = {INPUT: Layout.of_input(circuit.grids[INPUT])}, 0
     for population in circuit.populations:
         layouts[population.name] = Layout.of_neurons(population.grid, slot_count)
@@ -67,15 +67,19 @@ def make_plan(circuit: Circuit) -> Plan:
     first_tasks, tasks, runs, weights = _tasks(circuit, layouts, tiles)
     order, offsets, gains = _input_tables(circuit, layouts[INPUT])
     logit_slots = readout.slots.ravel()[circuit.output_order]
-    floats = (array.ravel().view(np.int64) for array in (offsets, gains))
+    offsets, gains, units, margins = (
+        each.ravel().view(np.int64) for each in (offsets, gains, circuit.logit_units, exit_margins)
+    )
     sections = [
         first_tasks,
         tasks,
         runs,
         order,
-        *floats,
+        offsets,
+        gains,
         logit_slots,
-        circuit.logit_units.ravel().view(np.int64),
+        units,
+        margins,
     ]
     scratch = [
         2 * WINDOW * TILE,

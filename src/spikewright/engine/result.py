@@ -16,14 +16,34 @@ def labels_of(logits: np.ndarray) -> np.ndarray:
     return logits.argmax(1) if logits.shape[1] > 1 else (logits[:, 0] > 0).astype(np.int64)
 
 
+def margins_of(logits: np.ndarray) -> np.ndarray:
+    """How far the highest logit along the last axis leads the next; a single logit's distance from zero."""
+    if logits.shape[-1] == 1:
+        return np.abs(logits[..., 0])
+    second, first = np.moveaxis(np.partition(logits, -2, axis=-1)[..., -2:], -1, 0)
+    return first - second
+
+
 class Result:
-    """`logits` are in the float network's units; `synops` counts each sample's synaptic operations."""
+    """`logits` are in the float network's units."""
 
-    __slots__ = ("logits", "synops")
+    __slots__ = ("counts", "logits")
 
-    def __init__(self, logits: np.ndarray, synops: np.ndarray) -> None:
+    def __init__(self, logits: np.ndarray, counts: np.ndarray) -> None:
         self.logits = logits
-        self.synops = synops
+        self.counts = counts  # a row for each sample: its synaptic operations, and its steps
+
+    @staticmethod
+    def empty(samples: int, logit_shape: tuple[int, ...]) -> "Result":
+        return Result(np.empty((samples, *logit_shape), np.float32), np.empty((samples, 2), np.int64))
+
+    @property
+    def synops(self) -> np.ndarray:
+        return self.counts[:, 0]
+
+    @property
+    def steps(self) -> np.ndarray:
+        return self.counts[:, 1]
 
     @property
     def labels(self) -> np.ndarray:
@@ -43,7 +63,7 @@ class Recording(Result):
     def __init__(
         self, result: Result, logits_by_step: np.ndarray, trace: Callable[[Quantity], dict[str, np.ndarray]]
     ) -> None:
-        super().__init__(result.logits, result.synops)
+        super().__init__(result.logits, result.counts)
         self.logits_by_step = logits_by_step
         self._trace = trace
 

@@ -62,8 +62,10 @@ class Costs:
         return self.total.as_dict() | others | {"layers": {name: each.as_dict() for name, each in self.layers.items()}}
 
 
-def count_operations(circuit: Circuit, activity: dict[str, np.ndarray], samples: int) -> dict[str, Operations]:
-    """From the spikes that each neuron sent over `samples` samples."""
+def count_operations(
+    circuit: Circuit, activity: dict[str, np.ndarray], samples: int, steps: float
+) -> dict[str, Operations]:
+    """From the spikes that each neuron sent over `samples` samples, which ran `steps` steps on average."""
     layers = {}
     for population in circuit.populations:
         heard = [p for p in population.projections if p.source != INPUT]
@@ -72,6 +74,6 @@ def count_operations(circuit: Circuit, activity: dict[str, np.ndarray], samples:
             spikes=int(activity[population.name].sum()) / samples,
             synops=int(synops) / samples,
             multiplies=sum(p.kernel.multiplies for p in population.projections if p.source == INPUT),
-            neuron_updates=prod(population.grid) * circuit.timesteps,
+            neuron_updates=prod(population.grid) * steps,
         )
     return layers

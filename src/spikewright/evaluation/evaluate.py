@@ -20,6 +20,7 @@ class Evaluation:
     """Fields that start with `ann_` are the float network's. Without labels there are no confusion matrices."""
 
     timesteps: int
+    mean_steps: float  # fewer, with early exit
     labels: np.ndarray
     ann_labels: np.ndarray
     confusion: Confusion | None
@@ -34,6 +35,7 @@ class Evaluation:
         figures: dict[str, Any] = {
             "samples": len(self.labels),
             "timesteps": self.timesteps,
+            "mean_steps": self.mean_steps,
             "agreement": self.agreement,
         }
         for prefix, confusion in (("", self.confusion), ("ann_", self.ann_confusion)):
@@ -46,7 +48,9 @@ class Evaluation:
         return figures | self.costs.as_dict()
 
 
-def evaluate(snn: SpikingNetwork | str | Path, x: Any, y: Any = None, *, threads: int | None = None) -> Evaluation:
+def evaluate(
+    snn: SpikingNetwork | str | Path, x: Any, y: Any = None, *, threads: int | None = None, early_exit: bool = False
+) -> Evaluation:
     """Run both networks on `x`, count the operations and, given class numbers or one-hot rows `y`, score them."""
     snn = load_as(SpikingNetwork, snn)
     x = checked_samples(x, snn.input_shape)
@@ -54,8 +58,9 @@ def evaluate(snn: SpikingNetwork | str | Path, x: Any, y: Any = None, *, threads
         raise SpikewrightError("there are no samples to evaluate")
     truth = None if y is None else checked_labels(y, len(x), snn.class_count)
     threads = None if threads is None else require_count("threads", threads, MOST_THREADS)
-    result, activity = snn.compiled.activity(x, threads)
+    result, activity = (snn.exiting if early_exit else snn.compiled).activity(x, threads)
     labels = result.labels, labels_of(snn.float_network.run(x))
     spiking, ann = (None if truth is None else Confusion.of(truth, each, snn.class_count) for each in labels)
-    costs = Costs(count_operations(snn.circuit, activity, len(x)), snn.float_network.multiplies)
-    return Evaluation(snn.timesteps, *labels, spiking, ann, costs)
+    steps = float(result.steps.mean())
+    costs = Costs(count_operations(snn.circuit, activity, len(x), steps), snn.float_network.multiplies)
+    return Evaluation(snn.timesteps, steps, *labels, spiking, ann, costs)

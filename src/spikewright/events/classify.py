@@ -7,8 +7,8 @@ from pathlib import Path
 import numpy as np
 
 from spikewright.engine.graph.model import EventNetwork
-from spikewright.errors import SpikewrightError
-from spikewright.events.formats import Sensor, naming, read_with_sensor
+from spikewright.errors import SpikewrightError, naming
+from spikewright.events.formats import Sensor, read_with_sensor
 from spikewright.events.stream import Prediction, Stream
 
 _LONGEST_CLIP = 1.25  # in windows

@@ -5,11 +5,11 @@ from typing import Any
 
 import numpy as np
 
-from spikewright.errors import SpikewrightError
+from spikewright.errors import SpikewrightError, naming
 from spikewright.evaluation.costs import Operations
 from spikewright.evaluation.metrics import Confusion
 from spikewright.events.dataset import Recording
-from spikewright.events.formats import naming, read
+from spikewright.events.formats import read
 from spikewright.events.stream import Stream
 from spikewright.files.progress import progress
 

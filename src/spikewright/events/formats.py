@@ -1,13 +1,12 @@
 """Event files in the formats of the published data sets."""
 
 import re
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from pathlib import Path
 
 import numpy as np
 
-from spikewright.errors import SpikewrightError, warn
+from spikewright.errors import SpikewrightError, naming, warn
 from spikewright.events.arrays import as_events, make_events
 from spikewright.network.event_graph import MOST_LATENESS
 
@@ -34,15 +33,6 @@ def read_in_order(path: Path) -> np.ndarray:
         raise SpikewrightError(f"{path}: event {late.argmax()} is over {MOST_LATENESS} microseconds out of order")
     events["t"] = times
     return events
-
-
-@contextmanager
-def naming(path: Path) -> Iterator[None]:
-    """Put the file's name before any error."""
-    try:
-        yield
-    except SpikewrightError as error:
-        raise SpikewrightError(f"{path}: {error}") from None
 
 
 def read_with_sensor(path: Path) -> Decoded:

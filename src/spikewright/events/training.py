@@ -21,7 +21,7 @@ from spikewright.events.formats import read_in_order
 from spikewright.events.presets import TYPICAL_NODES, Recipe, design, survey
 from spikewright.events.simulate import is_simulated
 from spikewright.training.graph_model import GraphModel
-from spikewright.training.loop import Schedule, Task, train
+from spikewright.training.loop import Schedule, Task, seeded, train
 from spikewright.training.optimizers import adam_with_centralisation, adamw
 from spikewright.training.schedules import Cosine, Milestones
 
@@ -64,8 +64,7 @@ def train_events(dataset: Dataset, recipe: Recipe | None = None, checkpoint: Pat
         raise SpikewrightError(f"training needs at least two classes, and found {list(dataset.class_names)}")
     fitted, validation = hold_out(dataset.train, recipe.validation)
     rule, architecture = design(recipe, survey(dataset.train))
-    with torch.random.fork_rng(devices=[]):
-        torch.manual_seed(recipe.seed)
+    with seeded(recipe.seed):
         model = GraphModel(rule, architecture, len(dataset.class_names))
     is_paper, loader = recipe.preset == "paper", _Loader(model, dataset.class_names)
     epochs = recipe.epochs or (30 if is_paper else int(np.clip(1_000_000 // len(fitted), 20, 150)))
@@ -83,9 +82,7 @@ def train_events(dataset: Dataset, recipe: Recipe | None = None, checkpoint: Pat
         logits = model(batch[0])
         if is_paper:
             return cross_entropy(logits, batch[1])
-        # Spikes among clusters set what an event costs; those among events are sent only once.
-        rates = sum(rate.sum() / max(rate.numel(), 1) for rate in model.rates[len(architecture.widths[0]) :])
-        return cross_entropy(logits, batch[1], label_smoothing=_LABEL_SMOOTHING) + _SPIKE_PENALTY * rates
+        return cross_entropy(logits, batch[1], label_smoothing=_LABEL_SMOOTHING) + _SPIKE_PENALTY * model.spike_cost
 
     def accuracy() -> float | None:
         if not validation:

@@ -1,6 +1,8 @@
-"""One way in for every kind of model that can be converted."""
+"""One way in for every kind of model that can be converted. Each framework is imported only when needed."""
 
+import io
 import sys
+import zipfile
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -9,8 +11,11 @@ import numpy as np
 
 from spikewright.engine.loading import load_as
 from spikewright.engine.model import SpikingNetwork
-from spikewright.errors import SpikewrightError
+from spikewright.errors import SpikewrightError, naming
 from spikewright.network.graph import Network
+from spikewright.network.storage import locate
+
+_PICKLED = "PyTorch checkpoints are pickles, which are never loaded: pass the module, or save it with torch.export"
 
 
 @dataclass(frozen=True)
@@ -22,15 +27,56 @@ class Imported:
 
 
 def import_model(model: Any, samples: np.ndarray) -> Imported:
+    """`samples` fill in sizes that a model leaves open, and serve to check the import."""
     if isinstance(model, str | Path):
-        if Path(model).suffix.lower() in (".pt", ".pth", ".onnx", ".h5", ".keras"):
-            raise SpikewrightError(f"cannot import {model}: load it as a PyTorch module, and pass that to `convert`")
-        model = load_as(SpikingNetwork, model)
+        path = locate(model)
+        with naming(path):
+            network = _import_file(path, samples)
+        if network is not None:
+            return Imported(network, provenance={"source": path.name})
+        model = load_as(SpikingNetwork, path)
     if isinstance(model, SpikingNetwork):
-        return Imported(model.float_network, model.class_names, model.preprocessing, model.provenance)
+        kept = {key: value for key, value in model.provenance.items() if key != "finetuning"}
+        return Imported(model.float_network, model.class_names, model.preprocessing, kept)
     # Whoever holds a module has imported torch already; nobody else should wait for it.
-    if "torch" in sys.modules and isinstance(model, sys.modules["torch"].nn.Module):
+    torch = sys.modules.get("torch")
+    if type(model).__module__.startswith(("keras", "tf_keras")):
+        raise SpikewrightError("save the Keras model with model.save('model.keras'), and pass that path")
+    if torch and isinstance(model, torch.nn.Module):
         from spikewright.importers.pytorch import import_module
 
         return Imported(import_module(model, samples), provenance={"source": type(model).__name__})
-    raise SpikewrightError(f"the model must be a PyTorch module or a stored model, not a {type(model).__name__}")
+    if torch and type(model).__name__ == "ExportedProgram":
+        from spikewright.importers.exported import import_exported
+
+        content = io.BytesIO()
+        torch.export.save(model, content)
+        return Imported(import_exported(content, samples), provenance={"source": "ExportedProgram"})
+    raise SpikewrightError(f"the model must be a PyTorch module or a model file's path, not a {type(model).__name__}")
+
+
+def _import_file(path: Path, samples: np.ndarray) -> Network | None:
+    """By content where that tells, else by name. None for what may be Spikewright's own format."""
+    with path.open("rb") as file:
+        start = file.read(9)
+    try:
+        with zipfile.ZipFile(path) as archive:
+            members = {name.rsplit("/", 1)[-1] for name in archive.namelist()}
+    except zipfile.BadZipFile:
+        members = set()
+    suffix = "" if members or start[8:] == b"{" else path.suffix.lower()
+    if "model.json" in members or suffix == ".pt2":
+        from spikewright.importers.exported import import_exported
+
+        return import_exported(path, samples)
+    if "config.json" in members or start.startswith(b"\x89HDF") or suffix in (".keras", ".h5", ".hdf5"):
+        from spikewright.importers.keras_files import import_keras
+
+        return import_keras(path, samples)
+    if "data.pkl" in members or suffix in (".pt", ".pth", ".pkl"):
+        raise SpikewrightError(_PICKLED)
+    if suffix == ".onnx" or (start[:1] == b"\x08" and start[8:] != b"{"):
+        from spikewright.importers.onnx_files import import_onnx
+
+        return import_onnx(path, samples)
+    return None

@@ -106,10 +106,13 @@ class Circuit:
     output_order: np.ndarray  # indices into the readout's flattened grid, in the shape of the logits
     neuron: Neuron
     timesteps: int
+    # By step: with early exit, a run ends after a step whose highest logit leads by more than this.
+    exit_margins: np.ndarray | None = None
 
     def __post_init__(self) -> None:
         # The compiled engine trusts these shapes and bounds, so a stored file is held to them too.
         _require(1 <= self.timesteps <= MOST_TIMESTEPS, f"{self.timesteps} steps")
+        _require(self.exit_margins is None or self.exit_margins.ndim == 1, "bad exit margins")
         _require(self.input.order.ndim == 3, "an input that is no grid")
         _require(_indexes(self.input.order, prod(self.input.shape)), "an input order out of range")
         coding = np.stack([self.input.offset, self.input.gain])
@@ -120,6 +123,12 @@ class Circuit:
             known[population.name] = population.grid
         _require(not self.readout.is_max_pool and self.readout.threshold.min() == NEVER, "no readout")
         _require(_indexes(self.output_order, prod(self.readout.grid)), "an output order out of range")
+
+    @property
+    def margins_by_step(self) -> np.ndarray:
+        """`exit_margins` for exactly `timesteps` steps; infinite where no run ends early."""
+        known = np.zeros(0) if self.exit_margins is None else self.exit_margins[: self.timesteps - 1]
+        return np.pad(known.astype(np.float64), (0, self.timesteps - len(known)), constant_values=np.inf)
 
     def logits_by_step(self, potentials: np.ndarray) -> np.ndarray:
         """From the readout's potentials, as (samples, steps, flattened grid)."""

@@ -76,28 +76,3 @@ class Network:
             batch = as_float32(x[rows], rows.start)
             logits[rows] = next(y for name, y in self.activations(batch) if name == last)
         return logits
-
-
-class NetworkBuilder:
-    """Collects an importer's layers, gives each a name of its own, and drops those the output ignores."""
-
-    def __init__(self, input_shape: Shape) -> None:
-        self._input_shape = input_shape
-        self._nodes: dict[str, Node] = {}
-
-    def add(self, name: str, layer: Layer, *inputs: str) -> str:
-        unique, uses = name, 1
-        while unique in self._nodes or unique == INPUT:
-            uses += 1
-            unique = f"{name}#{uses}"
-        self._nodes[unique] = Node(unique, layer, inputs)
-        return unique
-
-    def build(self, output: str) -> Network:
-        needed = {output}
-        for node in reversed(self._nodes.values()):
-            if node.name in needed:
-                needed.update(node.inputs)
-        if output == INPUT:
-            raise SpikewrightError("the model has no layers: its output is its input")
-        return Network(self._input_shape, tuple(node for node in self._nodes.values() if node.name in needed))

@@ -115,13 +115,13 @@ class Kernel:
 
     def then(self, outer: "Kernel") -> "Kernel":
         """One kernel that does this one and then `outer`."""
-        if self.is_depthwise and self.weight.shape[2:] == (1, 1):
-            weight, groups = outer.scaled(inputs=self.weight.ravel()).weight, outer.groups
-            products = weight[..., None, None]
+        if self.is_depthwise:
+            groups, by_group = outer.groups, outer.regrouped(outer.groups)[..., None, None]
+            products = by_group * self.weight.reshape(groups, 1, -1, 1, 1, *self.weight.shape[2:])
         else:
             groups = gcd(self.groups, outer.groups)
             products = np.einsum("gomab,gmcij->gocabij", outer.regrouped(groups), self.regrouped(groups), optimize=True)
-            products = products.reshape(-1, *products.shape[2:])
+        products = products.reshape(-1, *products.shape[2:])
         rows, columns = (
             np.arange(outer.weight.shape[2 + axis])[:, None] * outer.dilation[axis] * self.stride[axis]
             + np.arange(self.weight.shape[2 + axis]) * self.dilation[axis]

@@ -3,6 +3,7 @@
 Arrays are channel-first with a leading batch axis. Shapes and axis numbers leave the batch axis out.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -99,9 +100,14 @@ class AvgPool:
 
 @dataclass(frozen=True, eq=False)
 class MaxPool:
-    """The largest value of each window; padding is ignored."""
+    """The largest value of each window; padding is ignored.
+
+    Spikes carry nothing below zero, so a pool that may go lower needs a `floor` for each channel: a value
+    that it was never seen to go under. That changes only the spiking network.
+    """
 
     window: Window
+    floor: np.ndarray | None = None
 
     def apply(self, x: np.ndarray) -> np.ndarray:
         windows = self.window.mean_kernel(x.shape[1:]).windows(_on_grid(x), -np.inf)
@@ -136,6 +142,10 @@ class Slice:
     start: Shape
     step: Shape
     shape: Shape
+
+    def transposed(self, axes: Sequence[int]) -> "Slice":
+        """The same slice, for an input whose axes were put in this order."""
+        return Slice(*(tuple(values[axis] for axis in axes) for values in (self.start, self.step, self.shape)))
 
     def _picks(self, axis: int, length: int) -> tuple[np.ndarray, np.ndarray]:
         """The output positions that lie over the input, and the input positions under them."""

@@ -35,6 +35,10 @@ class Architecture:
     timesteps: int
 
 
+def _tensor(array: np.ndarray) -> Tensor:
+    return torch.tensor(array, dtype=torch.float32).contiguous()
+
+
 def _numpy(tensor: Tensor) -> np.ndarray:
     return tensor.detach().cpu().numpy().astype(np.float32)
 
@@ -104,6 +108,23 @@ class _Stage(nn.Module):
             y, norm.running_mean, norm.running_var, norm.weight, norm.bias, norm.training and len(y) > 1
         )
 
+    def resume(self, layer: GraphLayer, input_units: np.ndarray) -> None:
+        """Take over an integer layer, for a threshold of one. Its batch norm becomes a plain gain and shift."""
+        assert self.norm is not None
+        assert self.norm.running_var is not None
+        operation, threshold = layer.operation, np.asarray(layer.threshold)
+        if isinstance(operation, ClusterPool):
+            gain = np.where(operation.gain, operation.gain, 1)
+            self.linear.size_bias.data, shift = _tensor(operation.bias / gain), 0 * threshold  # type: ignore[union-attr]
+        else:
+            # Weights of about one, as Adam's steps have one size for all.
+            table, root = (each / input_units[:, None] for each in (operation.table, operation.root))
+            gain, shift = np.sqrt((table**2).mean(axis=(0, 1))) + 1, operation.bias
+            self.linear.basis = torch.eye(len(table))
+            self.linear.weight, self.linear.root = (nn.Parameter(_tensor((each / gain).T)) for each in (table, root))
+        self.norm.running_var.copy_(_tensor((threshold / gain) ** 2 - self.norm.eps))
+        self.norm.weight.data, self.norm.bias.data = _tensor(np.sign(gain)), _tensor(shift / threshold)
+
     def folded(self, cap: float | None) -> GraphLayer:
         gain, shift = torch.ones(self.channels), torch.zeros(self.channels)
         if self.norm is not None:
@@ -121,17 +142,20 @@ class GraphModel(nn.Module):
     rates, true ones once `through_spikes` is set.
     """
 
-    def __init__(self, rule: GraphRule, architecture: Architecture, classes: int) -> None:
+    def __init__(self, rule: GraphRule, architecture: Architecture, classes: int, has_rates: bool = False) -> None:
         super().__init__()
         self.rule, self.architecture = rule, architecture
         self.through_spikes = False
-        self.rates: list[Tensor] = []
+        self._has_rates = has_rates or rule.is_past_only
+        self.spike_cost = torch.zeros(())
+        """After a forward pass: the sum of the cluster layers' mean rates. Their spikes set what an event costs;
+        those among events are sent only once."""
         is_paper, channels = not rule.is_past_only, len(rule.edges.feature_units)
         stages = []
         for level, widths in enumerate(architecture.widths):
             if level:
-                pool = _Pool(architecture.pool_sizes[level - 1], channels, sees_sizes=not is_paper)
-                stages.append(_Stage(f"pool{level}", level, pool, channels, normed=not is_paper))
+                pool = _Pool(architecture.pool_sizes[level - 1], channels, sees_sizes=self._has_rates)
+                stages.append(_Stage(f"pool{level}", level, pool, channels, normed=self._has_rates))
             for width in widths:
                 conv = _SplineConv(kernel_basis(rule, on_events=level == 0), channels, width, is_mean=is_paper)
                 stages.append(_Stage(f"conv{len(stages) - level + 1}", level, conv, width, normed=True))
@@ -146,6 +170,33 @@ class GraphModel(nn.Module):
         # A mean of rates is small, and a readout that had to grow to match would hold training back.
         self._readout_gain = 1.0 if is_paper else 4.0 * architecture.regions
 
+    @staticmethod
+    def resuming(network: GraphNetwork) -> "GraphModel":
+        """An integer network, to be trained further through its spikes. Each kernel table is free to change."""
+        convolutions = [
+            (each.channels, level)
+            for each, level in zip(network.layers, network.levels, strict=True)
+            if isinstance(each.operation, GraphConv)
+        ]
+        widths = tuple(
+            tuple(width for width, at in convolutions if at == level) for level in range(network.levels[-1] + 1)
+        )
+        readout = network.readout
+        architecture = Architecture(
+            widths, tuple(network.pool_sizes), max(readout.table.shape[:2]), network.timesteps or 0
+        )
+        with torch.random.fork_rng(devices=[]):
+            model = GraphModel(network.rule, architecture, len(readout.bias), has_rates=True)
+        model.through_spikes, units = True, network.rule.edges.feature_units
+        for stage, layer in zip(model._stages, network.layers, strict=True):
+            stage.resume(layer, units)
+            units = np.ones(layer.channels)
+        model.readout.weight.data = (
+            _tensor(readout.table * readout.unit / model._readout_gain).flatten(0, 2).T.contiguous()
+        )
+        model.readout.bias.data = _tensor(readout.bias)
+        return model
+
     def _readout_table(self) -> Tensor:
         return self._readout_gain * self.readout.weight.T.reshape(*self._regions, -1, self.readout.out_features)
 
@@ -153,12 +204,12 @@ class GraphModel(nn.Module):
         x = torch.as_tensor(graphs.features * self.rule.edges.feature_units.astype(np.float32)).to(self.readout.weight)
         steps = self.architecture.timesteps
         spikes: list[Tensor] = []
-        self.rates = []
+        self.spike_cost = torch.zeros(())
         for stage in self._stages:
             if self.through_spikes:
                 stage.eval()  # Every step must see the same normalisation.
             current = stage(x, graphs)
-            if not self.rule.is_past_only:
+            if not self._has_rates:
                 x = current.relu()
             elif self.through_spikes:
                 with torch.no_grad():
@@ -167,7 +218,8 @@ class GraphModel(nn.Module):
                 x, spikes = spiking_rate(current, currents, Neuron())
             else:
                 x = steady_rate(current, steps)
-            self.rates.append(x)
+            if stage.level:
+                self.spike_cost = self.spike_cost + x.sum() / max(x.numel(), 1)
         last = graphs.levels[-1]
         regions = regions_of(last.x, last.y, self._cells, self._regions)
         sums, nodes = operations.read_out(x, last, regions, self._readout_table(), graphs.count)
@@ -175,6 +227,6 @@ class GraphModel(nn.Module):
 
     def folded(self) -> GraphNetwork:
         """The float network as plain data, with kernels as tables and batch norm folded into them."""
-        layers = tuple(stage.folded(1.0 if self.rule.is_past_only else None) for stage in self._stages)
+        layers = tuple(stage.folded(1.0 if self._has_rates else None) for stage in self._stages)
         bias = _numpy(self.readout.bias)
         return GraphNetwork(self.rule, layers, GraphReadout(_numpy(self._readout_table()), bias, np.ones_like(bias)))

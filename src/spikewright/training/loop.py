@@ -1,6 +1,7 @@
 """Seeded training that shows progress and resumes, to the same weights, after being killed."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Protocol
@@ -9,7 +10,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from spikewright.errors import SpikewrightError
+from spikewright.errors import SpikewrightError, require_count
 from spikewright.files.progress import note, progress
 from spikewright.training.checkpoint import Checkpoint
 
@@ -37,6 +38,28 @@ class Task:
     identity: str
 
 
+def shuffled(count: int, size: int) -> tuple[Callable[[int, np.random.Generator], Iterable[np.ndarray]], int]:
+    """A task's `batches` and `batches_an_epoch`, for batches of the numbers of `count` samples."""
+    starts = range(0, count, size)
+    # A last batch of one would have no variance for batch norm, so it joins the one before.
+    cuts = [start for start in starts[1:] if start < count - 1]
+    return lambda _, rng: np.split(rng.permutation(count), cuts), len(cuts) + 1
+
+
+@contextmanager
+def seeded(seed: int, threads: int | None = None) -> Iterator[None]:
+    """Seeds PyTorch, and afterwards puts back the caller's generator. Small batches only lose by threads."""
+    require_count("seed", seed, 2**63 - 1, least=0)
+    before = torch.get_num_threads()
+    with torch.random.fork_rng(devices=[]):
+        torch.manual_seed(seed)
+        torch.set_num_threads(threads or before)
+        try:
+            yield
+        finally:
+            torch.set_num_threads(before)
+
+
 def train(
     model: nn.Module,
     optimizer: torch.optim.Optimizer,
@@ -54,8 +77,7 @@ def train(
         epoch = len(state.scores) + 1
         # Seeding each epoch makes a resumed run draw what an unbroken one would.
         rng = np.random.default_rng([seed, epoch])
-        with torch.random.fork_rng(devices=[]):
-            torch.manual_seed(int(rng.integers(2**62)))
+        with seeded(int(rng.integers(2**62))):
             model.train()
             total = 0.0
             for index, batch in enumerate(progress(task.batches(epoch, rng), f"Epoch {epoch}", task.batches_an_epoch)):

@@ -3,7 +3,7 @@
 from typing import Any
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from spikewright.engine.tensor import fire
 from spikewright.network.circuit import Neuron
@@ -25,11 +25,13 @@ def steady_rate(current: Tensor, timesteps: int) -> Tensor:
     return _Rate.apply(current, (current.detach() * timesteps).round_().clamp_(0, timesteps).div_(timesteps))
 
 
-def spiking_rate(mean_current: Tensor, currents: list[Tensor], neuron: Neuron) -> tuple[Tensor, list[Tensor]]:
+def spiking_rate(
+    mean_current: Tensor, currents: list[Tensor], neuron: Neuron, start: Tensor | float = 0.5
+) -> tuple[Tensor, list[Tensor]]:
     """The rate and each step's spikes of such neurons under `currents`, whose mean carries the gradient."""
     with torch.no_grad():
         potential, count, threshold = (
-            torch.full_like(mean_current, 0.5),
+            torch.zeros_like(mean_current) + start,
             torch.zeros_like(mean_current),
             torch.tensor(1.0),
         )
@@ -39,3 +41,14 @@ def spiking_rate(mean_current: Tensor, currents: list[Tensor], neuron: Neuron) -
             count += spikes
             trains.append(spikes)
     return _Rate.apply(mean_current, count / len(currents)), trains
+
+
+class RateActivation(nn.Module):
+    """`steady_rate` while training; otherwise the ReLU capped at one that it stands for, which converts."""
+
+    def __init__(self, timesteps: int) -> None:
+        super().__init__()
+        self.timesteps = timesteps
+
+    def forward(self, current: Tensor) -> Tensor:
+        return steady_rate(current, self.timesteps) if self.training else current.clamp(0, 1)

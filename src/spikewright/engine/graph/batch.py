@@ -9,6 +9,7 @@ from spikewright.engine.graph import neighbours
 from spikewright.engine.graph.neighbours import MOST_FEATURES, has_left, join, write_features
 from spikewright.engine.jit import entry
 from spikewright.engine.vectors import at, pointer
+from spikewright.errors import SpikewrightError
 from spikewright.network.event_graph import DIRECTIONS, GraphRule
 
 
@@ -52,9 +53,16 @@ def build_graphs(
     recordings: Sequence[np.ndarray], rule: GraphRule, pool_sizes: Sequence[int], now: int | None = None
 ) -> Graphs:
     """`recordings` are event arrays in time order, inside the rule's area. `now` overrides their last times."""
+    if not all({*"txyp"} <= {*(getattr(getattr(each, "dtype", None), "names", None) or ())} for each in recordings):
+        raise SpikewrightError("each recording must be a structured array with the fields t, x, y and p")
     kept = [events[:: rule.keep_every] for events in recordings]
     samples = np.repeat(np.arange(len(kept)), [len(events) for events in kept])
     t, x, y, p = (np.concatenate([events[name] for events in kept], dtype=np.int64) for name in "txyp")
+    if ((x < 0) | (x >= rule.width) | (y < 0) | (y >= rule.height)).any():
+        raise SpikewrightError(f"a recording has events outside the model's {rule.width}x{rule.height} pixels")
+    if ((np.diff(t) < 0) & (np.diff(samples) == 0)).any():
+        raise SpikewrightError("a recording's events are not in the order of their times")
+    p = (p > 0).astype(np.int64)
     bounds = np.searchsorted(samples, np.arange(len(kept) + 1))
     ends = np.array([(events["t"][-1] if len(events) else 0) if now is None else now for events in recordings])
     latest = np.full(neighbours.pixel_count(rule), -1)

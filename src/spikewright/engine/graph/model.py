@@ -30,6 +30,10 @@ class EventNetwork:
     def timesteps(self) -> int:
         return self.network.timesteps or 0
 
+    @property
+    def class_count(self) -> int:
+        return len(self.class_names)
+
     @cached_property
     def plan(self) -> "StreamPlan":
         from spikewright.engine.graph.plan import make_plan

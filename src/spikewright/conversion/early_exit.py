@@ -1,0 +1,60 @@
+"""Early exit: a sample stops once its two highest logits are further apart than the steps left could undo."""
+
+from dataclasses import replace
+from math import erfc
+
+import numpy as np
+
+from spikewright.engine.model import SpikingNetwork
+from spikewright.engine.result import margins_of
+from spikewright.network.batches import spans
+
+_MOST_SAMPLES = 4096
+_MOST_UPDATES = 1 << 30  # of neurons, over all samples
+_LOGITS_A_BATCH = 1 << 22
+_DEVIATIONS = np.arange(0.25, 8, 0.05)
+_LEAST_SAMPLES = 12
+
+
+def checked_steps(timesteps: int) -> np.ndarray:
+    """The steps after which to look. The compiled engine is at its best running four or eight between looks."""
+    steps = np.arange(1, timesteps)
+    return steps[steps % np.where(timesteps <= 8, 2, np.where(steps <= 16, 4, 8)) == 0]
+
+
+def with_exit_margins(snn: SpikingNetwork, x: np.ndarray, loss: float) -> SpikingNetwork:
+    """The smallest margins under which at most `loss` of the labels are expected, and seen on `x`, to change.
+
+    At each step the lead's final value is predicted from its present one by regression. The scatter about
+    that line gives a chance of being overtaken also where `x` is too small to show one case.
+    """
+    neurons = sum(int(np.prod(grid)) for grid in snn.circuit.grids.values())
+    x = x[:: -(-len(x) // int(np.clip(_MOST_UPDATES // (neurons * snn.timesteps), 32, _MOST_SAMPLES)))]
+    checks, margins = checked_steps(snn.timesteps) - 1, np.full(snn.timesteps, np.inf)
+    if len(x) >= _LEAST_SAMPLES and len(checks):
+        size = max(1, _LOGITS_A_BATCH // (snn.class_count * snn.timesteps))
+        now, finally_ = np.concatenate([_leads(snn, x[rows], checks) for rows in spans(len(x), size)], axis=1)
+        slope = (now * finally_).sum(axis=0) / np.maximum((now**2).sum(axis=0), 1e-30)
+        scatter = (finally_ - slope * now).std(axis=0) + 1e-6 * np.abs(finally_).mean() + 1e-30
+        noise = np.where(slope > 0, scatter / np.maximum(slope, 1e-30), np.inf)
+        risks = np.vectorize(erfc)(now / noise / np.sqrt(2)) / 2
+        for deviations in _DEVIATIONS:
+            leaves = now > deviations * noise
+            exits = leaves & (leaves.cumsum(axis=1) == 1)
+            if max(risks[exits].sum(), np.count_nonzero(finally_[exits] < 0)) <= loss * len(x):
+                margins[checks] = deviations * noise
+                break
+    return replace(
+        snn, circuit=replace(snn.circuit, exit_margins=margins), provenance=snn.provenance | {"exit_loss": loss}
+    )
+
+
+def _leads(snn: SpikingNetwork, x: np.ndarray, checks: np.ndarray) -> np.ndarray:
+    """For each sample and check: the leading class's lead then, and at the last step (below zero if it lost)."""
+    recording = snn.run(x, record=True)
+    logits = recording.logits_by_step.reshape(len(x), snn.timesteps, -1)
+    now = margins_of(logits[:, checks])
+    final = logits[:, -1] if logits.shape[2] > 1 else np.column_stack([np.zeros(len(x)), logits[:, -1]])
+    leaders = recording.labels_by_step[:, checks]
+    rival = np.where(leaders == final.argmax(axis=1)[:, None], *np.sort(final, axis=1)[:, -2:].T[:, :, None])
+    return np.stack([now, np.take_along_axis(final, leaders, axis=1) - rival]).astype(np.float64)

@@ -1,0 +1,146 @@
+"""Fine-tuning a converted network through its spikes, for dense networks and event graphs alike."""
+
+import hashlib
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any, TypeVar
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from spikewright.conversion.convert import EXIT_LOSS
+from spikewright.conversion.early_exit import with_exit_margins
+from spikewright.conversion.graphs import convert_graph
+from spikewright.conversion.lowering import Stage
+from spikewright.conversion.quantise import HEADROOM_STEPS, integer_population
+from spikewright.engine.graph import tensor as graph_tensor
+from spikewright.engine.graph.batch import build_graphs
+from spikewright.engine.graph.model import EventNetwork
+from spikewright.engine.model import SpikingNetwork
+from spikewright.errors import SpikewrightError, require_count
+from spikewright.evaluation.metrics import checked_labels
+from spikewright.network.batches import as_float32, checked_samples, spans
+from spikewright.training.circuit_model import CircuitModel
+from spikewright.training.graph_model import GraphModel
+from spikewright.training.loop import Task, shuffled, train
+from spikewright.training.optimizers import adamw
+from spikewright.training.schedules import Cosine
+
+Model = TypeVar("Model", SpikingNetwork, EventNetwork)
+_TEMPERATURE = 2.0
+_UPDATES_A_BATCH = 1 << 25  # of neurons, which bounds a batch's memory
+
+
+@dataclass(frozen=True)
+class _Pupil:
+    """A network of either kind, ready to train."""
+
+    module: CircuitModel | GraphModel
+    inputs: Callable[[np.ndarray], Any]  # for the samples with these numbers
+    teacher: np.ndarray  # the float network's logits
+    batch_size: int
+    finished: Callable[[], Any]
+
+
+def finetune(
+    snn: Model,
+    x: Any,
+    y: Any = None,
+    epochs: int = 10,
+    *,
+    spike_penalty: float = 0.01,
+    distillation: float = 0.5,
+    learning_rate: float = 0.005,
+    seed: int = 0,
+    checkpoint: str | Path | None = None,
+) -> Model:
+    """A new network with the same steps and neurons, trained through its spikes.
+
+    Args:
+        snn: A converted network, or an event model.
+        x: Training samples; for an event model, a list of event arrays.
+        y: Class numbers or one-hot rows. Without them, as for regression, it learns the float network's outputs.
+        spike_penalty: The loss for as many synaptic operations as the network started with.
+        distillation: The share of the loss that comes from the float network's probabilities, not from `y`.
+        learning_rate: The peak step of Adam, as a share of a layer's typical weight.
+        checkpoint: A file in which to keep the state after each epoch, and to resume from.
+    """
+    epochs, seed = require_count("epochs", epochs, 10_000), require_count("seed", seed, 2**32 - 1, least=0)
+    if not (spike_penalty >= 0 and 0 <= distillation <= 1 and 0 < learning_rate <= 1):
+        raise SpikewrightError("spike_penalty must be at least 0, and distillation and learning_rate from 0 to 1")
+    if not isinstance(snn, SpikingNetwork | EventNetwork):
+        raise SpikewrightError(f"only a converted network can be fine-tuned, not a {type(snn).__name__}")
+    if not hasattr(x, "__len__") or len(x) == 0:
+        raise SpikewrightError("there are no samples to fine-tune on")
+    labels = None if y is None else torch.from_numpy(checked_labels(y, len(x), snn.class_count))
+    pupil = _circuit_pupil(snn, x) if isinstance(snn, SpikingNetwork) else _graph_pupil(snn, x)
+    module, teacher = pupil.module, torch.from_numpy(pupil.teacher.reshape(len(x), -1))
+    with torch.no_grad():
+        module(pupil.inputs(np.linspace(0, len(x) - 1, pupil.batch_size).astype(int)))
+    starting_cost, spread = float(module.spike_cost) or 1.0, teacher.var(0, correction=0).clamp(min=1e-12)
+
+    def loss(rows: np.ndarray) -> Tensor:
+        logits = module(pupil.inputs(rows))
+        penalty = spike_penalty * module.spike_cost / starting_cost
+        if labels is None:
+            return ((logits - teacher[rows]).square() / spread).mean() + penalty
+        found, wanted = (functional.pad(each, (snn.class_count - each.shape[1], 0)) for each in (logits, teacher[rows]))
+        soft = functional.cross_entropy(found / _TEMPERATURE, (wanted / _TEMPERATURE).softmax(1)) * _TEMPERATURE**2
+        return (1 - distillation) * functional.cross_entropy(found, labels[rows]) + distillation * soft + penalty
+
+    record = {"epochs": epochs, "samples": len(x), "spike_penalty": spike_penalty, "distillation": distillation}
+    digest = hashlib.sha256(pupil.teacher.tobytes() + (b"" if labels is None else labels.numpy().tobytes())).hexdigest()
+    task = Task(*shuffled(len(x), pupil.batch_size), loss, lambda: None, f"{record} {snn!r} {digest}")
+    path = None if checkpoint is None else Path(checkpoint)
+    train(module, adamw(module, decay=0), Cosine(learning_rate, epochs), task, seed=seed, checkpoint=path)
+    tuned = pupil.finished()
+    return replace(tuned, provenance=tuned.provenance | {"finetuning": record})
+
+
+def _circuit_pupil(snn: SpikingNetwork, samples: Any) -> _Pupil:
+    x, circuit = checked_samples(samples, snn.input_shape), snn.circuit
+    module, updates = CircuitModel(circuit), sum(int(np.prod(grid)) for grid in circuit.grids.values()) * snn.timesteps
+
+    def finished() -> SpikingNetwork:
+        populations, steps = [], max(snn.timesteps, HEADROOM_STEPS)
+        ones = {name: np.ones(grid[0]) for name, grid in circuit.grids.items()}
+        for old, layer in zip(circuit.populations, module.layers, strict=True):
+            if old.is_max_pool:
+                populations.append(old)
+                continue
+            kernels = (
+                replace(p.kernel, weight=weight.detach().double().numpy())
+                for p, weight in zip(old.projections, layer.weights(), strict=True)
+            )
+            projections = tuple(replace(p, kernel=kernel) for p, kernel in zip(old.projections, kernels, strict=True))
+            stage = Stage(old.name, projections, layer.bias().detach().double().numpy(), None)
+            new = integer_population(stage, ones, None if old is circuit.readout else ones[old.name], steps)
+            if old is not circuit.readout:
+                new = replace(new, unit=old.unit, start=(old.start / old.threshold * new.threshold).astype(np.int32))
+            populations.append(new)
+        tuned = replace(snn, circuit=replace(circuit, populations=tuple(populations)))
+        return with_exit_margins(tuned, x, snn.provenance.get("exit_loss", EXIT_LOSS))
+
+    batch_size = int(np.clip(min(_UPDATES_A_BATCH // updates, max(len(x) // 64, 16)), 1, 256))
+    return _Pupil(module, lambda rows: as_float32(x[rows]), snn.float_network.run(x), batch_size, finished)
+
+
+def _graph_pupil(model: EventNetwork, recordings: Sequence[np.ndarray]) -> _Pupil:
+    network, batch_size = model.network, max(1, min(32, 256 // model.timesteps))
+    module = GraphModel.resuming(network)
+
+    def graphs(rows: Any) -> Any:
+        return build_graphs([recordings[row] for row in rows], network.rule, network.pool_sizes)
+
+    numbers = range(len(recordings))
+    teacher = [graph_tensor.logits(model.float_network, graphs(numbers[rows])) for rows in spans(len(numbers), 32)]
+    return _Pupil(
+        module,
+        graphs,
+        np.concatenate(teacher),
+        batch_size,
+        lambda: replace(model, network=convert_graph(module.folded(), model.timesteps)),
+    )

@@ -1,0 +1,100 @@
+"""The inter-patient protocol: who is trained on, who is tested on, and the scores."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from spikewright.ecg.aami import aami_metrics
+from spikewright.ecg.beats import CLASSES
+from spikewright.ecg.dataset import locate
+from spikewright.ecg.matching import NO_BEAT, compare
+from spikewright.ecg.monitor import Monitor
+from spikewright.ecg.records import read_record
+from spikewright.engine.model import SpikingNetwork
+from spikewright.errors import SpikewrightError, naming
+from spikewright.evaluation.metrics import Confusion
+from spikewright.files.folders import children
+from spikewright.files.progress import progress
+
+# The test half of MIT-BIH (de Chazal et al. 2004).
+DS2 = frozenset(
+    map(
+        str,
+        (100, 103, 105, 111, 113, 117, 121, 123, 200, 202, 210, 212, 213, 214, 219, 221, 222, 228, 231, 232, 233, 234),
+    )
+)
+
+
+def find_records(sources: Iterable[str | Path]) -> list[Path]:
+    """The headers in these folders or named databases, and in their subfolders."""
+    headers = []
+    for source in sources:
+        folder = locate(source)
+        entries = children(folder) if folder.is_dir() else [folder]
+        entries += [inner for entry in entries if entry.is_dir() for inner in children(entry)]
+        found = [entry for entry in entries if entry.suffix == ".hea"]
+        if not found:
+            raise SpikewrightError(f"{folder} holds no WFDB records (.hea)")
+        headers += found
+    return headers
+
+
+def unseen_records(headers: list[Path], model: SpikingNetwork) -> list[Path]:
+    trained = model.provenance.get("training", {}).get("records", [])
+    return [header for header in headers if header.stem not in trained]
+
+
+def figures_of(counts: np.ndarray) -> dict[str, Any]:
+    """Missed beats and false detections count against every figure that they can."""
+    confusion, found = Confusion(counts), int(counts[:NO_BEAT, :NO_BEAT].sum())
+    missed, false = int(counts[:, NO_BEAT].sum()), int(counts[NO_BEAT].sum())
+    classes = {
+        name: {"sensitivity": each["recall"], "predictivity": each["precision"]}
+        for name, each in aami_metrics(confusion).items()
+    }
+    f1 = confusion.f1[:NO_BEAT]
+    return {
+        "beats": found + missed,
+        "missed": missed,
+        "false": false,
+        "sensitivity": found / (found + missed) if found + missed else None,
+        "predictivity": found / (found + false) if found + false else None,
+        "accuracy": confusion.accuracy if counts.any() else None,
+        "macro_f1": float(np.nanmean(f1)) if counts.any() else None,
+        "classes": classes,
+        "confusion": counts.tolist(),
+    }
+
+
+@dataclass(frozen=True, eq=False)
+class PatientScores:
+    counts: dict[str, np.ndarray]  # by record, as `matching.compare` gives them
+    unreadable_seconds: float
+
+    def as_dict(self) -> dict[str, Any]:
+        """Gross figures, which weigh each beat alike, and those of each record."""
+        figures = figures_of(np.sum(list(self.counts.values()), axis=0)) | {"unreadable_s": self.unreadable_seconds}
+        if "232" in self.counts and len(self.counts) > 1:  # It holds three quarters of DS2's S beats.
+            others = [counts for name, counts in self.counts.items() if name != "232"]
+            figures["s_without_232"] = figures_of(np.sum(others, axis=0))["classes"]["S"]
+        return figures | {"records": {name: figures_of(counts) for name, counts in self.counts.items()}}
+
+
+def score_patients(model: SpikingNetwork, headers: list[Path]) -> PatientScores:
+    """From samples to labels through `Monitor`, on each record's default lead."""
+    counts, unreadable = {}, 0.0
+    for header in progress(headers, "Scoring records"):
+        record = read_record(header)
+        with naming(header):
+            monitor = Monitor(record.fs, model)
+        beats = monitor.push(record.signal) + monitor.flush()
+        samples, labels = (
+            np.array(each, np.int64) for each in ([b.sample for b in beats], [CLASSES.index(b.label) for b in beats])
+        )
+        name = str(header.with_suffix("")) if record.name in counts else record.name
+        counts[name] = compare(record, samples, labels)
+        unreadable += sum(span.end - span.start for span in monitor.unreadable) / record.fs
+    return PatientScores(counts, unreadable)

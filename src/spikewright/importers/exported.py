@@ -1,0 +1,118 @@
+"""`torch.export` files (.pt2), read without PyTorch's loader, which unpickles and evaluates parts of them.
+
+The graph is JSON and the weights are raw bytes. Only operations that can be converted are ever called.
+"""
+
+import json
+import operator
+import zipfile
+from pathlib import Path
+from typing import IO, Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from spikewright.errors import SpikewrightError
+from spikewright.importers.aten import OPERATIONS
+from spikewright.importers.builder import NO_SPIKING_FORM
+from spikewright.importers.pytorch import import_module
+from spikewright.network.batches import checked_samples
+from spikewright.network.graph import Network
+
+_DTYPES = {1: torch.uint8, 2: torch.int8, 3: torch.int16, 4: torch.int32, 5: torch.int64, 6: torch.float16}
+_DTYPES |= {7: torch.float32, 8: torch.float64, 12: torch.bool, 13: torch.bfloat16}
+_ON_SIZES = {"add": operator.add, "sub": operator.sub, "mul": operator.mul, "floordiv": operator.floordiv}
+# Where and how a tensor is stored changes no value.
+_IGNORED_ARGUMENTS = ("as_device", "as_layout", "as_memory_format")
+
+
+def import_exported(file: Path | IO[bytes], samples: np.ndarray) -> Network:
+    try:
+        with zipfile.ZipFile(file) as archive:
+            program = _Program(archive)
+    except (KeyError, TypeError, IndexError, RuntimeError, zipfile.BadZipFile, json.JSONDecodeError) as error:
+        raise SpikewrightError(f"it is no torch.export file of a recent PyTorch ({error!r})") from error
+    batch, *shape = program.input_shape
+    return import_module(program, checked_samples(samples, tuple(shape), "calibration data"), batch)
+
+
+def _size(size: dict[str, Any]) -> int:
+    return size["as_int"] if "as_int" in size else size["as_expr"]["hint"]["as_int"]
+
+
+def _tensors(archive: zipfile.ZipFile, folder: str, index: str) -> dict[str, Tensor]:
+    tensors = {}
+    for name, entry in json.loads(archive.read(f"{folder}/{index}"))["config"].items():
+        if entry["use_pickle"]:
+            raise SpikewrightError(f"its {name!r} is pickled, and pickles are never loaded")
+        meta, content = entry["tensor_meta"], bytearray(archive.read(f"{folder}/{entry['path_name']}"))
+        storage = torch.frombuffer(content or bytearray(8), dtype=_DTYPES[meta["dtype"]])
+        sizes, strides = ([_size(each) for each in meta[key]] for key in ("sizes", "strides"))
+        tensors[name] = storage.as_strided(sizes, strides, _size(meta["storage_offset"]))
+    return tensors
+
+
+class _Program(nn.Module):
+    """Runs the file's graph, so that it can be traced like any module."""
+
+    def __init__(self, archive: zipfile.ZipFile) -> None:
+        super().__init__()
+        root = archive.namelist()[0].split("/")[0]
+        module = json.loads(archive.read(f"{root}/models/model.json"))["graph_module"]
+        stored = _tensors(archive, f"{root}/data/weights", "model_weights_config.json")
+        stored |= _tensors(archive, f"{root}/data/constants", "model_constants_config.json")
+        self._graph, self._constants, inputs = module["graph"], {}, []
+        for spec in module["signature"]["input_specs"]:
+            ((kind, fields),) = spec.items()
+            if kind == "user_input":
+                inputs.append(fields["arg"]["as_tensor"]["name"])
+            elif kind != "constant_input":
+                self._constants[fields["arg"]["name"]] = stored[fields[f"{kind}_name"]]
+        if len(inputs) != 1 or len(self._graph["outputs"]) != 1:
+            raise SpikewrightError("it must have one input and one output, and be exported in evaluation mode")
+        self._input, meta = inputs[0], self._graph["tensor_values"][inputs[0]]
+        self.input_shape, self._dtype = [_size(size) for size in meta["sizes"]], _DTYPES[meta["dtype"]]
+        self.current_layer = "", ""
+
+    def forward(self, x: Tensor) -> Tensor:
+        values: dict[str, Any] = self._constants | {
+            self._input: x.to(self._dtype) if self._dtype.is_floating_point else x
+        }
+        for node in self._graph["nodes"]:
+            *namespace, name, overload = f"..{node['target']}".split(".")
+            fields = node.get("metadata", {}).get("nn_module_stack", "").rsplit(";", 1)[-1].split(",")
+            self.current_layer = (fields[1], fields[2].rsplit(".", 1)[-1]) if len(fields) == 3 else ("", "")
+            if not node["outputs"] or "assert" in name or "constrain_range" in name:
+                continue
+            is_arithmetic = name == "_operator" and overload in _ON_SIZES
+            is_known = namespace[2:] == ["torch", "ops", "aten"] and name.strip("_") in (*OPERATIONS, "sym_size", "t")
+            if not (is_arithmetic or is_known):
+                layer, kind = self.current_layer
+                where = f"layer {layer!r} ({kind})" if layer else "forward()"
+                raise SpikewrightError(f"unsupported {name or overload} in {where}: {NO_SPIKING_FORM}")
+            given = [each for each in node["inputs"] if next(iter(each["arg"])) not in _IGNORED_ARGUMENTS]
+            arguments = [_argument(each["arg"], values) for each in given]
+            if name == "sym_size":
+                result: Any = arguments[0].shape[arguments[1]]
+            elif is_arithmetic:
+                result = _ON_SIZES[overload](*map(int, arguments))
+            else:
+                named = dict(zip((each["name"] for each in given), arguments, strict=True))
+                result = getattr(getattr(torch.ops.aten, name), overload)(**named)
+            (output,) = node["outputs"][0].values()
+            values[output.get("name") or output["as_name"]] = result[0] if isinstance(result, tuple) else result
+        return _argument(self._graph["outputs"][0], values)
+
+
+def _argument(argument: dict[str, Any], values: dict[str, Any]) -> Any:
+    ((kind, value),) = argument.items()
+    if kind in ("name", "as_name"):
+        return values[value]
+    if isinstance(value, dict):
+        return _argument(value, values)
+    if isinstance(value, list):
+        return [_argument(each, values) if isinstance(each, dict) else each for each in value]
+    if kind == "as_scalar_type":
+        return _DTYPES[value]
+    return None if kind == "as_none" else float(value) if kind == "as_float" else value

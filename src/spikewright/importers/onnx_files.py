@@ -1,0 +1,99 @@
+"""ONNX files. Shape arithmetic and other constants are worked out on the way, at the file's own batch size."""
+
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import onnx
+import onnxruntime
+from google.protobuf.message import DecodeError
+from onnx import helper, numpy_helper
+
+from spikewright.errors import SpikewrightError, warn
+from spikewright.importers.builder import NO_SPIKING_FORM, Builder, Unsupported, require_same_outputs
+from spikewright.importers.onnx_operators import OPERATORS, Operator
+from spikewright.network.batches import as_float32, checked_samples
+from spikewright.network.graph import INPUT, Network
+
+_OLDEST_OPSET = 7
+_MOST_BATCH = 4096
+_OF_SHAPE = ("Shape", "Size")
+
+
+def import_onnx(path: Path, samples: np.ndarray) -> Network:
+    try:
+        model = onnx.load(path)
+    except (DecodeError, onnx.checker.ValidationError) as error:
+        raise SpikewrightError(f"it is not a whole ONNX model ({error})") from error
+    graph = model.graph
+    opset = max((each.version for each in model.opset_import if each.domain in ("", "ai.onnx")), default=0)
+    if opset < _OLDEST_OPSET:
+        raise SpikewrightError(f"its opset is {opset}, and the oldest that can be read is {_OLDEST_OPSET}")
+    values: dict[str, Any] = {tensor.name: numpy_helper.to_array(tensor) for tensor in graph.initializer}
+    inputs = [each for each in graph.input if each.name not in values]
+    if len(inputs) != 1 or len(graph.output) != 1:
+        raise SpikewrightError(f"it has {len(inputs)} inputs and {len(graph.output)} outputs, not one of each")
+
+    stated = inputs[0].type.tensor_type
+    batch, *sizes = [max(dimension.dim_value, 0) for dimension in stated.shape.dim] or [0] * samples.ndim
+    if not all(sizes) and len(sizes) == samples.ndim - 1:
+        sizes = [size or found for size, found in zip(sizes, samples.shape[1:], strict=True)]
+    samples, batch = checked_samples(samples, tuple(sizes), "calibration data"), batch or 1
+    if batch > _MOST_BATCH:
+        raise SpikewrightError(f"its batch size is fixed at {batch:,}, above the limit of {_MOST_BATCH:,}")
+    builder = Builder(tuple(sizes))
+    values[inputs[0].name] = INPUT
+    for node in graph.node:
+        builder.name = node.name or node.output[0]
+        builder.where = f"{node.op_type} in layer {builder.name!r}"
+        try:
+            values |= zip(node.output, _outputs(node, opset, batch, values, builder), strict=False)
+        except Unsupported as reason:
+            raise SpikewrightError(f"unsupported {builder.where}: {reason}") from None
+        except (KeyError, IndexError, TypeError, RuntimeError) as error:
+            raise SpikewrightError(f"cannot read {builder.where}: {error!r}") from error
+    if not isinstance(values.get(graph.output[0].name), str):
+        raise SpikewrightError("its output does not depend on its input")
+    network, whole = builder.build(values[graph.output[0].name])
+    examples = as_float32(samples[np.arange(batch) % len(samples)], what="calibration data")
+    _check(model, inputs[0].name, examples.astype(helper.tensor_dtype_to_np_dtype(stated.elem_type)), whole)
+    return network
+
+
+def _outputs(node: onnx.NodeProto, opset: int, batch: int, values: dict[str, Any], builder: Builder) -> list[Any]:
+    """A node's name for an activation, an array for a constant."""
+    if node.domain not in ("", "ai.onnx") or any(each.type == each.GRAPH for each in node.attribute):
+        raise Unsupported("custom operators and control flow are never run")
+    inputs = [values[name] if name else None for name in node.input]
+    if node.op_type in _OF_SHAPE and isinstance(inputs[0], str):
+        inputs = [np.broadcast_to(np.float32(0), (batch, *builder.shape(inputs[0])))]
+    if not any(isinstance(each, str) for each in inputs):
+        return _constant(node, opset, inputs)
+    if node.op_type not in OPERATORS:
+        raise Unsupported(NO_SPIKING_FORM)
+    attributes = {each.name: helper.get_attribute_value(each) for each in node.attribute}
+    result = OPERATORS[node.op_type](builder, Operator(inputs, attributes, opset, batch, len(node.output)))
+    return result if isinstance(result, list) else [result]
+
+
+def _constant(node: onnx.NodeProto, opset: int, inputs: list[Any]) -> list[Any]:
+    from onnx.reference import ReferenceEvaluator  # slow to import, and many files need none
+
+    feeds = {name: value for name, value in zip(node.input, inputs, strict=True) if name}
+    declared = ([helper.make_empty_tensor_value_info(name) for name in names] for names in (feeds, node.output))
+    evaluator = ReferenceEvaluator(helper.make_graph([node], "constant", *declared), opsets={node.domain: opset})  # type: ignore[arg-type]
+    return list(evaluator.run(None, feeds))
+
+
+def _check(model: onnx.ModelProto, input_name: str, examples: np.ndarray, whole: Network) -> None:
+    onnxruntime.disable_telemetry_events()
+    options = onnxruntime.SessionOptions()
+    options.log_severity_level, options.intra_op_num_threads = 4, 1
+    try:
+        session = onnxruntime.InferenceSession(model.SerializeToString(), options, ["CPUExecutionProvider"])
+        (expected,) = session.run(None, {input_name: examples})
+    except Exception as error:  # Its errors share no base class.
+        warn(f"the import was not checked against the file, which ONNX Runtime cannot run: {error}")
+    else:
+        tolerance = 5e-2 if expected.dtype == np.float16 else 1e-3
+        require_same_outputs(whole, examples, expected, "ONNX Runtime reads the file otherwise", tolerance)

@@ -1,0 +1,194 @@
+"""ONNX operators in the builder's terms."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial, reduce
+from math import prod
+from typing import Any
+
+import numpy as np
+from onnx import helper
+
+from spikewright.importers.builder import Builder, Head, Padding, Pool, Unsupported
+from spikewright.network.layers import AvgPool, Concat, MaxPool
+
+
+@dataclass(frozen=True)
+class Operator:
+    inputs: list[Any]  # a node's name, an array, or None
+    attributes: dict[str, Any]
+    opset: int
+    batch: int
+    outputs: int
+
+    @property
+    def x(self) -> str:
+        if not isinstance(self.inputs[0], str):
+            raise Unsupported("a constant stands where an activation is expected")
+        return self.inputs[0]
+
+    def get(self, name: str, position: int | None = None, default: Any = None) -> Any:
+        """Later opsets turned many attributes into inputs; this finds either."""
+        value = self.inputs[position] if position is not None and position < len(self.inputs) else None
+        if isinstance(value, str):
+            raise Unsupported("it multiplies two activations")
+        return self.attributes.get(name, default) if value is None else value
+
+
+def _padding(op: Operator) -> Padding:
+    mode, pads = op.get("auto_pad", default=b"NOTSET"), op.get("pads") or [0, 0]
+    if mode.startswith(b"SAME"):
+        return "same" if mode == b"SAME_UPPER" else "same_lower"
+    return (0, 0) if mode == b"VALID" else (pads[: len(pads) // 2], pads[len(pads) // 2 :])
+
+
+def _conv(builder: Builder, op: Operator) -> str:
+    stride, dilation, groups = (op.get(name, default=1) for name in ("strides", "dilations", "group"))
+    return builder.conv(op.x, op.get("W", 1), op.get("B", 2), stride, dilation, _padding(op), groups)
+
+
+def _gemm(builder: Builder, op: Operator) -> str:
+    if op.get("transA"):
+        raise Unsupported("it transposes the batch axis")
+    weight = op.get("B", 1) if op.get("transB") else op.get("B", 1).T
+    # Older files leave the flattening to Gemm.
+    x = builder.reshape(op.x, [prod(builder.shape(op.x))])
+    if isinstance([*op.inputs, None][2], str):
+        return builder.sum(
+            builder.dense(x, weight * op.get("alpha", default=1)),
+            builder.affine(op.inputs[2], op.get("beta", default=1)),
+        )
+    return builder.dense(x, weight * op.get("alpha", default=1), op.get("C", 2, 0) * op.get("beta", default=1))
+
+
+def _batch_norm(builder: Builder, op: Operator) -> str:
+    if op.get("training_mode"):
+        raise Unsupported("it normalises by the statistics of each batch, not by stored ones")
+    gamma, beta, mean, variance = (op.get("", position) for position in range(1, 5))
+    return builder.batch_norm(op.x, 0, mean, variance, gamma, beta, op.get("epsilon", default=1e-5))
+
+
+def _pool(kind: Pool, builder: Builder, op: Operator) -> str:
+    size, stride, dilation = (op.get(name, default=1) for name in ("kernel_shape", "strides", "dilations"))
+    ceil, counts = bool(op.get("ceil_mode")), bool(op.get("count_include_pad"))
+    return builder.pool(kind, op.x, size, stride, _padding(op), dilation=dilation, ceil=ceil, counts_padding=counts)
+
+
+def _global_pool(kind: Pool, builder: Builder, op: Operator) -> str:
+    return builder.reduce(kind, op.x, range(1, len(builder.shape(op.x))), keep=True)
+
+
+def _reduce(kind: Pool, is_sum: bool, builder: Builder, op: Operator) -> str:
+    axes = [builder.axis(op.x, int(dim)) for dim in list(op.get("axes", 1, [])) or [0]]
+    return builder.reduce(kind, op.x, axes, bool(op.get("keepdims", default=1)), is_sum)
+
+
+def _arithmetic(symbol: str, builder: Builder, op: Operator) -> str:
+    inputs = sorted(op.inputs, key=lambda each: not isinstance(each, str)) if symbol == "+" else op.inputs
+    return reduce(partial(builder.arithmetic, symbol), inputs)
+
+
+def _concat(builder: Builder, op: Operator) -> str:
+    if not all(isinstance(each, str) for each in op.inputs):
+        raise Unsupported("it joins a constant to an activation")
+    return builder.add(Concat(builder.axis(op.x, op.get("axis"))), *op.inputs)
+
+
+def _pad(builder: Builder, op: Operator) -> str:
+    amounts = np.zeros((2, len(builder.shape(op.x)) + 1), int)
+    amounts[:, op.get("axes", 3, slice(None))] = np.reshape(op.get("pads", 1), (2, -1))
+    if amounts[:, 0].any() or (
+        amounts.any() and (op.get("mode", default=b"constant") != b"constant" or op.get("value", 2))
+    ):
+        raise Unsupported("only padding with zeros is converted")
+    return builder.pad(op.x, amounts[0, 1:].tolist(), amounts[1, 1:].tolist())
+
+
+def _slice(builder: Builder, op: Operator) -> str:
+    x, starts = op.x, op.get("starts", 1)
+    dims, steps = op.get("axes", 3, range(len(starts))), op.get("steps", 4, [1] * len(starts))
+    for dim, *bounds in np.array([dims, starts, op.get("ends", 2), steps]).T.tolist():
+        if dim != 0 or len(range(op.batch)[slice(*bounds)]) != op.batch:
+            x = builder.slice(x, builder.axis(x, dim), slice(*bounds))
+    return x
+
+
+def _split(builder: Builder, op: Operator) -> list[str]:
+    axis = builder.axis(op.x, op.get("axis", default=0))
+    ends = np.cumsum(op.get("split", 1, [-(-builder.shape(op.x)[axis] // op.outputs)] * op.outputs)).tolist()
+    return [builder.slice(op.x, axis, slice(start, end)) for start, end in zip([0, *ends], ends, strict=False)]
+
+
+def _gather(builder: Builder, op: Operator) -> str:
+    if not isinstance(op.inputs[0], str) or np.ndim(op.get("indices", 1)):
+        raise Unsupported("only picking one fixed index of an activation is converted")
+    return builder.select(op.x, builder.axis(op.x, op.get("axis", default=0)), int(op.get("indices", 1)))
+
+
+def _rearranged(change: Callable[[Operator, np.ndarray], np.ndarray], builder: Builder, op: Operator) -> str:
+    """NumPy works out the new shape, on an array that takes no memory."""
+    try:
+        shape = change(op, np.empty((op.batch, *builder.shape(op.x)), [])).shape
+    except ValueError as error:
+        raise Unsupported(f"it does not fit its input of shape {builder.shape(op.x)} ({error})") from None
+    return builder.reshape(op.x, shape[shape[:1] == (op.batch,) :])
+
+
+def _reshape(op: Operator, like: np.ndarray) -> np.ndarray:
+    return like.reshape([size or like.shape[axis] for axis, size in enumerate(op.get("shape", 1).tolist())])
+
+
+def _transpose(builder: Builder, op: Operator) -> str:
+    order = op.get("perm") or range(len(builder.shape(op.x)), -1, -1)
+    return builder.transpose(op.x, [builder.axis(op.x, dim) for dim in order[1:]])
+
+
+def _cast(_: Builder, op: Operator) -> str:
+    if helper.tensor_dtype_to_np_dtype(op.get("to")).kind in "biu":
+        raise Unsupported("it rounds to integers")
+    return op.x
+
+
+def _softmax(kind: str, builder: Builder, op: Operator) -> str:
+    shape, axis = builder.shape(op.x), builder.axis(op.x, op.get("axis", default=-1 if op.opset >= 13 else 1))
+    # Before opset 13 it ran over all the axes from `axis` on.
+    x = op.x if op.opset >= 13 else builder.reshape(op.x, (*shape[:axis], prod(shape[axis:])))
+    return builder.reshape(builder.add(Head(kind, axis), x), shape)
+
+
+OPERATORS: dict[str, Callable[[Builder, Operator], str | list[str]]] = {
+    "Conv": _conv,
+    "Gemm": _gemm,
+    "MatMul": lambda builder, op: builder.dense(op.x, op.get("B", 1).T),
+    "BatchNormalization": _batch_norm,
+    "Relu": lambda builder, op: builder.clamp(op.x, 0),
+    "Clip": lambda builder, op: builder.clamp(op.x, op.get("min", 1), op.get("max", 2)),
+    "MaxPool": partial(_pool, MaxPool),
+    "AveragePool": partial(_pool, AvgPool),
+    "GlobalMaxPool": partial(_global_pool, MaxPool),
+    "GlobalAveragePool": partial(_global_pool, AvgPool),
+    "ReduceMax": partial(_reduce, MaxPool, False),
+    "ReduceMean": partial(_reduce, AvgPool, False),
+    "ReduceSum": partial(_reduce, AvgPool, True),
+    **{
+        name: partial(_arithmetic, symbol)
+        for name, symbol in zip(("Add", "Sum", "Sub", "Mul", "Div"), "++-*/", strict=True)
+    },
+    "Neg": lambda builder, op: builder.affine(op.x, -1),
+    "Concat": _concat,
+    "Pad": _pad,
+    "Slice": _slice,
+    "Split": _split,
+    "Gather": _gather,
+    "Reshape": partial(_rearranged, _reshape),
+    "Flatten": partial(_rearranged, lambda op, like: like.reshape(prod(like.shape[: op.get("axis", default=1)]), -1)),
+    "Squeeze": partial(_rearranged, lambda op, like: like.squeeze(tuple(op.get("axes", 1, ())) or None)),
+    "Unsqueeze": partial(_rearranged, lambda op, like: np.expand_dims(like, tuple(op.get("axes", 1)))),
+    "Transpose": _transpose,
+    "Identity": lambda _, op: op.x,
+    "Dropout": lambda _, op: op.x,
+    "Cast": _cast,
+    "Softmax": partial(_softmax, "softmax"),
+    "LogSoftmax": partial(_softmax, "log_softmax"),
+    "Sigmoid": lambda builder, op: builder.add(Head("sigmoid", 0), op.x),
+}

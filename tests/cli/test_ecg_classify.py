@@ -1,0 +1,70 @@
+import json
+import shutil
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+import sleepecg
+import wfdb
+from helpers import spikewright
+
+
+@pytest.fixture(scope="module")
+def ecg():
+    return sleepecg.get_toy_ecg()[0][: 60 * 360].copy()
+
+
+def test_the_summary_table_and_annotations_agree(ecg, tmp_path):
+    np.save(tmp_path / "my ecg.npy", np.r_[ecg[:7200], np.full(1080, np.nan), ecg[7200:14_400]])
+    done = spikewright("ecg", "classify", "my ecg.npy", "--fs", 360, "--out", "results", "--json", cwd=tmp_path)
+    summary = json.loads(done.stdout)
+    shutil.copy(tmp_path / "results/my ecg.spk", tmp_path / "plain.spk")
+    marks = wfdb.read_annotations(tmp_path / "plain.spk")
+    rows = [line.split(",") for line in (tmp_path / "results/my ecg_beats.csv").read_text().splitlines()[1:]]
+    beats = [(sample, symbol) for sample, symbol in zip(marks.sample, marks.symbol, strict=True) if symbol != "~"]
+    assert beats == [(int(row[0]), row[2]) for row in rows]
+    assert summary["beats"] == len(rows) == sum(summary["counts"].values())
+    assert 95 < summary["heart_rate_bpm"] < 120
+    assert (marks.fs, marks.symbol.count("~"), [row[3] for row in rows].count("")) == (360, 2, 2)
+    assert summary["unreadable_s"] == pytest.approx(3.5, abs=0.5)
+
+
+def test_a_folder_keeps_its_annotations_and_a_bad_file_loses_nothing(records, tmp_path):
+    folder = shutil.copytree(records, tmp_path / "records")
+    (folder / ".DS_Store").touch()
+    (folder / "099.hea").write_text("not a header")
+    before = {file: file.read_bytes() for file in folder.iterdir()}
+    done = spikewright("ecg", "classify", folder, "--out", folder)
+    assert (done.returncode, done.stdout.count("not a medical device")) == (1, 2)
+    assert "099" in done.stderr
+    assert all(file.read_bytes() == content for file, content in before.items())
+    assert sorted(file.name for file in folder.glob("*.spk")) == ["100.spk", "101.spk"]
+
+
+def test_beats_are_printed_while_standard_input_is_still_open(ecg):
+    command = [sys.executable, "-m", "spikewright", "ecg", "classify", "-", "--fs", "360", "--json"]
+    with subprocess.Popen(command, stdin=-1, stdout=-1, text=True) as process:
+        print(*ecg[:1500], sep="\n", file=process.stdin, flush=True)
+        assert json.loads(process.stdout.readline())["sample"] == pytest.approx(125, abs=5)
+        process.stdin.close()
+        assert json.loads(process.stdout.readlines()[-1])["beats"] >= 7
+
+
+@pytest.mark.parametrize(
+    ("signal", "code", "message"),
+    [([], 1, "holds no samples"), ([np.nan] * 3600, 0, "0.0 to 10.0 s: gap"), ([0.0] * 360, 0, "No beats were found")],
+)
+def test_recordings_without_beats_get_a_clear_answer(tmp_path, signal, code, message):
+    np.save(tmp_path / "a.npy", signal)
+    done = spikewright("ecg", "classify", tmp_path / "a.npy", "--fs", 360, "--out", tmp_path)
+    assert done.returncode == code
+    assert message in done.stdout + done.stderr
+
+
+def test_inter_patient_training_leaves_out_ds2_and_scoring_leaves_out_the_rest(records, tmp_path):
+    arguments = [records, "--model", tmp_path / "model", "--json"]
+    assert spikewright("ecg", "train", *arguments, "--protocol", "inter-patient", "--epochs", 60).returncode == 0
+    scores = json.loads(spikewright("ecg", "evaluate", *arguments).stdout)
+    assert (list(scores["records"]), scores["beats"]) == (["100"], 400)
+    assert scores["accuracy"] > 0.9

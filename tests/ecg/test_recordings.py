@@ -1,0 +1,151 @@
+import io
+
+import edfio
+import numpy as np
+import pytest
+
+import spikewright as sw
+from spikewright.ecg.recordings import open_recording, stream_samples
+
+X = np.round(np.sin(np.arange(1500) / 7), 3)
+
+
+def read(path, **options):
+    recording = open_recording(path, **options)
+    return recording.fs, np.concatenate(list(recording.chunks))
+
+
+def rows(form):
+    return "".join(form(index, value) + "\n" for index, value in enumerate(X))
+
+
+APPLE = 'Name,A\nDate of Birth,"1 Jan 1900"\nSoftware Version,1.90\nSample Rate,{} hertz\n\n\nLead,Lead I\nUnit,µV\n\n'
+POLAR = "Phone timestamp;sensor timestamp [ns];timestamp [ms];ecg [uV]\n"
+TEXTS = {
+    "bare": (rows(lambda i, v: f"{v}"), None),
+    "bare, decimal commas": (rows(lambda i, v: f"{v:.3f}".replace(".", ",")), None),
+    "every second line blank": ("ecg\n\n" + rows(lambda i, v: f"{v}\n"), None),
+    "index and volts": (",ECG (V)\n" + rows(lambda i, v: f"{i},{v / 1000:.6f}"), None),
+    "kaggle": ("'sample #','V1','MLII'\n" + rows(lambda i, v: f"{i},7,{v}"), None),
+    "rounded seconds, no header": (rows(lambda i, v: f"{i / 360:.3f}\t{v}"), 360),
+    "titles, semicolons": (
+        "\ufeffMy export\n\nTIME [ms];Lead II\r\n"
+        + rows(lambda i, v: f"{i * 4};{v}\r".replace(".", ",") + "\n;" * (i == 9)),
+        250,
+    ),
+    "quoted": ('"t","ecg"\n' + rows(lambda i, v: f'"{i / 500}","{v}"'), 500),
+    "rate in a title": ("# sampling rate: 128 Hz\n# high-pass filter 0.5 Hz\n" + rows(lambda i, v: f"{v}"), 128),
+    "rdsamp": ("'Elapsed time','MLII'\n'hh:mm:ss.mmm','mV'\n" + rows(lambda i, v: f"'0:{i / 125:06.3f}',{v}"), 125),
+    "apple": (APPLE.format("513.625") + rows(lambda i, v: f"{v * 1000:.3f}"), 513.625),
+    "apple, decimal commas": (
+        APPLE.format("513,625") + rows(lambda i, v: f"{v * 1000:.3f}".replace(".", ",")),
+        513.625,
+    ),
+    "polar": (
+        POLAR
+        + rows(
+            lambda i, v: (
+                f"2026-07-16T21:34:{i // 73:02}.930;{599636646177065964 + i * 7692308};{i * 7.692308};{v * 1000:.0f}"
+            )
+        ),
+        130,
+    ),
+}
+
+
+@pytest.mark.parametrize("form", TEXTS)
+def test_text_as_people_and_devices_save_it(tmp_path, form):
+    text, rate = TEXTS[form]
+    (tmp_path / "a.csv").write_bytes(text.encode())
+    if rate is None:
+        with pytest.raises(sw.SpikewrightError, match="does not say its sampling rate"):
+            read(tmp_path / "a.csv")
+    fs, signal = read(tmp_path / "a.csv", fs=None if rate else 200)
+    assert fs == pytest.approx(rate or 200, rel=2e-4)
+    assert signal == pytest.approx(X)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        rows(lambda i, v: f"{i / 250},{'' if 50 <= i < 60 else v}"),
+        rows(lambda i, v: "" if 50 <= i < 60 else f"{i / 250},{v}"),
+        rows(lambda i, v: '""' if 50 <= i < 60 else f"{v}"),
+        rows(lambda i, v: "nan" if 50 <= i < 60 else f"{v}"),
+    ],
+    ids=["empty cells", "skipped times", "as pandas writes one column", "nan"],
+)
+def test_missing_samples_are_gaps_in_their_place(tmp_path, text):
+    (tmp_path / "a.csv").write_text(text)
+    np.testing.assert_allclose(
+        read(tmp_path / "a.csv", fs=250)[1], np.where(np.isin(np.arange(1500), range(50, 60)), np.nan, X)
+    )
+
+
+@pytest.mark.parametrize(
+    ("text", "options", "message"),
+    [
+        (rows(lambda i, v: "" if i == 50 else f"{v}"), {"fs": 250}, "line 51 is blank"),
+        (rows(lambda i, v: f"{i / 250},{'oops' if i == 50 else v}"), {}, "line 51: column 2 holds 'oops'"),
+        ("time,ecg\n" + rows(lambda i, v: f"{i % 1000 / 250},{v}"), {}, "line 1002: the time goes back"),
+        (rows(lambda i, v: f"{i / 250},{v}"), {"fs": 360}, "rate is 250 Hz, not 360"),
+        ("I,II\n" + rows(lambda i, v: f"{v},{v}"), {"fs": 250, "lead": "V5"}, "no lead 'V5', only I, II"),
+        ("", {"fs": 250}, "no table of numbers"),
+    ],
+    ids=range(6),
+)
+def test_faults_are_named(tmp_path, text, options, message):
+    (tmp_path / "a.csv").write_text(text)
+    with pytest.raises(sw.SpikewrightError, match=message):
+        read(tmp_path / "a.csv", **options)
+
+
+def test_edf_and_npy(tmp_path):
+    signals = [
+        edfio.EdfSignal(np.arange(60.0), 10, label="SpO2"),
+        edfio.EdfSignal(1000 * X, 250, label="EKG", physical_dimension="uV"),
+    ]
+    edfio.Edf(signals, annotations=[edfio.EdfAnnotation(1, None, "note")]).write(tmp_path / "a.edf")
+    fs, signal = read(tmp_path / "a.edf")
+    assert (fs, signal) == (250, pytest.approx(X, abs=1e-4))
+    np.save(tmp_path / "a.npy", np.column_stack([0 * X, X]))
+    assert np.array_equal(read(tmp_path / "a.npy", fs=250, lead="1")[1], X)
+
+
+@pytest.mark.parametrize("name", ["101", "101.hea", "101.dat", "101.atr"])
+def test_a_wfdb_record_by_its_name_or_any_file(records, name):
+    assert open_recording(records / name).lead == "MLII"
+    assert read(records / name)[1].std() < 0.5 < read(records / name, lead="v5")[1].std()
+
+
+def test_standard_input():
+    with pytest.warns(sw.SpikewrightWarning, match="title"):
+        samples = np.concatenate(
+            list(stream_samples(io.BufferedReader(io.BytesIO(b"ecg\r\n\n1.5\r\n\n-2\nnan\n3"), 4)))
+        )
+    np.testing.assert_array_equal(samples, [1.5, np.nan, -2, np.nan, 3])
+    with pytest.raises(sw.SpikewrightError, match="line 2 of standard input holds '1,2'"):
+        list(stream_samples(io.BytesIO(b"0\n1,2\n")))
+
+
+def test_three_forms_of_one_recording_give_the_same_beats(data):
+    forms = []
+    for path, fs in (
+        (data / "mitdb/119", None),
+        *(
+            (data / f"ecg-files/119_first30s_{each}.csv", rate)
+            for each, rate in (("apple_watch", None), ("kaggle_record", 360))
+        ),
+    ):
+        fs, signal = read(path, fs=fs)
+        monitor = sw.ecg.Monitor(fs)
+        forms.append(
+            [(beat.sample / fs, beat.label) for beat in monitor.push(signal[: round(30 * fs)]) + monitor.flush()]
+        )
+    reference = sw.ecg.records.read_record(data / "mitdb/119.hea")
+    assert [label for _, label in forms[0]] == [
+        sw.ecg.CLASSES[label] for label in reference.labels[reference.peaks < 30 * 360]
+    ]
+    for form in forms[1:]:
+        assert [label for _, label in form] == [label for _, label in forms[0]]
+        assert [time for time, _ in form] == pytest.approx([time for time, _ in forms[0]], abs=0.02)

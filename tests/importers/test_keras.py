@@ -1,0 +1,126 @@
+"""Keras itself, on its PyTorch back end, writes the files and says what they compute."""
+
+import os
+
+import numpy as np
+import pytest
+from helpers import normal, relative_error
+
+import spikewright as sw
+from spikewright.conversion.fold import fold_batch_norm
+from spikewright.conversion.lowering import lower
+from spikewright.importers.any_model import import_model
+
+os.environ["KERAS_BACKEND"] = "torch"
+import keras
+from keras import layers
+
+pytestmark = pytest.mark.filterwarnings("ignore::DeprecationWarning")
+
+
+def images():
+    return keras.Sequential(
+        [
+            keras.Input((9, 8, 2)),
+            layers.RandomFlip(),
+            layers.Rescaling(0.5, -1),
+            layers.Conv2D(4, 3, strides=2, padding="same", use_bias=False),
+            layers.MaxPooling2D(padding="same"),
+            layers.BatchNormalization(scale=False),
+            layers.ReLU(6),
+            layers.ZeroPadding2D(((1, 2), (2, 1))),
+            layers.DepthwiseConv2D(2, depth_multiplier=2, activation="relu"),
+            layers.BatchNormalization(),
+            layers.SeparableConv2D(6, 2, padding="same", activation="relu6"),
+            layers.Cropping2D(((0, 1), (0, 0))),
+            layers.Conv2D(4, 1, groups=2, activation="relu"),
+            layers.AveragePooling2D(2),
+            layers.Flatten(),
+            layers.Dropout(0.5),
+            layers.Dense(3),
+        ]
+    )
+
+
+def signals():
+    x = keras.Input((12, 3))
+    shared = layers.Conv1D(3, 3, padding="causal", dilation_rate=2, activation="relu")
+    scaled = layers.Normalization(mean=[1, 2, 3], variance=[4, 5, 6])(x)
+    inner = keras.Sequential(
+        [keras.Input((12, 3)), layers.Dense(3), layers.BatchNormalization(), layers.Activation("relu")]
+    )
+    joined = layers.Concatenate()([layers.Add()([shared(shared(scaled)), scaled]), inner(scaled)])
+    pooled = [layers.GlobalAveragePooling1D()(joined), layers.GlobalMaxPooling1D()(layers.ReLU()(joined))]
+    return keras.Model(x, layers.Dense(1)(layers.Subtract()(pooled)))
+
+
+def nested():
+    x = keras.Input((2, 6, 6))
+    inner = keras.Model(x, layers.Conv2D(3, 3, data_format="channels_first", activation="relu")(x))
+    flat = keras.Input((72,))
+    y = inner(layers.Permute((3, 1, 2))(layers.Reshape((6, -1, 2))(flat)))
+    return keras.Model(flat, layers.Dense(2)(layers.Flatten(data_format="channels_first")(y)))
+
+
+def with_operators():
+    x = keras.Input((5,))
+    y = layers.Dense(5, activation="relu")(x / 2.0)
+    return keras.Model(x, layers.Dense(2)(layers.Add()([keras.ops.relu(y + x), y])))
+
+
+@pytest.mark.parametrize(
+    ("build", "suffix"),
+    [
+        *((build, suffix) for build in (images, signals, nested) for suffix in ("keras", "h5")),
+        (with_operators, "keras"),
+    ],
+)
+def test_what_keras_saves(build, suffix, tmp_path):
+    model, rng = build(), np.random.default_rng(0)
+    for weight in model.weights:
+        weight.assign(
+            rng.uniform(0.5, 2, weight.shape) if "variance" in weight.name else rng.normal(0.1, 0.5, weight.shape)
+        )
+    model.save(tmp_path / f"model.{suffix}")
+    x = normal(6, *model.input_shape[1:])
+    network, expected = import_model(tmp_path / f"model.{suffix}", x).network, model.predict(x, verbose=0)
+    stages = lower(fold_batch_norm(network), x)
+    *_, (_, readout) = stages.activations(x)
+    assert relative_error(network.run(x), expected) < 1e-5
+    assert relative_error(readout.reshape(6, -1)[:, stages.output_order], expected) < 1e-4
+
+
+@pytest.mark.parametrize("suffix", ["keras", "h5"])
+@pytest.mark.parametrize(
+    ("layer", "message"),
+    [
+        (
+            lambda: layers.Lambda(lambda x: 2 * x, name="double"),
+            r"layer 'double' \(Lambda\): code in a model file is never run",
+        ),
+        (
+            lambda: layers.Dense(2, activation="gelu", name="smooth"),
+            r"layer 'smooth' \(Dense\): its activation is gelu",
+        ),
+        (lambda: layers.LSTM(2, name="memory"), r"layer 'memory' \(LSTM\)"),
+        (lambda: layers.ReLU(negative_slope=0.1, name="leaky"), "layer 'leaky'.*slope"),
+    ],
+)
+def test_what_cannot_be_converted_is_named(layer, message, suffix, tmp_path):
+    keras.Sequential([keras.Input((3, 4)), layer()]).save(tmp_path / f"model.{suffix}")
+    with pytest.raises(sw.SpikewrightError, match=message):
+        sw.convert(tmp_path / f"model.{suffix}", normal(9, 3, 4))
+
+
+def test_bad_files_are_named(tmp_path):
+    model = keras.Sequential([keras.Input((4,)), layers.Dense(2)])
+    model.save_weights(tmp_path / "only.weights.h5")
+    with pytest.raises(sw.SpikewrightError, match="no architecture"):
+        sw.convert(tmp_path / "only.weights.h5", normal(9, 4))
+    for name in ("cut.h5", "cut.keras"):
+        model.save(tmp_path / name)
+        (tmp_path / name).write_bytes((tmp_path / name).read_bytes()[:2000])
+        with pytest.raises(sw.SpikewrightError, match="not a whole Keras model"):
+            sw.convert(tmp_path / name, normal(9, 4))
+    with pytest.raises(sw.SpikewrightError, match="save the Keras model"):
+        sw.convert(model, normal(9, 4))

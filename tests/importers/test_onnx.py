@@ -1,0 +1,136 @@
+import models
+import numpy as np
+import onnx
+import pytest
+import torch
+from helpers import normal, outputs, relative_error
+from onnx import TensorProto, helper, numpy_helper
+from torch import nn
+
+import spikewright as sw
+from spikewright.importers.any_model import import_model
+
+pytestmark = pytest.mark.filterwarnings(
+    "ignore::DeprecationWarning", "ignore::FutureWarning", "ignore::torch.jit.TracerWarning"
+)
+
+
+def export(model, x, path, opset, dynamic=False):
+    axes = {"x": {0: "batch"}} if dynamic else None
+    torch.onnx.export(
+        model.eval(),
+        (torch.from_numpy(x),),
+        path,
+        input_names=["x"],
+        opset_version=opset,
+        dynamic_axes=axes,
+        dynamo=False,
+    )
+    return path
+
+
+@pytest.mark.parametrize(("opset", "batch"), [(11, 1), (13, 4), (20, None)])
+@pytest.mark.parametrize("build", models.ALL)
+def test_what_pytorch_exports(build, opset, batch, tmp_path):
+    model, shape = build()
+    x = normal(9, *shape)
+    path = export(model, x[: batch or 2], tmp_path / "model.onnx", opset, dynamic=batch is None)
+    assert relative_error(import_model(path, x).network.run(x).ravel(), outputs(model, x).ravel()) < 1e-5
+
+
+def write(path, nodes, shape, opset, **constants):
+    tensors = [numpy_helper.from_array(np.asarray(value), name) for name, value in constants.items()]
+    ends = [helper.make_tensor_value_info(name, TensorProto.FLOAT, size) for name, size in (("x", shape), ("y", None))]
+    listed = [helper.make_tensor_value_info(each.name, each.data_type, each.dims) for each in tensors] * (opset < 9)
+    graph = helper.make_graph(nodes, "graph", [ends[0], *listed], ends[1:], tensors)
+    onnx.save(
+        helper.make_model(graph, opset_imports=[helper.make_opsetid("", opset)], ir_version=3 if opset < 9 else 8), path
+    )
+    return path
+
+
+def node(kind, inputs, output, **attributes):
+    return helper.make_node(kind, inputs.split(), [output], **attributes)
+
+
+# Each import is checked against ONNX Runtime, and a warning that it could not be fails a test.
+def test_the_way_that_cntk_writes_opset_7(tmp_path):
+    nodes = [
+        node("Reshape", "parameter matrix_shape", "matrix"),
+        node("Div", "x scale", "scaled"),
+        node("Conv", "scaled kernel", "conv", auto_pad="SAME_UPPER", kernel_shape=[4, 4]),
+        node("Add", "conv bias", "biased"),
+        node("Relu", "biased", "relu"),
+        node("MaxPool", "relu", "pool", kernel_shape=[3, 3], strides=[3, 3], auto_pad="SAME_LOWER"),
+        node("Pad", "pool", "padded", pads=[0, 0, 1, 0, 0, 0, 0, 0]),
+        node("Slice", "padded", "sliced", starts=[0], ends=[-1], axes=[2]),
+        node("Reshape", "sliced row", "flat"),
+        node("MatMul", "flat matrix", "product"),
+        node("Softmax", "product", "y"),
+    ]
+    weights = {
+        "parameter": normal(2, 3, 3, 4),
+        "kernel": normal(2, 1, 4, 4),
+        "bias": normal(2, 1, 1),
+        "scale": np.float32(255),
+    }
+    path = write(tmp_path / "m.onnx", nodes, [1, 1, 8, 8], 7, matrix_shape=[18, 4], row=[1, 18], **weights)
+    assert sw.convert(path, 255 * normal(300, 1, 8, 8)).run(normal(5, 1, 8, 8)).logits.shape == (5, 4)
+
+
+def test_the_way_that_tf2onnx_writes_channel_last_models(tmp_path):
+    nodes = [
+        node("Unsqueeze", "x one", "image"),
+        node("Transpose", "image", "first", perm=[0, 3, 1, 2]),
+        node("Conv", "first kernel", "conv", pads=[0, 1, 0, 1]),
+        node("Transpose", "conv", "last", perm=[0, 2, 3, 1]),
+        node("Squeeze", "last one", "sequence"),
+        node("Mul", "sequence gain", "scaled"),
+        node("Clip", "scaled low high", "relu6"),
+        node("Transpose", "relu6", "again", perm=[0, 2, 1]),
+        node("AveragePool", "again", "pooled", kernel_shape=[3], pads=[1, 1]),
+        node("Transpose", "pooled", "back", perm=[0, 2, 1]),
+        node("ReduceMean", "back", "mean", axes=[1], keepdims=0),
+        node("Gemm", "mean matrix", "logit", alpha=0.5),
+        node("Sigmoid", "logit", "y"),
+    ]
+    weights = {
+        "kernel": normal(5, 2, 1, 3),
+        "gain": normal(1, 1, 5),
+        "matrix": normal(5, 1),
+        "low": np.float32(0),
+        "high": np.float32(6),
+    }
+    path, x = write(tmp_path / "m.onnx", nodes, ["unk__1", "unk__2", 2], 13, one=[1], **weights), normal(300, 9, 2)
+    snn = sw.convert(path, x)
+    assert (snn.run(x).labels == (snn.float_network.run(x)[:, 0] > 0)).mean() > 0.95
+
+
+class Recurrent(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.memory = nn.GRU(4, 3)
+
+    def forward(self, x):
+        return self.memory(x[:, None])[0]
+
+
+@pytest.mark.filterwarnings("ignore:Exporting a model")
+@pytest.mark.parametrize(
+    ("model", "message"),
+    [(nn.Sequential(nn.Linear(4, 4), nn.GELU()), "Gelu in layer '/1/Gelu'"), (Recurrent(), "in layer '/memory/")],
+)
+def test_what_cannot_be_converted_is_named(model, message, tmp_path):
+    with pytest.raises(sw.SpikewrightError, match=message):
+        sw.convert(export(model, normal(1, 4), tmp_path / "m.onnx", 20), normal(20, 4))
+
+
+def test_bad_files_are_named(tmp_path):
+    path = write(tmp_path / "m.onnx", [helper.make_node("Run", ["x"], ["y"], domain="custom")], [1, 4], 13)
+    with pytest.raises(sw.SpikewrightError, match="custom operators and control flow are never run"):
+        sw.convert(path, normal(20, 4))
+    with pytest.raises(sw.SpikewrightError, match=r"shape \(20, 5\), but the network takes \(samples, 4\)"):
+        sw.convert(path, normal(20, 5))
+    path.write_bytes(path.read_bytes()[:30])
+    with pytest.raises(sw.SpikewrightError, match=r"m.onnx: it is not a whole ONNX model"):
+        sw.convert(path, normal(20, 4))
