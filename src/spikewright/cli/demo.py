@@ -25,5 +25,5 @@ def demo(as_json: AsJson = False) -> None:
         "through a spiking graph network with a prediction after every one.",
         table([("Drawn", *camera["digits"]), ("Read", *camera["labels"])]),
         f"Time an event (measured): {camera['microseconds']:.1f} microseconds\n"
-        f"Energy an event (estimated from {camera['operations']:,.0f} counted operations): {camera['energy_nj']:.1f} nJ",
+        f"Energy an event (estimated from {camera['operations']:,.0f} operations): {camera['energy_nj']:.1f} nJ",
     )

@@ -71,7 +71,7 @@ def train(
     path = checked_output(model, "heartbeat.safetensors", *folders)
     options: dict[str, Any] = {"checkpoint": Path(f"{path}.checkpoint")}
     options |= {} if timesteps is None else {"timesteps": require_count("timesteps", timesteps, MOST_TIMESTEPS)}
-    schedule = {"seed": seed} | ({} if epochs is None else {"epochs": epochs})
+    schedule: dict[str, Any] = {"seed": seed} | ({} if epochs is None else {"epochs": epochs})
     if protocol == "inter-patient" and architecture:
         raise SpikewrightError("--architecture is for the thesis's protocol")
     if (protocol == "inter-patient" or architecture == "fast") and (not bias or dropout is not None or reset != "soft"):

@@ -16,9 +16,7 @@ _SPANS_SHOWN = 10
 def classify(
     files: Annotated[
         list[Path],
-        Argument(
-            help="WFDB records, EDF, CSV or text, .npy, or folders of them; - reads one sample a line from standard input."
-        ),
+        Argument(help="WFDB records, EDF, CSV or text, .npy, or folders of them; - reads a sample a line from stdin."),
     ],
     fs: Annotated[float | None, Option(help="The sampling rate in hertz, for files that do not say it.")] = None,
     lead: Annotated[
@@ -46,7 +44,7 @@ def classify(
             raise SpikewrightError("standard input needs its sampling rate: give it with --fs")
         recording = (
             Recording("stdin", fs, "0", stream_samples(sys.stdin.buffer)) if is_live else open_recording(path, fs, lead)
-        )  # type: ignore[arg-type]
+        )
         if out is not None and recording.name in written:
             raise SpikewrightError(f"{path} would replace the files just written for another {recording.name}")
         with naming(path):
@@ -92,7 +90,7 @@ def _summary_text(figures: dict[str, Any]) -> list[str]:
             table([("Beats", *counts), (f"{figures['beats']:,}", *(f"{count:,}" for count in counts.values()))]),
             "N normal, S supraventricular, V ventricular, F fusion, Q paced or unknown",
             f"Mean heart rate: {'unknown' if rate is None else f'{rate:.0f} a minute'}",
-            f"Ectopic burden: {percent(figures['s_burden'])} supraventricular, {percent(figures['v_burden'])} ventricular",
+            f"Ectopic burden: S {percent(figures['s_burden'])}, V {percent(figures['v_burden'])}",
         ]
     else:
         lines.append("No beats were found.")

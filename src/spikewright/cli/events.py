@@ -132,7 +132,7 @@ def train(
     network.save(path)
     checkpoint.unlink()
     held = hold_out(dataset.train, validation)[1]
-    figures = evaluate_events(Stream(network), held).as_dict() | {"split": "validation"} if held else {}
+    figures: dict[str, Any] = evaluate_events(Stream(network), held).as_dict() | {"split": "validation"} if held else {}
     emit(
         {"path": str(path), "preset": preset, "classes": network.class_names} | figures,
         as_json,

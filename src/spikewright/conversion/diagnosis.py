@@ -46,8 +46,8 @@ def diagnose(snn: SpikingNetwork | str | Path, x: Any) -> dict[str, LayerDiagnos
         for stage, y in stages.activations(batch):
             if stage.name in hidden:
                 rates = counts[stage.name] / snn.timesteps
-                found, wanted = rates * hidden[stage.name].unit[:, None, None], y.astype(np.float64)
-                terms = (found, wanted, found**2, wanted**2, found * wanted, (found - wanted) ** 2, rates, rates == 1)
+                a, b = rates * hidden[stage.name].unit[:, None, None], y.astype(np.float64)
+                terms = (a, b, a**2, b**2, a * b, (a - b) ** 2, rates, rates == 1)
                 means[stage.name] += [term.mean() * len(batch) / len(x) for term in terms]
                 has_fired[stage.name] |= rates.any(axis=(0, 2, 3))
 

@@ -64,7 +64,7 @@ def quantise(
     """`calibrate` may correct each new layer of neurons, before the next ones' weights are set by it."""
     units = {INPUT: 2**INPUT_FRACTION_BITS / coding.gain}
     offsets = np.broadcast_to(coding.offset[:, None, None], coding.order.shape)[None]
-    populations = []
+    populations: list[Population] = []
     for stage in stages.stages:
         if isinstance(stage.activation, MaxPool):
             population = _max_pool(stage, units[stage.projections[0].source])

@@ -1,7 +1,6 @@
 """From samples to beats and unreadable spans, before any classifier."""
 
 from dataclasses import dataclass
-from numbers import Real
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,7 +11,7 @@ from spikewright.engine.jit import announcing_compilation
 from spikewright.errors import SpikewrightError
 
 LOWEST_RATE, HIGHEST_RATE = 100, 1000
-MONITOR_FEATURES = "monitor-148"
+MONITOR_FEATURES = "monitor-154"
 """The name under which a stored model says that it takes this front end's features."""
 _SECONDS_A_CALL = 600
 _MOST_A_SECOND, _MOST_WAITING = 6, 32  # beats
@@ -36,14 +35,19 @@ class Found:
 class FrontEnd:
     def __init__(self, fs: float) -> None:
         # Clocks are a little off, so a rate worked out from timestamps may just miss the range.
-        if not (isinstance(fs, Real) and 0.99 * LOWEST_RATE <= float(fs) <= 1.03 * HIGHEST_RATE):
+        if not (isinstance(fs, int | float | np.number) and 0.99 * LOWEST_RATE <= float(fs) <= 1.03 * HIGHEST_RATE):
             raise SpikewrightError(f"the sampling rate must be from {LOWEST_RATE} to {HIGHEST_RATE:,} Hz, not {fs!r}")
-        self.fs, self.sample_count = float(fs), 0
-        self.samples_a_call = int(_SECONDS_A_CALL * self.fs)
+        self.fs: float = float(fs)
+        self.sample_count: int = 0
+        self.samples_a_call: int = int(_SECONDS_A_CALL * self.fs)
         self._filters, self._state = resampling_filters(self.fs), np.zeros(1, STATE)
         self._state["fs"], self._state["usual_interval"] = self.fs, 0.8
         room = _SECONDS_A_CALL * _MOST_A_SECOND + _MOST_WAITING
-        self._out = np.empty(room), np.empty((room, FEATURES), np.float32), np.empty((room, 3), np.int64)
+        self._out: tuple[np.ndarray, ...] = (
+            np.empty(room),
+            np.empty((room, FEATURES), np.float32),
+            np.empty((room, 3), np.int64),
+        )
         with announcing_compilation("the ECG monitor"):
             self.take(np.zeros(0))
 

@@ -17,6 +17,7 @@ from spikewright.ecg.matching import MATCH_SECONDS, match
 from spikewright.ecg.patients import DS2
 from spikewright.ecg.rates import convert_rates, rate_block
 from spikewright.ecg.records import Record, read_record
+from spikewright.ecg.rhythms import simulated_rhythms
 from spikewright.engine.model import SpikingNetwork
 from spikewright.errors import SpikewrightError, naming, require_count
 from spikewright.files.progress import progress
@@ -31,7 +32,7 @@ _MOST_OF_A_CLASS = 400
 _TRAINED_STEPS = 8  # Rounding to fewer steps than it will run for keeps it from leaning on fine differences.
 _FEATURE_NOISE, _DROPOUT, _DECAY = 0.06, 0.15, 0.3
 # Added to the logits. Training sees far more F and Q beats than a new patient is likely to have.
-_PRIORS = (0.0, -0.3, 0.5, -2.0, -2.0)
+_PRIORS = (0.0, 0.0, 0.5, -2.0, -2.0)
 
 
 class MonitorNetwork(nn.Module):
@@ -52,29 +53,31 @@ class MonitorNetwork(nn.Module):
         return self.readout(3 * self.both(functional.dropout(joined, _DROPOUT, self.training)))
 
 
-def _views(record: Record, rng: np.random.Generator) -> Iterator[tuple[np.ndarray, float]]:
-    """Each lead as it is, then mixtures of them with noise, and as if the heart ran faster or slower."""
+def _views(record: Record, rng: np.random.Generator) -> Iterator[tuple[Record, np.ndarray, float]]:
+    """Each lead as it is; other rhythms; mixtures of leads with noise, as if the heart ran faster or slower."""
     leads = record.signals - np.nanmedian(record.signals, axis=0)
     for lead in leads.T[:3]:
-        yield lead, record.fs
+        yield record, lead, record.fs
+    for simulated in simulated_rhythms(record, rng):
+        yield simulated, simulated.signal, record.fs
     for _ in range(_VARIANTS):
         signal = leads @ (rng.normal(0, 0.5, leads.shape[1]) + (np.arange(leads.shape[1]) == record.lead))
         size = np.nanstd(signal) * rng.random() ** 2
         knots = np.arange(0, len(signal), record.fs * rng.uniform(0.1, 1))
         wander = np.interp(np.arange(len(signal)), knots, rng.normal(0, 0.5 * size, len(knots)))
         fs = np.clip(record.fs * np.exp(rng.uniform(-0.2, 0.2)), LOWEST_RATE, HIGHEST_RATE)
-        yield signal + wander + rng.normal(0, 0.15 * size, len(signal)), float(fs)
+        yield record, signal + wander + rng.normal(0, 0.15 * size, len(signal)), float(fs)
 
 
 def training_beats(records: Iterable[Record], rng: np.random.Generator) -> Beats:
     """Features of the beats that the front end finds, with the labels of the annotations that they match."""
     features, labels = [], []
     for record in records:
-        for signal, fs in _views(record, rng):
+        for source, signal, fs in _views(record, rng):
             with naming(Path(record.name)):
                 found = find_beats(signal, fs)
-            partners = match(record.peaks, found.samples, MATCH_SECONDS * record.fs)
-            y = np.append(record.labels, -1)[partners]
+            partners = match(source.peaks, found.samples, MATCH_SECONDS * record.fs)
+            y = np.append(source.labels, -1)[partners]
             # No one patient's ectopic beats, and not the many normal ones, should make up the lesson.
             counts = np.bincount(y[y >= 0], minlength=len(CLASSES))
             chances = np.r_[_NORMAL_KEPT, np.minimum(_MOST_OF_A_CLASS / np.maximum(counts[1:], 1), 1), 0]

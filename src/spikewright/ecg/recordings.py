@@ -2,8 +2,8 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from io import BufferedIOBase
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -92,7 +92,7 @@ def open_recording(path: Path, fs: float | None = None, lead: str | None = None)
 def _wfdb(path: Path, lead: str | None) -> Recording:
     import wfdb
 
-    def guarded(call, **options):  # type: ignore[no-untyped-def]
+    def guarded(call: Any, **options: Any) -> Any:
         try:
             return call(path, **options)
         except (ValueError, LookupError, TypeError, OSError, MemoryError) as error:
@@ -162,7 +162,7 @@ def _array(path: Path, lead: str | None) -> Recording:
     return Recording(path.stem, None, str(index), chunks, leads.shape[1])
 
 
-def stream_samples(source: BufferedIOBase) -> Iterator[np.ndarray]:
+def stream_samples(source: Any) -> Iterator[np.ndarray]:
     """One number a line, handed on as soon as it arrives. After the first, an empty line is a missing sample."""
     rest, number, has_started = b"", 0, False
     while (data := source.read1(_LONGEST_LINE)) or rest:

@@ -61,7 +61,7 @@ class BeatLog:
 
     def write_table(self, path: Path) -> None:
         rows = (
-            f"{sample},{sample / self._monitor.fs:.3f},{CLASSES[label]},{'' if np.isnan(interval) else f'{interval:.3f}'}\n"
+            f"{sample},{sample / self._monitor.fs:.3f},{CLASSES[label]},{interval:.3f}\n".replace("nan", "")
             for sample, label, interval in zip(self._samples, self._labels, self.intervals.tolist(), strict=True)
         )
         write_atomically(path, "".join(["sample,time_s,label,rr_s\n", *rows]).encode())

@@ -51,7 +51,7 @@ def fitted(image: np.ndarray, sensor: tuple[int, int]) -> np.ndarray:
     picture = Image.fromarray(image)
     picture.thumbnail(sensor, Image.Resampling.BOX)
     spare = np.subtract(sensor, picture.size)[::-1]
-    return np.pad(np.clip(picture, 0, 1), np.column_stack([spare // 2, spare - spare // 2]), mode="edge")
+    return np.pad(np.asarray(picture).clip(0, 1), np.column_stack([spare // 2, spare - spare // 2]), mode="edge")
 
 
 def simulate_files(

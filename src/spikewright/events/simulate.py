@@ -71,7 +71,7 @@ def from_frames(frames: Iterable[np.ndarray], fps: float, contrast: float = 0.3)
 
 
 def from_image(image: np.ndarray, amplitude: float = 6.0, duration: int = 300_000, contrast: float = 0.3) -> np.ndarray:
-    """Three saccades around a triangle `amplitude` pixels high, in `duration` microseconds. The sensor is the image's size."""
+    """Three saccades around a triangle `amplitude` pixels high, in `duration` microseconds."""
     if not 0 < amplitude <= LARGEST_SENSOR:
         raise SpikewrightError(f"the amplitude must be above 0 and at most {LARGEST_SENSOR} pixels, not {amplitude}")
     require_count("the duration in microseconds", duration, 10**9, least=1000)

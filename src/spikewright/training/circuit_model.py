@@ -48,7 +48,8 @@ class CircuitModel(nn.Module):
     def forward(self, x: np.ndarray) -> Tensor:
         circuit, steps = self.circuit, self.circuit.timesteps
         coded = scaled_input(circuit.input, x.reshape(len(x), -1)).clamp(-INPUT_LIMIT, INPUT_LIMIT)
-        rates, trains = {INPUT: coded.float() / 2**INPUT_FRACTION_BITS}, {}
+        rates = {INPUT: coded.float() / 2**INPUT_FRACTION_BITS}
+        trains: dict[str, Tensor] = {}
         for population, layer in zip(circuit.populations, self.layers, strict=True):
             pairs = list(zip(population.projections, layer.weights(), strict=True))
             means = [project(p.kernel, weight, rates[p.source]) for p, weight in pairs]

@@ -115,7 +115,7 @@ class _Stage(nn.Module):
         operation, threshold = layer.operation, np.asarray(layer.threshold)
         if isinstance(operation, ClusterPool):
             gain = np.where(operation.gain, operation.gain, 1)
-            self.linear.size_bias.data, shift = _tensor(operation.bias / gain), 0 * threshold  # type: ignore[union-attr]
+            self.linear.size_bias.data, shift = _tensor(operation.bias / gain), 0 * threshold
         else:
             # Weights of about one, as Adam's steps have one size for all.
             table, root = (each / input_units[:, None] for each in (operation.table, operation.root))

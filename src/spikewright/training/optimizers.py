@@ -1,5 +1,7 @@
 """Optimizers. Weights are laid out with their outputs first."""
 
+from typing import Any
+
 import torch
 from torch import nn
 
@@ -7,9 +9,8 @@ from torch import nn
 def adamw(model: nn.Module, decay: float) -> torch.optim.Optimizer:
     """Biases and batch-norm gains do not decay."""
     weights, others = ([each for each in model.parameters() if (each.ndim > 1) == wanted] for wanted in (True, False))
-    return torch.optim.AdamW(
-        [{"params": weights}, {"params": others, "weight_decay": 0}], weight_decay=decay, fused=True
-    )
+    groups: list[dict[str, Any]] = [{"params": weights}, {"params": others, "weight_decay": 0}]
+    return torch.optim.AdamW(groups, weight_decay=decay, fused=True)
 
 
 def adam_with_centralisation(model: nn.Module, l2: float) -> torch.optim.Optimizer:

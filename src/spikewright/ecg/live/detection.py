@@ -15,6 +15,7 @@ _BEND_REACH = ticks(0.06)
 _LEVEL_SHARE, _NOISE_SHARE = 0.425, 0.5
 _BENDS_TO_SLOPES, _SHARPNESS_POWER = 14.0, 0.125
 _ONE_COMPLEX = 0.235 * RATE
+_CLEAR_OF_FLOOR = 6
 _T_WAVE_HEIGHT = 0.44
 _OVERDUE, _EARLIEST_SPARE, _SPARE_HEIGHT = 1.24, 0.37, 0.56
 _SPLIT_INTERVAL, _SPLITTER_HEIGHT = 1.4, 0.75
@@ -70,6 +71,8 @@ def judge_peak(s: Any, tick: int, height: float) -> None:
     height *= (_BENDS_TO_SLOPES * bends / height**2) ** _SHARPNESS_POWER
     since, previous = tick - last_beat(s), s.beat_heights[(s.found - 1) % QUEUE] if s.found else 0.0
     level = expected_height(s, tick) if s.level else previous * (since < _PATIENCE)
+    if since > _PATIENCE and height < _CLEAR_OF_FLOOR * s.floors.mean():
+        return  # However low expectations have sunk, a beat stands out from what is around it.
     noise = min(s.noise_height, 0.6 * level)
     threshold = _LEVEL_SHARE * level + _NOISE_SHARE * noise
     is_t_wave = since < _T_WAVE and height < min(_T_WAVE_HEIGHT * previous, 1.5 * level)

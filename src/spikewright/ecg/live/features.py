@@ -15,7 +15,7 @@ _PLACES = np.linspace(-1, 1.1, WAVE_SAMPLES)
 WAVE_TIMES = (0.2 * _PLACES + 0.14 * _PLACES**3) * RATE
 """Ticks from the beat: 0.34 s before it to 0.41 s after, densest in the QRS."""
 _QRS_FIRST, _QRS_END = np.searchsorted(WAVE_TIMES, [-0.09 * RATE, 0.11 * RATE]).tolist()
-_P_END = int(np.searchsorted(WAVE_TIMES, -0.07 * RATE))
+_P_FIRST, _P_END = np.searchsorted(WAVE_TIMES, [-0.27 * RATE, -0.08 * RATE]).tolist()
 _SAME_SHAPE = 0.12
 _SHAPE_MEMORY = 0.995
 _SHORTEST_INTERVAL, LONGEST_INTERVAL = 0.2, 3.0
@@ -27,6 +27,12 @@ def _sample(s: Any, time: float) -> float:
     tick = int(np.floor(time))
     before = s.wave[tick & RING - 1]
     return before + (time - tick) * (s.wave[(tick + 1) & RING - 1] - before)
+
+
+@inlined
+def _compressed(value: float) -> float:
+    """Steep near zero, so that a P wave is not lost beside a QRS twenty times its size."""
+    return 4 * value / np.sqrt(1 + 12 * abs(value)) if abs(value) < 12 else np.sign(value) * 4
 
 
 @called
@@ -119,10 +125,14 @@ def describe(s: Any, time: float, height: float, before: float, after: float, fe
     short, near, mean = s.scratch[int(0.15 * (known - 1) + 0.5)], _mean_interval(s, 8), _mean_interval(s, INTERVALS)
     s.usual_interval = min(median, near)
     before, after = _interval(s, 0) if before else median, after or median
-    regular = change = 0.0
+    regular = change = repeats = near_median = near_this = 0.0
     for back in range(known - 1):
         step = abs(_interval(s, back) - _interval(s, back + 1)) / median
         regular, change = regular + (step < 0.06), change + min(step, 0.5)
+        # Ectopic beats disturb a rhythm in patterns; fibrillation has none.
+        repeats += abs(_interval(s, back) - _interval(s, back + 2)) < 0.05 * median
+        near_median += abs(_interval(s, back + 1) - median) < 0.05 * median
+        near_this += abs(_interval(s, back + 1) - before) < 0.05 * before
 
     _cut(s, time)
     own, usual = _sort_into_shapes(s, np.log(before / mean))
@@ -131,20 +141,26 @@ def describe(s: Any, time: float, height: float, before: float, after: float, fe
         scale, skew = scale + template[index] ** 2, skew + np.float64(template[index]) ** 3
     gain = (1 if skew >= 0 else -1) / np.sqrt(scale / (_QRS_END - _QRS_FIRST)) / 2
     for index in range(WAVE_SAMPLES):
-        features[index] = min(max(s.beat_wave[index] * gain, -4), 4)
-        features[WAVE_SAMPLES + index] = min(max((s.beat_wave[index] - template[index]) * gain, -4), 4)
+        features[index] = _compressed(s.beat_wave[index] * gain)
+        features[WAVE_SAMPLES + index] = _compressed((s.beat_wave[index] - template[index]) * gain)
 
     unlikeness = np.sqrt(max(_unlikeness(s, usual, _QRS_FIRST, _QRS_END), 0))
+    p_unlikeness = np.sqrt(max(_unlikeness(s, usual, _P_FIRST, _P_END), 0))
+    p_wave = template[_P_FIRST:_P_END]
     rhythm = (
+        *((repeats + 1) / (known + 1), (near_median + 1) / (known + 1), near_this / known, np.log(after / before)),
+        *(s.usual_p_unlikeness, _compressed((p_wave.max() - p_wave.min()) * abs(gain))),
         *(np.log(before / mean), np.log(before / near), np.log(before / median), np.log(before / long)),
         *(np.log(before / short), np.log(before / s.long_interval), np.log(before / _interval(s, 1))),
         *(np.log(_interval(s, 1) / median), np.log(_interval(s, 2) / median), np.log(after / median), np.log(median)),
         *((regular + 2) / (known + 2), 4 * change / (known + 2)),
-        *(unlikeness, s.last_unlikeness, s.usual_unlikeness, np.sqrt(max(_unlikeness(s, usual, 0, _P_END), 0))),
+        *(unlikeness, s.last_unlikeness, s.usual_unlikeness, p_unlikeness),
         *(s.shape_counts[own] / s.shape_counts.sum(), s.shape_timings[own] - s.shape_timings[usual]),
         np.log(height / s.level),
     )
     for index, value in enumerate(rhythm):
         features[2 * WAVE_SAMPLES + index] = min(max(value, -2), 2)
     s.last_unlikeness = unlikeness
+    if own == usual and before > 0.9 * median:
+        s.usual_p_unlikeness += (p_unlikeness - s.usual_p_unlikeness) / min(s.beats, 12)
     s.usual_unlikeness += (min(unlikeness, 0.5) - s.usual_unlikeness) / min(s.beats, 32)

@@ -56,7 +56,7 @@ def checked_sample(s: Any, value: float, spans: np.ndarray) -> float:
     if s.run >= max(_CLIPPED_SECONDS * s.fs, 3):
         # A true peak is rounded. A clipped one is entered steeply and then stays level at the extreme.
         highest, lowest = max(s.highest[0], s.highest[1]), min(s.lowest[0], s.lowest[1])
-        is_clipped = (value == highest or value == lowest) and abs(s.run_entry) * s.fs > _CLIPPED_SLOPE * (
+        is_clipped = (value >= highest or value <= lowest) and abs(s.run_entry) * s.fs > _CLIPPED_SLOPE * (
             highest - lowest
         )
         is_flat = s.run >= _FLAT_SECONDS * s.fs

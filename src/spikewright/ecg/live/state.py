@@ -6,7 +6,7 @@ RATE = 160
 RING = 1024
 """Ticks of history; tick n lies at n & (RING - 1)."""
 RAW_RING = 128
-WAVE_SAMPLES, RHYTHM_FEATURES = 64, 20
+WAVE_SAMPLES, RHYTHM_FEATURES = 64, 26
 FEATURES = 2 * WAVE_SAMPLES + RHYTHM_FEATURES
 QUEUE, RECENT, INTERVALS, SHAPES, BLOCKS = 16, 8, 32, 8, 4
 REASONS = ("gap", "flat", "clipping", "noise")
@@ -66,6 +66,7 @@ STATE = np.dtype(
         ("long_interval", "f8"),
         ("last_unlikeness", "f8"),
         ("usual_unlikeness", "f8"),
+        ("usual_p_unlikeness", "f8"),
         ("shapes", "f4", (SHAPES, WAVE_SAMPLES)),
         ("shape_counts", "f8", SHAPES),
         ("shape_timings", "f8", SHAPES),

@@ -69,7 +69,7 @@ def deliver(entries: Pointer, count: int, rows: Pointer, width: int, sums: Point
 
 
 @inlined
-def _divided(value: float, divisor: int) -> int:
+def _divided(value: float, divisor: int) -> np.int32:
     """To the nearest, halves up. Exact in float64, where division has vector instructions."""
     return np.int32(np.floor((value + (divisor >> 1)) / divisor))
 
