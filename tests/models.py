@@ -117,3 +117,4 @@ def ends_in_relu():
 
 ALL = [residual, norm_after_relu, pools, depthwise, branches, convolutions_in_a_row, flat_input, ends_in_relu]
 ALL += [sequence, flattened_pools, pools_without_relu]
+WITHOUT_MAX_POOLS = [build for build in ALL if build not in (pools, flattened_pools, pools_without_relu)]

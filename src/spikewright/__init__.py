@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 from spikewright.errors import SpikewrightError, SpikewrightWarning
 
 if TYPE_CHECKING:
-    from spikewright import ecg, events
+    from spikewright import ecg, events, hardware
     from spikewright.conversion.convert import convert
     from spikewright.conversion.diagnosis import diagnose
     from spikewright.conversion.finetune import finetune
@@ -24,6 +24,7 @@ __all__ = [
     "evaluate",
     "events",
     "finetune",
+    "hardware",
     "load",
 ]
 

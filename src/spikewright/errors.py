@@ -3,7 +3,9 @@
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
+from importlib import import_module
 from pathlib import Path
+from typing import Any
 
 
 class SpikewrightError(ValueError):
@@ -28,6 +30,17 @@ def require_count(name: str, value: object, most: int, least: int = 1) -> int:
     if isinstance(value, bool) or not hasattr(value, "__index__") or not least <= value.__index__() <= most:
         raise SpikewrightError(f"{name} must be a whole number from {least} to {most:,}, not {value!r}")
     return int(value.__index__())
+
+
+def import_extra(module: str, extra: str, purpose: str) -> Any:
+    """A module of one of the package's optional dependencies."""
+    try:
+        return import_module(module)
+    except ImportError as error:
+        raise SpikewrightError(
+            f"{purpose} needs {module.partition('.')[0]} ({error}). In Spikewright's source folder, run: "
+            f"pip install '.[{extra}]'"
+        ) from None
 
 
 @contextmanager

@@ -94,7 +94,8 @@ def test_a_max_pool_of_trains_in_opposite_phase_keeps_their_rate():
     # Rates of 0.5 and 0.49 from a half-threshold start fire on odd and on even steps.
     conv = nn.Conv1d(1, 1, 1, bias=False)
     conv.weight.data.fill_(1)
-    snn = sw.convert(nn.Sequential(conv, nn.ReLU(), nn.MaxPool1d(2), nn.Flatten()), np.ones((1, 1, 2)), timesteps=20)
+    model = nn.Sequential(conv, nn.ReLU(), nn.MaxPool1d(2), nn.Flatten())
+    snn = sw.convert(model, np.ones((1, 1, 2)), timesteps=20, percentile=100)
     spikes = snn.run([[[0.501, 0.49]]], record=True).spikes
     assert spikes["1"][0, :, 0].sum(axis=1).tolist() == [1] * 20
     assert spikes["2"].mean() == 0.5

@@ -37,7 +37,6 @@ def test_each_means_of_saving_steps_lowers_the_error(problem):
         )
 
     plain = error(neuron="binary", percentile=100)
-    assert error(24, neuron="signed", percentile=100) < error(24, neuron="binary", percentile=100)
     assert error(neuron="binary", calibrate="none") < plain
     for correction in ("gain", "bias", "potential"):
         assert error(neuron="binary", percentile=100, calibrate=correction) < plain

@@ -101,7 +101,8 @@ def test_kachuees_tables_keep_their_published_split(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("column", "value", "message"), [(187, 7, "beat 3 has a class"), (4, np.nan, "beat 3 has a sample")]
+    ("column", "value", "message"),
+    [(187, 7, "beat 3 has a class"), (4, 2, "beat 3 has a sample"), (4, np.nan, "line 3: column 5 is empty")],
 )
 def test_bad_rows_are_named(tmp_path, column, value, message):
     rows = kachuee_rows(5)

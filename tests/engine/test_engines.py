@@ -136,7 +136,10 @@ def test_a_signed_neuron_takes_back_only_what_it_sent():
     model = nn.Sequential(linear([[1, 0], [0, 1]]), nn.ReLU(), linear([[1, -2]]), nn.ReLU(), linear([[1]]))
     calibration, x = np.eye(2), np.array([[0.55, 0.45]])
     signed, binary = (
-        convert_roughly(model, calibration, timesteps=12, neuron=neuron).run(x, record=True).spikes["3"].ravel()
+        convert_roughly(model, calibration, timesteps=12, neuron=neuron, percentile=100)
+        .run(x, record=True)
+        .spikes["3"]
+        .ravel()
         for neuron in ("signed", "binary")
     )
     assert binary.tolist() == [1] + [0] * 11

@@ -20,7 +20,7 @@ def test_operations_of_a_network_counted_on_paper():
     second.weight.data = torch.tensor([[[0.001, 1, 0.001]], [[-1.0, -1, -1]]])
     model = nn.Sequential(first, nn.ReLU(), second, nn.ReLU(), nn.Flatten(), linear([[1] * 6, [2] * 6]))
     x = np.array([[[1, 0.5, 0.25]]])
-    snn = sw.convert(model, x, timesteps=8, neuron="binary")
+    snn = sw.convert(model, x, timesteps=8, neuron="binary", percentile=100)
     costs = sw.evaluate(snn, np.repeat(x, 3, axis=0)).costs
 
     assert {name: tuple(vars(layer).values()) for name, layer in costs.layers.items()} == {

@@ -4,7 +4,7 @@ import json
 
 import numpy as np
 import pytest
-from helpers import assert_same_recordings, spikewright
+from helpers import assert_same_recordings, convert_roughly, spikewright
 
 import spikewright as sw
 from spikewright.importers.any_model import import_model
@@ -43,8 +43,11 @@ def test_defaults_keep_the_accuracy_in_64_steps(data, name):
 
 def test_resnet20_at_8_steps_on_both_engines(data):
     x, y = images(data, "resnet20.onnx")
-    snn = sw.convert(data / "models/resnet20.onnx", x[:200], timesteps=8)
+    snn = convert_roughly(data / "models/resnet20.onnx", x[:200], timesteps=8)
     assert (snn.run(x[200:]).labels == y[200:]).mean() >= 0.8975 - 0.015
+    binary = convert_roughly(data / "models/resnet20.onnx", x[:200], timesteps=8, neuron="binary")
+    errors = [each.provenance["conversion"]["logit_error"] for each in (snn, binary)]
+    assert errors[0] < errors[1] / 2  # In a deep network, taking spikes back is what saves the steps.
     assert_same_recordings(*(snn.run(x[:2], record=True, engine=engine) for engine in ("cpu", "tensor")))
 
 

@@ -8,7 +8,7 @@ from typing import Annotated
 
 import typer
 
-from spikewright.cli import demo, ecg, events, networks
+from spikewright.cli import demo, ecg, events, hardware, networks
 from spikewright.cli.output import error_text
 from spikewright.errors import SpikewrightError
 
@@ -19,6 +19,8 @@ app.command()(networks.convert)
 app.command()(networks.finetune)
 app.command()(networks.evaluate)
 app.command()(networks.diagnose)
+app.command()(hardware.export)
+app.add_typer(hardware.app, name="hardware")
 app.add_typer(ecg.app, name="ecg")
 app.add_typer(events.app, name="events")
 

@@ -9,17 +9,18 @@ import spikewright as sw
 from spikewright.cli.output import (
     AsJson,
     EarlyExit,
+    Snn,
     Threads,
     checked_output,
     costs_text,
     emit,
     percent,
+    saturation_text,
     scores_text,
     table,
 )
 from spikewright.errors import SpikewrightError
 
-Snn = Annotated[str, Argument(help="A stored model, or a shipped one's name.")]
 Data = Annotated[Path, Argument(help="A .npz file with samples x and labels y; or samples alone.")]
 _DIAGNOSED_SAMPLES = 64
 
@@ -33,6 +34,8 @@ def convert(
     timesteps: Annotated[int | None, Option(help="[default: the fewest that keep the answers]")] = None,
     neuron: Annotated[Literal["binary", "signed"] | None, Option(help="[default: the better one]")] = None,
     reset: Annotated[Literal["soft", "hard"] | None, Option(help="[default: soft]")] = None,
+    target: Annotated[Literal["loihi"] | None, Option(help="Use this chip's integer formats and step.")] = None,
+    weight_bits: Annotated[int | None, Option(help="Of the weights that spikes cross.  [default: 16]")] = None,
     normalise: Annotated[Literal["channel", "layer"] | None, Option(help="What has a threshold of its own.")] = None,
     percentile: Annotated[
         float | None, Option(help="The activation that fires every step.  [default: searched]")
@@ -59,7 +62,7 @@ def convert(
     source, default = (job.model, job.output_name) if job else (model, f"{Path(model).stem}_spiking.safetensors")
     path = checked_output(output, default, model, source, calibration or model)
     given = {"timesteps": timesteps, "neuron": neuron, "reset": reset, "normalise": normalise, "percentile": percentile}
-    given |= {"calibrate": calibrate, "exit_loss": exit_loss}  # type: ignore[dict-item]
+    given |= {"calibrate": calibrate, "exit_loss": exit_loss, "target": target, "weight_bits": weight_bits}  # type: ignore[dict-item]
     options: dict[str, Any] = (job.options if job else {}) | {
         name: value for name, value in given.items() if value is not None
     }
@@ -76,6 +79,8 @@ def convert(
             "timesteps": snn.timesteps,
             "neuron": rule.kind,
             "reset": rule.reset,
+            "target": rule.target,
+            "saturation": snn.provenance.get("saturation"),
             **check,
             **layers,
             **scores,
@@ -84,7 +89,9 @@ def convert(
         as_json,
         "\n".join(notes),
         _diagnosis_text(layers),
-        f"Wrote {path}: {rule.kind} neurons, {rule.reset} reset, {snn.timesteps} steps.\n"
+        saturation_text(snn.provenance.get("saturation")),
+        f"Wrote {path}: {rule.kind} neurons, {rule.reset} reset, "
+        f"{snn.timesteps} steps{' on Loihi' * bool(rule.target)}.\n"
         f"On {check['held_out'] or check['samples']:,} calibration samples it agrees with the float network on "
         f"{percent(check['agreement'])}, and its logits are within {check['logit_error']:.1%}.",
         scores_text(scores) if scores else "",

@@ -10,6 +10,7 @@ import typer
 
 from spikewright.errors import SpikewrightError
 
+Snn = Annotated[str, typer.Argument(help="A stored model, or a shipped one's name.")]
 AsJson = Annotated[bool, typer.Option("--json", help="Print one JSON object a line.")]
 EarlyExit = Annotated[bool, typer.Option("--early-exit", help="Stop each sample once its label is settled.")]
 Threads = Annotated[int | None, typer.Option(help="Threads to run on.  [default: one a core]")]
@@ -59,6 +60,12 @@ def operations_table(title: str, rows: Iterable[tuple[str, dict[str, float]]]) -
 def costs_text(figures: dict[str, Any], each: str = "sample") -> str:
     layers = operations_table(f"Counted a {each}", [*figures["layers"].items(), ("Total", figures)])
     return f"{layers}\n{energy_text(figures, each)}"
+
+
+def saturation_text(layers: dict[str, dict[str, float]] | None) -> str:
+    rows = [(name, *map(percent, shares.values())) for name, shares in (layers or {}).items() if any(shares.values())]
+    header = ("Neurons at the 24-bit limit", "Above (loses spikes)", "Below (silent)")
+    return table([header, *rows]) if rows else "No potential reaches the chip's 24-bit limit." * (layers is not None)
 
 
 def error_text(error: SpikewrightError | OSError) -> str:

@@ -2,14 +2,13 @@
 
 from dataclasses import replace
 from importlib.metadata import version
-from numbers import Real
 from typing import Any
 
 import numpy as np
 
 from spikewright.conversion.calibrate import CORRECTIONS
 from spikewright.conversion.diagnosis import diagnose, where_error_enters
-from spikewright.conversion.early_exit import with_exit_margins
+from spikewright.conversion.finishing import EXIT_LOSS, Finish
 from spikewright.conversion.fold import fold_batch_norm
 from spikewright.conversion.lowering import lower
 from spikewright.conversion.search import Search
@@ -19,7 +18,6 @@ from spikewright.importers.any_model import import_model
 from spikewright.network.batches import as_numbers, checked_samples
 from spikewright.network.circuit import MOST_TIMESTEPS, Neuron
 
-EXIT_LOSS = 0.002
 _BROKEN_LOSS = 0.05
 _BROKEN_ERROR = 0.5
 _STEPS_WITHOUT_EVIDENCE = 64
@@ -33,6 +31,8 @@ def convert(
     timesteps: int | None = None,
     neuron: str | None = None,
     reset: str = "soft",
+    target: str | None = None,
+    weight_bits: int = 16,
     normalise: str | None = None,
     percentile: float | None = None,
     calibrate: str | None = None,
@@ -48,6 +48,9 @@ def convert(
         timesteps: By default, the fewest that keep the float network's answers and logits.
         neuron: "binary", or "signed" for neurons that can take back a spike. By default, whichever does better.
         reset: "soft" takes the threshold off the potential after a spike; "hard" sets it to zero.
+        target: "loihi" for that chip's integer formats and step. A converted model whose steps and neurons already
+            suit keeps its spiking weights, and with them any fine-tuning.
+        weight_bits: Of the weights that spikes cross. With 8, exported C takes half the flash.
         normalise: Whether each "channel" or each "layer" has a threshold of its own.
         percentile: Of the activations above zero, the one that fires at every step. 100 is the maximum.
             With neither of these two options, each channel's threshold is searched for.
@@ -57,11 +60,11 @@ def convert(
     """
     require_choice("neuron", neuron, (None, "binary", "signed"))
     require_choice("calibrate", calibrate, (None, *CORRECTIONS, "none"))
-    if not (isinstance(exit_loss, Real) and 0 < float(exit_loss) <= 0.5):
-        raise SpikewrightError(f"exit_loss must be above 0 and at most 0.5, not {exit_loss!r}")
+    finish = Finish(target, weight_bits, exit_loss)
     timesteps = None if timesteps is None else require_count("timesteps", timesteps, MOST_TIMESTEPS)
-    kinds = [neuron] if neuron else ["binary", "signed"] if reset == "soft" else ["binary"]
-    neurons = [Neuron(kind == "signed", reset) for kind in kinds]
+    kinds = [neuron] if neuron else ["binary", "signed"] if reset == "soft" and not target else ["binary"]
+    neurons = [replace(Neuron(kind == "signed", reset, target), target=None) for kind in kinds]
+    only_narrows = (target or weight_bits != 16) and normalise is None and percentile is None and calibrate is None
     calibrate = calibrate or ("gain" if normalise is None and percentile is None else "none")
     x = as_numbers(calibration, "calibration data")
     if x.size == 0:
@@ -70,7 +73,10 @@ def convert(
     imported = import_model(model, x)
     x = checked_samples(x, imported.network.input_shape, "calibration data")
     stages = lower(fold_batch_norm(imported.network), x)
-    search = Search(stages, x, normalise, percentile, None if calibrate == "none" else calibrate)
+    search = Search(stages, x, normalise, percentile, None if calibrate == "none" else calibrate, finish)
+    source = imported.converted
+    if only_narrows and source and source.circuit.neuron in neurons and timesteps in (None, source.timesteps):
+        return _narrowed(source, search, finish, x)
     held = len(search.held_out) * (search.held_out is not search.fitted)
     can_judge = held and (search.held_out != search.held_out[0]).any()
     fewest = 1 if can_judge else _STEPS_WITHOUT_EVIDENCE
@@ -93,7 +99,19 @@ def convert(
         )
     if is_broken or (can_judge and is_rough):
         warn(_fault(snn, search.held_out, figures))
-    return with_exit_margins(snn, x, float(exit_loss))
+    return finish.measured(snn, x)
+
+
+def _narrowed(source: SpikingNetwork, search: Search, finish: Finish, x: np.ndarray) -> SpikingNetwork:
+    trial = search.judged(source.circuit, {})
+    figures = trial.fidelity.after(source.timesteps)
+    del figures["gross_error"]
+    record = source.provenance.get("conversion", {}) | {"samples": len(x), "held_out": len(search.held_out), **figures}
+    snn = replace(source, circuit=trial.circuit, provenance=source.provenance | {"conversion": record})
+    changed = (snn.run(search.held_out).labels != source.run(search.held_out).labels).mean()
+    if changed > _BROKEN_LOSS:
+        warn(f"the narrower numbers change {changed:.1%} of the labels on held-out calibration samples")
+    return finish.measured(snn, x)
 
 
 def _fault(snn: SpikingNetwork, x: np.ndarray, figures: dict[str, float]) -> str:

@@ -45,7 +45,7 @@ def diagnose(snn: SpikingNetwork | str | Path, x: Any) -> dict[str, LayerDiagnos
         counts = snn.compiled.spike_counts(batch, hidden)
         for stage, y in stages.activations(batch):
             if stage.name in hidden:
-                rates = counts[stage.name] / snn.timesteps
+                rates = counts[stage.name] / (snn.circuit.run_steps - snn.circuit.delays[stage.name])
                 a, b = rates * hidden[stage.name].unit[:, None, None], y.astype(np.float64)
                 terms = (a, b, a**2, b**2, a * b, (a - b) ** 2, rates, rates == 1)
                 means[stage.name] += [term.mean() * len(batch) / len(x) for term in terms]

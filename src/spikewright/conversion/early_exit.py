@@ -28,8 +28,7 @@ def with_exit_margins(snn: SpikingNetwork, x: np.ndarray, loss: float) -> Spikin
     At each step the lead's final value is predicted from its present one by regression. The scatter about
     that line gives a chance of being overtaken also where `x` is too small to show one case.
     """
-    neurons = sum(int(np.prod(grid)) for grid in snn.circuit.grids.values())
-    x = x[:: -(-len(x) // int(np.clip(_MOST_UPDATES // (neurons * snn.timesteps), 32, _MOST_SAMPLES)))]
+    x = x[:: -(-len(x) // int(np.clip(_MOST_UPDATES // snn.circuit.updates, 32, _MOST_SAMPLES)))]
     checks, margins = checked_steps(snn.timesteps) - 1, np.full(snn.timesteps, np.inf)
     if len(x) >= _LEAST_SAMPLES and len(checks):
         size = max(1, _LOGITS_A_BATCH // (snn.class_count * snn.timesteps))

@@ -11,8 +11,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from spikewright.conversion.convert import EXIT_LOSS
-from spikewright.conversion.early_exit import with_exit_margins
+from spikewright.conversion.finishing import Finish
 from spikewright.conversion.graphs import convert_graph
 from spikewright.conversion.lowering import Stage
 from spikewright.conversion.quantise import HEADROOM_STEPS, integer_population
@@ -102,7 +101,7 @@ def finetune(
 
 def _circuit_pupil(snn: SpikingNetwork, samples: Any) -> _Pupil:
     x, circuit = checked_samples(samples, snn.input_shape), snn.circuit
-    module, updates = CircuitModel(circuit), sum(int(np.prod(grid)) for grid in circuit.grids.values()) * snn.timesteps
+    module, teacher = CircuitModel(circuit), snn.float_network.run(x)
 
     def finished() -> SpikingNetwork:
         populations, steps = [], max(snn.timesteps, HEADROOM_STEPS)
@@ -121,11 +120,12 @@ def _circuit_pupil(snn: SpikingNetwork, samples: Any) -> _Pupil:
             if old is not circuit.readout:
                 new = replace(new, unit=old.unit, start=(old.start / old.threshold * new.threshold).astype(np.int32))
             populations.append(new)
-        tuned = replace(snn, circuit=replace(circuit, populations=tuple(populations)))
-        return with_exit_margins(tuned, x, snn.provenance.get("exit_loss", EXIT_LOSS))
+        finish, neuron = Finish.of(snn), replace(circuit.neuron, target=None)
+        tuned = finish.narrowed(replace(circuit, populations=tuple(populations), neuron=neuron), np.abs(teacher).max())
+        return finish.measured(replace(snn, circuit=tuned), x)
 
-    batch_size = int(np.clip(min(_UPDATES_A_BATCH // updates, max(len(x) // 64, 16)), 1, 256))
-    return _Pupil(module, lambda rows: as_float32(x[rows]), snn.float_network.run(x), batch_size, finished)
+    batch_size = int(np.clip(min(_UPDATES_A_BATCH // circuit.updates, max(len(x) // 64, 16)), 1, 256))
+    return _Pupil(module, lambda rows: as_float32(x[rows]), teacher, batch_size, finished)
 
 
 def _graph_pupil(model: EventNetwork, recordings: Sequence[np.ndarray]) -> _Pupil:

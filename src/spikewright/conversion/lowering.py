@@ -18,6 +18,7 @@ from spikewright.network.layers import (
     Concat,
     Conv,
     Dense,
+    Layer,
     MaxPool,
     Relu,
     Reshape,
@@ -197,13 +198,23 @@ class _Lowering:
 
 def _input_order(network: Network) -> np.ndarray:
     """Indices into a sample, on the grid that its first weights or pools see: channel-last input is turned."""
-    order, name = identity_order(network.input_shape), INPUT
-    while len(readers := network.readers[name]) == 1:
-        name, layer = readers[0].name, readers[0].layer
-        if isinstance(layer, Reshape | Transpose):
-            order = layer.apply(order[None])[0]
-        elif not isinstance(layer, Affine):
-            if isinstance(layer, Dense):
-                order = np.moveaxis(order, -1, 0)
-            break
+    views = list(_first_views(network, INPUT, identity_order(network.input_shape)))
+    ranks = [
+        0 if isinstance(layer, Conv | AvgPool | MaxPool) else 1 + (not isinstance(layer, Dense)) for layer, _ in views
+    ]
+    layer, order = views[int(np.argmin(ranks))]
+    order = np.moveaxis(order, -1, 0) if isinstance(layer, Dense) else order
     return order.reshape(as_grid(order.shape) if order.ndim <= 3 else (-1, 1, 1))
+
+
+def _first_views(network: Network, name: str, order: np.ndarray) -> Iterator[tuple[Layer | None, np.ndarray]]:
+    """Each layer that does more than scale or rearrange the input, and the order in which it sees it."""
+    if not network.readers[name]:
+        yield None, order
+    for node in network.readers[name]:
+        if isinstance(node.layer, Reshape | Transpose):
+            yield from _first_views(network, node.name, node.layer.apply(order[None])[0])
+        elif isinstance(node.layer, Affine):
+            yield from _first_views(network, node.name, order)
+        else:
+            yield node.layer, order

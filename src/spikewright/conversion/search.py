@@ -9,6 +9,7 @@ import numpy as np
 
 from spikewright.conversion.calibrate import Calibrator
 from spikewright.conversion.fidelity import MANY_STEPS, Fidelity, measure_fidelity
+from spikewright.conversion.finishing import Finish
 from spikewright.conversion.lowering import Stages
 from spikewright.conversion.normalise import Normalisation, find_scales, normalisations_to_try
 from spikewright.conversion.quantise import HEADROOM_STEPS, code_input, quantise
@@ -38,8 +39,15 @@ class Search:
     """Thresholds are searched unless `per` or `percentile` sets them. `correction` is of the calibration."""
 
     def __init__(
-        self, stages: Stages, x: np.ndarray, per: str | None, percentile: float | None, correction: str | None
+        self,
+        stages: Stages,
+        x: np.ndarray,
+        per: str | None,
+        percentile: float | None,
+        correction: str | None,
+        finish: Finish,
     ):
+        self._finish = finish
         self._stages, self._coding, self._correction = stages, code_input(stages, x), correction
         self._is_searched = per is None and percentile is None
         self._normalisations = normalisations_to_try(per, percentile)
@@ -68,8 +76,12 @@ class Search:
 
     def _trial(self, scales: dict[str, np.ndarray], method: dict[str, Any], neuron: Neuron, steps: int) -> Trial:
         circuit = quantise(self._stages, self._coding, scales, neuron, steps, self._calibrator)
+        return self.judged(circuit, method | {"calibrate": self._correction})
+
+    def judged(self, circuit: Circuit, method: dict[str, Any]) -> Trial:
+        circuit = self._finish.narrowed(circuit, float(np.abs(self._expected).max()))
         fidelity = measure_fidelity(SpikingNetwork(circuit, self._stages.network), self.held_out, self._expected)
-        return Trial(circuit, method | {"calibrate": self._correction}, fidelity)
+        return Trial(circuit, method, fidelity)
 
     def best(self, neurons: list[Neuron], timesteps: int | None, fewest: int) -> Trial:
         """`neurons` go from the one preferred in a tie to the one most likely to do, which is tried first."""

@@ -28,7 +28,8 @@ def compare(record: Record, samples: np.ndarray, labels: np.ndarray) -> np.ndarr
     """counts[reference class, label]. Spans of ventricular flutter are left out."""
 
     def is_scored(times: np.ndarray) -> np.ndarray:
-        return ~((times[:, None] >= record.flutter[:, 0]) & (times[:, None] <= record.flutter[:, 1])).any(axis=1)
+        starts, ends = record.flutter.T
+        return ((times[:, None] >= starts) & (times[:, None] <= ends)).sum(axis=1) == 0
 
     partners = match(record.peaks, samples, MATCH_SECONDS * record.fs)
     is_paired, is_false = partners >= 0, (partners < 0) & is_scored(samples)

@@ -1,5 +1,7 @@
 """Networks whose activations are firing rates from the start, so that conversion loses next to nothing."""
 
+from typing import Any
+
 from torch import nn
 
 from spikewright.conversion.convert import convert
@@ -15,6 +17,9 @@ def rate_block(linear: nn.Module, width: int, timesteps: int) -> nn.Sequential:
 
 
 def convert_rates(model: nn.Module, beats: Beats, timesteps: int) -> SpikingNetwork:
-    """To binary neurons. Every layer was trained to saturate at one, so its maximum is its threshold."""
+    """To binary neurons, and weights that fit a microcontroller.
+
+    Every layer was trained to saturate at one, so its maximum is its threshold."""
     calibration = beats.split(max(0.1, min(100 / len(beats), 0.5)))[1].x
-    return convert(model, calibration, timesteps=timesteps, neuron="binary", normalise="layer", percentile=100)
+    options: dict[str, Any] = {"neuron": "binary", "normalise": "layer", "percentile": 100}
+    return convert(model, calibration, timesteps=timesteps, weight_bits=8, **options)

@@ -11,6 +11,7 @@ import numpy as np
 from spikewright.engine.result import Quantity, Recording, Result
 from spikewright.errors import SpikewrightError, warn
 from spikewright.files.progress import progress
+from spikewright.network import loihi
 from spikewright.network.batches import as_float32, spans
 from spikewright.network.circuit import INPUT_FRACTION_BITS, INPUT_LIMIT, Circuit
 
@@ -21,13 +22,6 @@ def available_cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
-def warn_of_clipping(clipped: int, samples: int) -> None:
-    warn(
-        f"{clipped} of {samples} samples lie more than {round(INPUT_LIMIT / 2**INPUT_FRACTION_BITS)} times "
-        "outside the calibrated input range and were clipped; is the input scaled like the calibration data?"
-    )
-
-
 class Engine(ABC):
     """Subclasses run one batch, given as finite float32 rows. `threads` of None means every core."""
 
@@ -35,7 +29,7 @@ class Engine(ABC):
 
     def __init__(self, circuit: Circuit, early_exit: bool = False) -> None:
         self.circuit = circuit
-        self.margins = circuit.margins_by_step if early_exit else np.full(circuit.timesteps, np.inf)
+        self.margins = circuit.margins_by_step(early_exit)
 
     @abstractmethod
     def run_batch(self, x: np.ndarray, logits: np.ndarray, counts: np.ndarray, by_step: np.ndarray | None) -> int:
@@ -43,7 +37,20 @@ class Engine(ABC):
 
     @abstractmethod
     def trace_batch(self, x: np.ndarray, quantity: Quantity) -> dict[str, np.ndarray]:
-        """Each population's values as (samples, steps, *grid)."""
+        """Each population's values as (samples, the circuit's `run_steps`, *grid)."""
+
+    def warn_of_limits(self, clipped: int, logits: np.ndarray) -> None:
+        circuit = self.circuit
+        if clipped:
+            warn(
+                f"{clipped} of {len(logits)} samples lie more than {round(INPUT_LIMIT / 2**INPUT_FRACTION_BITS)} times "
+                "outside the calibrated input range and were clipped; is the input scaled like the calibration data?"
+            )
+        if circuit.neuron.target:
+            # A potential that was clipped may have come back a little by the last step.
+            is_full = np.abs(logits) * circuit.timesteps >= 0.9 * loihi.STATE_LIMIT * circuit.logit_units
+            if full := int(is_full.any(axis=tuple(range(1, logits.ndim))).sum()):
+                warn(f"the readout saturates Loihi's 24 bits on {full} of {len(logits)} samples")
 
     def run(self, x: np.ndarray, threads: int | None, record: bool) -> Result:
         shape, steps = self.circuit.output_order.shape, self.circuit.timesteps
@@ -54,8 +61,7 @@ class Engine(ABC):
             history = None if by_step is None else by_step[rows]
             return self.run_batch(batch, result.logits[rows], result.counts[rows], history)
 
-        if clipped := self.each_batch(x, threads, work):
-            warn_of_clipping(clipped, len(x))
+        self.warn_of_limits(self.each_batch(x, threads, work), result.logits)
         if by_step is None:
             return result
         kept = x.copy()
@@ -64,7 +70,7 @@ class Engine(ABC):
     def _trace(self, x: np.ndarray, threads: int | None, quantity: Quantity) -> dict[str, np.ndarray]:
         # The readout has potentials, but sends no spikes.
         populations = self.circuit.populations[: -1 if quantity == "spikes" else None]
-        shapes = {each.name: (len(x), self.circuit.timesteps, *each.shape) for each in populations}
+        shapes = {each.name: (len(x), self.circuit.run_steps, *each.shape) for each in populations}
         arrays = _recording(shapes, np.int8 if quantity == "spikes" else np.int32)
 
         def work(batch: np.ndarray, rows: slice) -> int:

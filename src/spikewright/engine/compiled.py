@@ -7,7 +7,7 @@ from math import prod
 import numpy as np
 
 from spikewright.engine import kernel
-from spikewright.engine.base import Engine, warn_of_clipping
+from spikewright.engine.base import Engine
 from spikewright.engine.jit import announcing_compilation
 from spikewright.engine.plan import aligned, make_plan
 from spikewright.engine.result import Quantity, Result
@@ -25,6 +25,7 @@ class CompiledEngine(Engine):
         super().__init__(circuit, early_exit)
         self._plan = plan = make_plan(circuit, self.margins)
         self._input_shape, self._logit_shape = circuit.input.shape, circuit.output_order.shape
+        self._is_on_chip = bool(circuit.neuron.target)
         # Each call borrows its scratch memory from here, so any number of threads may run at once.
         self._idle: list[np.ndarray] = []
         updates, values = plan.slot_count * circuit.timesteps, prod(self._input_shape)
@@ -57,8 +58,8 @@ class CompiledEngine(Engine):
         logits, counts, status = self._call(x)
         if status == kernel.NOT_FINITE:
             return None
-        if status:
-            warn_of_clipping(status, len(x))
+        if status or self._is_on_chip:
+            self.warn_of_limits(status, logits)
         return Result(logits, counts)
 
     def run_batch(self, x: np.ndarray, logits: np.ndarray, counts: np.ndarray, by_step: np.ndarray | None) -> int:
@@ -66,17 +67,22 @@ class CompiledEngine(Engine):
             logits[:], counts[:], clipped = self._call(x)
             return clipped
         circuit, readout = self.circuit, self._plan.layouts[self.circuit.readout.name]
-        trace = np.empty((len(x), circuit.timesteps, readout.end - readout.first), np.int32)
+        trace = np.empty((len(x), circuit.run_steps, readout.end - readout.first), np.int32)
         logits[:], counts[:], clipped = self._call(x, kernel.READOUT_POTENTIALS, trace.ravel())
-        by_step[:] = circuit.logits_by_step(trace[:, :, readout.slots.ravel() - readout.first])
+        by_step[:] = circuit.logits_by_step(trace[:, : circuit.timesteps, readout.slots.ravel() - readout.first])
         return clipped
 
     def trace_batch(self, x: np.ndarray, quantity: Quantity) -> dict[str, np.ndarray]:
-        trace = np.empty((len(x), self.circuit.timesteps, self._plan.slot_count), np.int32)
+        trace = np.zeros((len(x), self.circuit.run_steps, self._plan.slot_count), np.int32)
         self._call(x, kernel.COUNTS if quantity == "spikes" else kernel.POTENTIALS, trace.ravel())
-        if quantity == "spikes":
-            return self._by_population(np.diff(trace.astype(np.int8), axis=1, prepend=np.int8(0)))
-        return self._by_population(trace)
+        is_spikes = quantity == "spikes"
+        traces = self._by_population(np.diff(trace.astype(np.int8), axis=1, prepend=np.int8(0)) if is_spikes else trace)
+        # The kernel counts each population's steps from its own start.
+        for population in self.circuit.populations:
+            if delay := self.circuit.delays[population.name]:
+                shifted = traces[population.name] = np.roll(traces[population.name], delay, axis=1)
+                shifted[:, :delay] = 0 if is_spikes else population.start[:, None, None]
+        return traces
 
     def spike_counts(self, x: np.ndarray, names: Iterable[str]) -> dict[str, np.ndarray]:
         """These layers' net spikes for each of a few float32 samples, without a trace of every step."""
@@ -96,8 +102,7 @@ class CompiledEngine(Engine):
                 np.add(totals, sent, out=totals)
             return clipped
 
-        if clipped := self.each_batch(x, threads, work):
-            warn_of_clipping(clipped, len(x))
+        self.warn_of_limits(self.each_batch(x, threads, work), result.logits)
         return result, self._by_population(totals)
 
     def _by_population(self, by_slot: np.ndarray) -> dict[str, np.ndarray]:

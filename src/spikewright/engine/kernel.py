@@ -5,7 +5,7 @@ import numpy as np
 from spikewright.engine import plan
 from spikewright.engine.jit import Lanes, Pointer, entry, inlined
 from spikewright.engine.layout import BLOCK, TILE
-from spikewright.engine.neurons import fire
+from spikewright.engine.neurons import clipped, fire
 from spikewright.engine.plan import TASK_FIELDS, WINDOW
 from spikewright.engine.synapses import add_input, add_spikes, end_pool, end_pool_tap
 from spikewright.engine.vectors import (
@@ -25,6 +25,7 @@ from spikewright.engine.vectors import (
     where,
 )
 from spikewright.network.circuit import INPUT_LIMIT
+from spikewright.network.loihi import BIAS_EXPONENT, BIAS_MANTISSA, LARGEST_BIAS
 
 # What to put in `trace`: values by sample, step and slot; counts by sample and slot; all spikes by slot.
 NOTHING, READOUT_POTENTIALS, POTENTIALS, COUNTS, FINAL_COUNTS, ACTIVITY = range(6)
@@ -54,6 +55,16 @@ def _code_input(table: Pointer, x: Pointer, coded: Pointer) -> int:
 
 
 @inlined
+def _round_to_bias(drive: Pointer) -> None:
+    """As `loihi.as_bias`."""
+    values = rounded = clipped(load(drive, BLOCK), LARGEST_BIAS)
+    for exponent in range(BIAS_EXPONENT):
+        limit = BIAS_MANTISSA << exponent
+        rounded = where((values > limit) | (values < -limit), (values + (1 << exponent)) & -(2 << exponent), rounded)
+    store(drive, rounded)
+
+
+@inlined
 def _update(
     fixed: Pointer,
     state: Pointer,
@@ -63,6 +74,7 @@ def _update(
     steps: int,
     signed: bool,
     hard_reset: bool,
+    on_loihi: bool,
     traced: int,
     trace: Pointer,
     trace_width: int,
@@ -74,7 +86,7 @@ def _update(
     for step in range(steps):
         keep_rolled()
         potential = potential + load(at(currents, step * stride), TILE)
-        potential, count, up, down = fire(potential, count, threshold, signed, hard_reset)
+        potential, count, up, down = fire(potential, count, threshold, signed, hard_reset, on_loihi)
         store(at(spikes, step * TILE), where(down, -1, where(up, 1, silence)))
         ups, downs = where(up, ups + 1, ups), where(down, downs + 1, downs)
         if traced != NOTHING:
@@ -107,13 +119,13 @@ def _run_window(
     weights: Pointer,
     scratch: Pointer,
     first_step: int,
-    steps: int,
+    window: int,
     tracing: int,
     trace: Pointer,
     first_traced: int,
 ) -> None:
     trace_width = (table[plan.TILE_COUNT] - first_traced) * TILE
-    signed, hard_reset = table[plan.SIGNED] != 0, table[plan.HARD_RESET] != 0
+    signed, hard_reset, on_loihi = table[plan.SIGNED] != 0, table[plan.HARD_RESET] != 0, table[plan.LOIHI] != 0
     first_tasks, tasks = at(table, table[plan.FIRST_TASKS]), at(table, table[plan.TASKS])
     states, spikes = at(scratch, table[plan.STATES]), view(at(scratch, table[plan.SPIKES]), np.int16)
     block_starts, active = at(scratch, table[plan.BLOCK_STARTS]), at(scratch, table[plan.ACTIVE_PAIRS])
@@ -121,6 +133,7 @@ def _run_window(
     memory = runs, weights, spikes, block_starts, active
     for tile in range(table[plan.TILE_COUNT]):
         fixed, state = at(constants, tile * plan.CONSTANT_SIZE), at(states, tile * plan.STATE_SIZE)
+        steps = max(min(window, table[table[plan.TILE_STEPS] + tile] - first_step), 0)
         if first_step == 0:
             store(at(state, plan.DRIVE), load(at(fixed, plan.BIAS), TILE))
             store(at(state, plan.POTENTIAL), load(at(fixed, plan.START), TILE))
@@ -134,6 +147,8 @@ def _run_window(
             if task[plan.KIND] == plan.ANALOGUE:
                 if first_step == 0:
                     add_input(task, runs, weights, coded, at(state, plan.DRIVE))
+                    if on_loihi:
+                        _round_to_bias(at(state, plan.DRIVE + task[plan.LANE]))
                 continue
             if stride == 0:
                 store_rows(scratch, TILE, WINDOW, load_rows(currents, 0, WINDOW, TILE))
@@ -151,12 +166,14 @@ def _run_window(
         traced = tracing if tile >= first_traced else NOTHING
         into = at(trace, first_step * trace_width + (tile - first_traced) * TILE)
         # Constant arguments give the two common cases loops of their own.
-        if traced != NOTHING or hard_reset:
-            sent = _update(fixed, state, currents, stride, out, steps, signed, hard_reset, traced, into, trace_width)
+        if traced != NOTHING or hard_reset or on_loihi:
+            sent = _update(
+                fixed, state, currents, stride, out, steps, signed, hard_reset, on_loihi, traced, into, trace_width
+            )
         elif signed:
-            sent = _update(fixed, state, currents, stride, out, steps, True, False, NOTHING, into, 0)
+            sent = _update(fixed, state, currents, stride, out, steps, True, False, False, NOTHING, into, 0)
         else:
-            sent = _update(fixed, state, currents, stride, out, steps, False, False, NOTHING, into, 0)
+            sent = _update(fixed, state, currents, stride, out, steps, False, False, False, NOTHING, into, 0)
         _list_active(sent, tile, block_starts, active)
 
 
@@ -223,9 +240,8 @@ def run_samples(
                 table, pointer(constants), pointer(weights), scratch, done, end - done, tracing, into, first_traced
             )
             done = end
-            if (done == steps or margins[done - 1] < np.inf) and _read_logits(table, states, done, answer) > margins[
-                done - 1
-            ]:
+            margin, summed = margins[done - 1], min(done, table[plan.LOGIT_STEPS])
+            if (done == steps or margin < np.inf) and _read_logits(table, states, summed, answer) > margin:
                 break
         into = at(pointer(trace), sample * tiles * TILE if tracing == FINAL_COUNTS else 0)
         counts[sample, 0], counts[sample, 1] = _count_synops(table, pointer(constants), states, tracing, into), done

@@ -61,11 +61,22 @@ class SpikingNetwork:
         return CompiledEngine(self.circuit, early_exit=True)
 
     @overload
-    def run(self, x: Any, *, threads: int | None = ..., engine: str = ..., record: Literal[True]) -> Recording: ...
-    @overload
-    def run(self, x: Any, *, threads: int | None = ..., engine: str = ..., early_exit: bool = ...) -> Result: ...
     def run(
-        self, x: Any, *, threads: int | None = None, engine: str = "cpu", record: bool = False, early_exit: bool = False
+        self, x: Any, *, threads: int | None = ..., engine: str = ..., device: str = ..., record: Literal[True]
+    ) -> Recording: ...
+    @overload
+    def run(
+        self, x: Any, *, threads: int | None = ..., engine: str = ..., device: str = ..., early_exit: bool = ...
+    ) -> Result: ...
+    def run(
+        self,
+        x: Any,
+        *,
+        threads: int | None = None,
+        engine: str = "cpu",
+        device: str = "cpu",
+        record: bool = False,
+        early_exit: bool = False,
     ) -> Result:
         """Run each sample of `x` from a fresh state.
 
@@ -73,6 +84,7 @@ class SpikingNetwork:
             x: Samples along the first axis, laid out and scaled as the calibration data was.
             threads: How many to spread the samples over; by default, one a core.
             engine: "cpu" is compiled; "tensor" is the slow reference. Their results are identical.
+            device: Where the tensor engine runs: "cpu" or "cuda".
             record: Also give `logits_by_step`, `spikes` and `potentials`.
             early_exit: Stop each sample once its label is settled. Its logits are then only rough.
         """
@@ -80,11 +92,13 @@ class SpikingNetwork:
             threads = require_count("threads", threads, MOST_THREADS)
         if early_exit is not False:
             require_choice("early_exit", early_exit, (False, True))
-        if engine == "cpu" and not record and type(x) is np.ndarray:
+        if engine == "cpu" and device == "cpu" and not record and type(x) is np.ndarray:
             result = (self.exiting if early_exit else self.compiled).run_ready(x)
             if result is not None:
                 return result
         require_choice("engine", engine, ("cpu", "tensor"))
+        if engine == "cpu" and device != "cpu":
+            raise SpikewrightError(f'only engine="tensor" runs on the device {device!r}')
         if record and early_exit:
             raise SpikewrightError("a recording has every step, so it cannot be combined with early_exit")
         x = checked_samples(x, self.input_shape)
@@ -92,7 +106,7 @@ class SpikingNetwork:
             return (self.exiting if early_exit else self.compiled).run(x, threads, record)
         from spikewright.engine.tensor import TensorEngine
 
-        return TensorEngine(self.circuit, early_exit).run(x, threads, record)
+        return TensorEngine(self.circuit, early_exit, device).run(x, threads if device == "cpu" else 1, record)
 
     def save(self, path: str | Path) -> None:
         """Write one safetensors file, whole or not at all."""
@@ -106,5 +120,6 @@ class SpikingNetwork:
         neurons = sum(int(np.prod(population.grid)) for population in hidden)
         return (
             f"<SpikingNetwork: {neurons:,} {neuron.kind} neurons in {len(hidden)} layers, "
-            f"{neuron.reset} reset, {self.timesteps} steps, input {self.input_shape}>"
+            f"{neuron.reset} reset, {self.timesteps} steps{' on Loihi' * bool(neuron.target)}, "
+            f"input {self.input_shape}>"
         )

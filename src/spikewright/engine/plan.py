@@ -15,11 +15,12 @@ WINDOW = 8
 MOST_SLOTS = 1 << 27
 
 # `Plan.table` opens with these fields: sizes and flags,
-STEPS, SIGNED, HARD_RESET, TILE_COUNT, READOUT_TILE, INPUTS, LOGITS = range(7)
+STEPS, LOGIT_STEPS, SIGNED, HARD_RESET, LOIHI, TILE_COUNT, READOUT_TILE, INPUTS, LOGITS = range(9)
 # where each of its own sections starts,
-FIRST_TASKS, TASKS, RUNS, INPUT_ORDER, INPUT_OFFSETS, INPUT_GAINS, LOGIT_SLOTS, LOGIT_UNITS, MARGINS = range(7, 16)
+FIRST_TASKS, TASKS, RUNS, INPUT_ORDER, INPUT_OFFSETS, INPUT_GAINS, LOGIT_SLOTS, LOGIT_UNITS, MARGINS = range(9, 18)
+TILE_STEPS = 18
 # and where each section of the scratch memory starts.
-STATES, SPIKES, POOL_TOTALS, CODED_INPUT, BLOCK_STARTS, ACTIVE_PAIRS, _HEADER = range(16, 23)
+STATES, SPIKES, POOL_TOTALS, CODED_INPUT, BLOCK_STARTS, ACTIVE_PAIRS, _HEADER = range(19, 26)
 
 # A tile's currents come from a list of tasks. Each covers runs up to the next task's first.
 KIND, LANE, FIRST_RUN, TASK_FIELDS = range(4)
@@ -67,20 +68,16 @@ def make_plan(circuit: Circuit, exit_margins: np.ndarray) -> Plan:
     first_tasks, tasks, runs, weights = _tasks(circuit, layouts, tiles)
     order, offsets, gains = _input_tables(circuit, layouts[INPUT])
     logit_slots = readout.slots.ravel()[circuit.output_order]
+    exit_margins = np.pad(exit_margins, (0, circuit.run_steps - circuit.timesteps), constant_values=np.inf)
+    # A chip's delays only shift each population in time, so here all start together and the deep ones end sooner.
+    tile_steps = np.repeat(
+        [circuit.run_steps - delay for delay in circuit.delays.values()],
+        [(layouts[name].end - layouts[name].first) // TILE for name in circuit.delays],
+    )
     offsets, gains, units, margins = (
         each.ravel().view(np.int64) for each in (offsets, gains, circuit.logit_units, exit_margins)
     )
-    sections = [
-        first_tasks,
-        tasks,
-        runs,
-        order,
-        offsets,
-        gains,
-        logit_slots,
-        units,
-        margins,
-    ]
+    sections = [first_tasks, tasks, runs, order, offsets, gains, logit_slots, units, margins, tile_steps]
     scratch = [
         2 * WINDOW * TILE,
         tiles * STATE_SIZE,
@@ -92,7 +89,8 @@ def make_plan(circuit: Circuit, exit_margins: np.ndarray) -> Plan:
     ]
     *scratch_starts, scratch_size = np.cumsum(scratch)
     header = [
-        *(circuit.timesteps, circuit.neuron.signed, circuit.neuron.reset == "hard"),
+        *(circuit.run_steps, circuit.timesteps),
+        *(circuit.neuron.signed, circuit.neuron.reset == "hard", bool(circuit.neuron.target)),
         *(tiles, readout.first // TILE, len(order), logit_slots.size),
         *np.cumsum([_HEADER] + [section.size for section in sections[:-1]]),
         *scratch_starts,

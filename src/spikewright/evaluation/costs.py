@@ -68,8 +68,7 @@ def count_operations(
     """From the spikes that each neuron sent over `samples` samples, which ran `steps` steps on average."""
     layers = {}
     for population in circuit.populations:
-        heard = [p for p in population.projections if p.source != INPUT]
-        synops = sum(np.vdot(activity[p.source], p.kernel.fan_out(circuit.grids[p.source])) for p in heard)
+        synops = sum(np.vdot(activity[p.source], p.kernel.fan_out(circuit.grids[p.source])) for p in population.heard)
         layers[population.name] = Operations(
             spikes=int(activity[population.name].sum()) / samples,
             synops=int(synops) / samples,

@@ -11,14 +11,14 @@ from spikewright.events.simulate import from_image
 from spikewright.events.stream import Stream
 
 _OVERSAMPLING = 4
-_CONTRAST = 0.7  # gives about as many events as the real recordings have
+_INK, _CONTRAST = 64, 0.45
 
 
 def draw_digit(digit: str, size: tuple[int, int]) -> np.ndarray:
-    """White on black and 20 pixels high, as MNIST's are."""
+    """Dark on light, which gives the polarities of N-MNIST's recordings, and 20 pixels high, as theirs are."""
     width, height = (side * _OVERSAMPLING for side in size)
-    picture, font = Image.new("L", (width, height)), ImageFont.load_default(27 * _OVERSAMPLING)
-    ImageDraw.Draw(picture).text((width / 2, height / 2), digit, 255, font, "mm")
+    picture, font = Image.new("L", (width, height), 255), ImageFont.load_default(27 * _OVERSAMPLING)
+    ImageDraw.Draw(picture).text((width / 2, height / 2), digit, _INK, font, "mm")
     return np.asarray(picture.reduce(_OVERSAMPLING))
 
 

@@ -1,26 +1,59 @@
-"""Samples and labels in NumPy files."""
+"""Samples and labels in NumPy files and tables."""
 
-import zipfile
-import zlib
+import re
+from math import prod
 from pathlib import Path
 
 import numpy as np
 
 from spikewright.errors import SpikewrightError
+from spikewright.files.arrays import is_numpy, stored_arrays
+from spikewright.files.tables import read_table
+
+Samples = tuple[np.ndarray, np.ndarray | None]
+_NAME_PAIRS = (("x", "y"), ("x_test", "y_test"), ("arr_0", "arr_1"), ("images", "labels"), ("data", "labels"))
+_LABEL_NAME = re.compile(r"(labels?|class(es)?|targets?|y|category)([\W_].*|\d+)?", re.IGNORECASE)
+_INDEX_NAME = re.compile(r"|id|idx|index|unnamed: 0", re.IGNORECASE)
 
 
-def read_samples(path: Path) -> tuple[np.ndarray, np.ndarray | None]:
-    """Samples, and labels if there are any, from a `.npy` file or a `.npz` with `x` and `y`."""
-    try:
-        with path.open("rb") as file:
-            loaded = np.load(file, allow_pickle=False)
-            if isinstance(loaded, np.ndarray):
-                return loaded, None
-            names = {name.lower(): name for name in loaded.files}
-            if len(names) == 1:
-                return loaded[loaded.files[0]], None
-            if "x" in names:
-                return loaded[names["x"]], loaded[names["y"]] if "y" in names else None
-    except (ValueError, EOFError, zipfile.BadZipFile, zlib.error) as error:
-        raise SpikewrightError(f"{path} is not a whole .npy or .npz file of numbers") from error
-    raise SpikewrightError(f"{path} must hold samples as 'x' and labels as 'y', but holds {loaded.files}")
+def read_samples(path: Path, shape: tuple[int, ...] | None = None) -> Samples:
+    """Samples, and labels if there are any. `shape` is that of one sample, which a table's rows cannot say."""
+    if not is_numpy(path):
+        return _from_table(path, shape)
+    arrays = stored_arrays(path)
+    if len(arrays) == 1:
+        return arrays.popitem()[1].whole(), None
+    for x, y in _NAME_PAIRS:
+        if x in arrays:
+            return arrays[x].whole(), arrays[y].whole() if y in arrays else None
+    raise SpikewrightError(f"{path} must hold samples as 'x' and labels as 'y', but holds {list(arrays)}")
+
+
+def _from_table(path: Path, shape: tuple[int, ...] | None) -> Samples:
+    """A sample a row. Labels are the columns named so or, going by the sample's size, the last ones."""
+    rows, names = read_table(path)
+    size = prod(shape) if shape else None
+    is_label = np.array([bool(_LABEL_NAME.fullmatch(name)) for name in names]) & (len(names) != size)
+    if names[0].lower() == "x" and len(names) > 2:  # x, y and z are coordinates.
+        is_label &= np.array(names) != "y"
+    is_index = np.arange(len(names)) == 0
+    is_index &= bool(_INDEX_NAME.fullmatch(names[0])) and len(names) - is_label.sum() != size
+    is_index &= any(names) and len(np.unique(rows[:, 0].round())) == len(rows)
+    x, y = rows[:, ~is_label & ~is_index], rows[:, is_label]
+    if size and x.shape[1] > size and not is_label.any():
+        x, y = x[:, :size], x[:, size:]
+        if (
+            y.shape[1] == 1
+            and _could_be_labels(x[:, 0])
+            and (not _could_be_labels(y) or np.ptp(y) == 0 < np.ptp(x[:, 0]))
+        ):
+            raise SpikewrightError(
+                f"{path} seems to start each row with its label: head that column 'label', or put it last"
+            )
+    if shape and x.shape[1] != size:
+        raise SpikewrightError(f"{path} has {x.shape[1]} values a row, but the network takes {size}")
+    return x.reshape(len(x), *shape or x.shape[1:]), y if y.size else None
+
+
+def _could_be_labels(column: np.ndarray) -> bool:
+    return bool(((column >= 0) & (column == column.round())).all())

@@ -87,10 +87,15 @@ class Table:
             for column in self.columns
             if any(_CLOCK.fullmatch("".join(row[column : column + 1])) for row in data[:3])
         }
+        self._first_row = body[0] + [""] * self._width if body else [""] * self._width
         self._decimal = "," if any("," in cell and _NUMBER.fullmatch(cell) for row in data for cell in row) else "."
 
     def _open(self) -> TextIO:
         return self.path.open(encoding="utf-8-sig", errors="replace")
+
+    def has_zone(self, column: int) -> bool:
+        """Whether a clock's times say their offset from UTC. Others are read as if they were UTC."""
+        return bool(re.search(r":\d\d(\.\d+)? ?(Z|[-+]\d\d:?\d\d)$", self._first_row[column]))
 
     def is_clock(self, column: int) -> bool:
         """Whether a column holds dates or times of day. It is read as seconds."""

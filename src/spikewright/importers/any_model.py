@@ -24,6 +24,7 @@ class Imported:
     class_names: tuple[str, ...] | None = None
     preprocessing: str | None = None
     provenance: dict[str, Any] = field(default_factory=dict)
+    converted: SpikingNetwork | None = None  # where that is what the model was
 
 
 def import_model(model: Any, samples: np.ndarray) -> Imported:
@@ -36,8 +37,8 @@ def import_model(model: Any, samples: np.ndarray) -> Imported:
             return Imported(network, provenance={"source": path.name})
         model = load_as(SpikingNetwork, path)
     if isinstance(model, SpikingNetwork):
-        kept = {key: value for key, value in model.provenance.items() if key != "finetuning"}
-        return Imported(model.float_network, model.class_names, model.preprocessing, kept)
+        kept = {key: value for key, value in model.provenance.items() if key not in ("finetuning", "saturation")}
+        return Imported(model.float_network, model.class_names, model.preprocessing, kept, model)
     # Whoever holds a module has imported torch already; nobody else should wait for it.
     torch = sys.modules.get("torch")
     if type(model).__module__.startswith(("keras", "tf_keras")):

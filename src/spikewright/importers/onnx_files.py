@@ -5,13 +5,13 @@ from typing import Any
 
 import numpy as np
 import onnx
-import onnxruntime
 from google.protobuf.message import DecodeError
 from onnx import helper, numpy_helper
 
 from spikewright.errors import SpikewrightError, warn
 from spikewright.importers.builder import NO_SPIKING_FORM, Builder, Unsupported, require_same_outputs
 from spikewright.importers.onnx_operators import OPERATORS, Operator
+from spikewright.importers.onnx_runtime import onnx_session
 from spikewright.network.batches import as_float32, checked_samples
 from spikewright.network.graph import INPUT, Network
 
@@ -86,12 +86,8 @@ def _constant(node: onnx.NodeProto, opset: int, inputs: list[Any]) -> list[Any]:
 
 
 def _check(model: onnx.ModelProto, input_name: str, examples: np.ndarray, whole: Network) -> None:
-    onnxruntime.disable_telemetry_events()
-    options = onnxruntime.SessionOptions()
-    options.log_severity_level, options.intra_op_num_threads = 4, 1
     try:
-        session = onnxruntime.InferenceSession(model.SerializeToString(), options, ["CPUExecutionProvider"])
-        (expected,) = session.run(None, {input_name: examples})
+        (expected,) = onnx_session(model.SerializeToString()).run(None, {input_name: examples})
     except Exception as error:  # Its errors share no base class.
         warn(f"the import was not checked against the file, which ONNX Runtime cannot run: {error}")
     else:

@@ -7,6 +7,7 @@ from math import prod
 import numpy as np
 
 from spikewright.errors import SpikewrightError, require_choice
+from spikewright.network import loihi
 from spikewright.network.graph import INPUT
 from spikewright.network.kernel import Grid, Kernel
 
@@ -26,13 +27,20 @@ class Neuron:
 
     - at v >= threshold it sends +1, and v loses the threshold (soft reset) or becomes 0 (hard reset);
     - a signed neuron at v < 0 that has sent more than it took back sends -1, and v gains the threshold.
+
+    With the `target` "loihi" it fires only at v > threshold, v is first clipped to 24 bits, spikes take a step to
+    arrive, and the current from the input is rounded to the chip's bias format.
     """
 
     signed: bool = False
     reset: str = "soft"
+    target: str | None = None
 
     def __post_init__(self) -> None:
         require_choice("reset", self.reset, ("soft", "hard"))
+        require_choice("target", self.target, (None, "loihi"))
+        if self.signed and self.target:
+            raise SpikewrightError("Loihi has no signed spikes: use binary neurons")
         if self.signed and self.reset == "hard":
             raise SpikewrightError("signed neurons need the soft reset: a hard one forgets what to take back")
 
@@ -91,6 +99,15 @@ class Population:
         return self.projections[0].kernel.grid
 
     @property
+    def heard(self) -> tuple[Projection, ...]:
+        """The projections of spikes."""
+        return tuple(projection for projection in self.projections if projection.source != INPUT)
+
+    @property
+    def takes_input(self) -> bool:
+        return len(self.heard) < len(self.projections)
+
+    @property
     def shape(self) -> tuple[int, ...]:
         """The grid as a vector, 1-D signal or image."""
         channels, height, width = self.grid
@@ -113,27 +130,54 @@ class Circuit:
         # The compiled engine trusts these shapes and bounds, so a stored file is held to them too.
         _require(1 <= self.timesteps <= MOST_TIMESTEPS, f"{self.timesteps} steps")
         _require(self.exit_margins is None or self.exit_margins.ndim == 1, "bad exit margins")
+        _require(self.exit_margins is None or not self.neuron.target, "early exit on a chip")
         _require(self.input.order.ndim == 3, "an input that is no grid")
         _require(_indexes(self.input.order, prod(self.input.shape)), "an input order out of range")
         coding = np.stack([self.input.offset, self.input.gain])
         _require(coding.shape == (2, len(self.input.order)) and np.isfinite(coding).all(), "a bad input scale")
         known = {INPUT: self.grids[INPUT]}
         for population in self.populations:
-            _check_population(population, known, self.timesteps)
+            # A chip clips its potentials after every step.
+            _check_population(population, known, 1 if self.neuron.target else self.timesteps)
+            if self.neuron.target:
+                _check_for_loihi(population)
             known[population.name] = population.grid
         _require(not self.readout.is_max_pool and self.readout.threshold.min() == NEVER, "no readout")
         _require(_indexes(self.output_order, prod(self.readout.grid)), "an output order out of range")
 
-    @property
-    def margins_by_step(self) -> np.ndarray:
+    def margins_by_step(self, early_exit: bool) -> np.ndarray:
         """`exit_margins` for exactly `timesteps` steps; infinite where no run ends early."""
-        known = np.zeros(0) if self.exit_margins is None else self.exit_margins[: self.timesteps - 1]
+        if early_exit and self.neuron.target:
+            raise SpikewrightError("a network for Loihi always runs all its steps, so it has no early exit")
+        known = self.exit_margins[: self.timesteps - 1] if early_exit and self.exit_margins is not None else np.zeros(0)
         return np.pad(known.astype(np.float64), (0, self.timesteps - len(known)), constant_values=np.inf)
 
     def logits_by_step(self, potentials: np.ndarray) -> np.ndarray:
         """From the readout's potentials, as (samples, steps, flattened grid)."""
         steps = np.arange(1, self.timesteps + 1).reshape(-1, *[1] * self.output_order.ndim)
         return (potentials[:, :, self.output_order] * self.logit_units / steps).astype(np.float32)
+
+    @cached_property
+    def delays(self) -> dict[str, int]:
+        """The step in which each population starts: on a chip, when the spikes of its longest path arrive.
+
+        Spikes on shorter paths are held back to arrive with them.
+        """
+        delays: dict[str, int] = {}
+        for population in self.populations:
+            arrivals = (delays[projection.source] + bool(self.neuron.target) for projection in population.heard)
+            delays[population.name] = max(arrivals, default=0)
+        return delays
+
+    @property
+    def run_steps(self) -> int:
+        """Until the readout has had `timesteps` steps."""
+        return self.timesteps + max(self.delays.values())
+
+    @property
+    def updates(self) -> int:
+        """A measure of one run's work and memory: its neurons and inputs, times its steps."""
+        return sum(map(prod, self.grids.values())) * self.run_steps
 
     @property
     def readout(self) -> Population:
@@ -153,9 +197,8 @@ class Circuit:
         """The synaptic operations that one spike of each neuron causes."""
         counts = {each.name: np.zeros(each.grid, np.int64) for each in self.populations}
         for population in self.populations:
-            for projection in population.projections:
-                if projection.source != INPUT:
-                    counts[projection.source] += projection.kernel.fan_out(self.grids[projection.source])
+            for projection in population.heard:
+                counts[projection.source] += projection.kernel.fan_out(self.grids[projection.source])
         return counts
 
 
@@ -166,6 +209,17 @@ def _require(holds: bool | np.bool, fault: str) -> None:
 
 def _indexes(order: np.ndarray, size: int) -> bool:
     return order.dtype.kind == "i" and order.size > 0 and order.min() >= 0 and order.max() < size
+
+
+def _check_for_loihi(population: Population) -> None:
+    fits = (
+        not population.is_max_pool
+        and np.array_equal(loihi.as_bias(population.bias), population.bias)
+        and np.abs(population.start, dtype=float).max() <= loihi.STATE_LIMIT
+        and peak_current(population.projections, population.bias).max() <= POTENTIAL_LIMIT - loihi.STATE_LIMIT
+        and not any((p.kernel.weight % loihi.WEIGHT_STEP).any() for p in population.heard)
+    )
+    _require(fits, f"numbers that Loihi cannot hold in layer {population.name!r}")
 
 
 def _check_population(population: Population, sources: dict[str, Grid], timesteps: int) -> None:

@@ -1,5 +1,6 @@
 """Training through spikes: true firing rates forward, the gradient of a clipped ReLU backward."""
 
+from dataclasses import replace
 from typing import Any
 
 import torch
@@ -33,9 +34,9 @@ def spiking_rate(
         potential, count, threshold = (
             torch.zeros_like(mean_current) + start,
             torch.zeros_like(mean_current),
-            torch.tensor(1.0),
+            mean_current.new_ones(()),
         )
-        trains = []
+        trains, neuron = [], replace(neuron, target=None)  # A chip's limits mean nothing in these units.
         for current in currents:
             spikes, potential = fire(potential.add_(current), count, threshold, neuron)
             count += spikes

@@ -36,7 +36,7 @@ def resampling_filters(fs: float) -> np.ndarray:
 
 
 @njit(fastmath={"reassoc", "contract"}, no_cpython_wrapper=True)
-def _dot(values: np.ndarray, first: int, weights: np.ndarray) -> float:
+def _dot(values: np.ndarray, first: int, weights: np.ndarray) -> np.float32:
     total = np.float32(0)
     for index in range(len(weights)):
         total += values[np.uint64(first + index)] * weights[index]

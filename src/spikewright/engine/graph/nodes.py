@@ -132,7 +132,7 @@ def run_neurons(state: Pointer, layer: Pointer, currents: Pointer, stride: int, 
             for step in range(first, min(first + STEPS_A_WORD, steps)):
                 keep_rolled()
                 current = load(at(currents, step * stride + block * BLOCK), BLOCK) + bias
-                potential, _, fired, _ = fire(potential + current, potential, threshold, False, False)
+                potential, _, fired, _ = fire(potential + current, potential, threshold, False, False, False)
                 bits |= mask_bits(fired) << (step - first) * BLOCK
             spikes[(first >> 2) * (width >> 4) + block] = bits
     layer[plan.UPDATES] += steps * layer[plan.CHANNELS]

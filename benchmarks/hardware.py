@@ -1,0 +1,117 @@
+"""The shipped heartbeat models on Loihi's arithmetic, beside SANA-FE, as C on a Cortex-M4, and as NIR in SpikingJelly."""
+
+import argparse
+import json
+import subprocess
+import tempfile
+from functools import cache
+from pathlib import Path
+
+import numpy as np
+from harness import HERE, run_peers
+
+import spikewright as sw
+from spikewright.ecg.frontend import find_beats
+from spikewright.ecg.patients import DS2
+from spikewright.ecg.records import read_record
+from spikewright.hardware.export.to_c import to_c
+from spikewright.hardware.export.to_nir import to_nir
+from spikewright.hardware.synapses import by_position, synapse_matrix
+
+CUT_BEATS = ("heartbeat-thesis", "heartbeat-fast")
+splits = cache(lambda mitdb, name: sw.ecg.load_splits(mitdb, sw.load(name).preprocessing))
+
+
+@cache
+def test_beats(mitdb, name):
+    if name in CUT_BEATS:
+        return splits(mitdb, name).test.x
+    return np.concatenate(
+        [find_beats(read_record(mitdb / f"{record}.hea").signal, 360).features for record in sorted(DS2)]
+    )
+
+
+def loihi(mitdb):
+    for name in CUT_BEATS:
+        beats = splits(mitdb, name)
+        snn = sw.convert(name, beats.calibration.x, target="loihi")
+        for title, network in (("as shipped", name), ("on Loihi", snn)):
+            scores = sw.evaluate(network, beats.test.x, beats.test.y).confusion
+            print(f"{name} {title}: {scores.accuracy:.2%}, macro-F1 {scores.macro_f1:.2%}")
+        figures = sw.hardware.estimate(snn, beats.test.x).as_dict()
+        print({key: round(value, 4) for key, value in figures.items() if isinstance(value, int | float)})
+
+
+def sanafe(mitdb):
+    """The same neurons, synapses, cores and beats. Its neurons reset softly by themselves, in one compartment."""
+    for name in CUT_BEATS:
+        x = np.random.default_rng(0).permutation(test_beats(mitdb, name))[:20]
+        found = sw.hardware.estimate(name, x)
+        circuit, recording = found.snn.circuit, found.snn.run(x, record=True)
+        names, task = list(circuit.delays), {"steps": circuit.run_steps, "logits": recording.logits}
+        for index, population in enumerate(circuit.populations):
+            threshold, start, bias = (
+                by_position(np.broadcast_to(each.reshape(len(each), *each.shape[1:] or (1, 1)), population.grid))
+                for each in (population.threshold, population.start, population.bias)
+            )
+            biases = np.tile(bias, (len(x), 1))
+            if population.takes_input:  # The first step shows the current from the input.
+                first, fired = (
+                    np.stack([by_position(each.reshape(population.grid)) for each in part[population.name][:, 0]])
+                    for part in (recording.potentials, recording.spikes)
+                )
+                biases = first + fired * threshold - start
+            cores = [
+                (n, core.neurons.stop - core.neurons.start)
+                for n, core in enumerate(found.cores)
+                if core.layer == population.name
+            ]
+            task[f"{index}/neurons"] = np.column_stack([threshold, start, np.repeat(*np.transpose(cores))])
+            task |= {f"{index}/biases": biases, f"{index}/delay": circuit.delays[population.name]}
+            for projection in population.heard:
+                matrix = synapse_matrix(projection.kernel, circuit.grids[projection.source]).tocoo()
+                task[f"{index}/from/{names.index(projection.source)}"] = np.column_stack(
+                    [matrix.col, matrix.row, matrix.data]
+                )
+        (peer,) = run_peers("chip", task)
+        print(
+            f"{name}, a beat: here {found.spiking_ms:.3f} ms, {found.counted_energy_mj * 1e3:.2f} uJ, {found.operations['spike']:,.0f} spikes"
+        )
+        print(f"  SANA-FE {peer['seconds'] * 1e3:.3f} ms, {peer['joules'] * 1e6:.2f} uJ, {peer['spikes']:,.0f} spikes")
+
+
+def nir(mitdb):
+    for name in (*CUT_BEATS, "heartbeat"):
+        snn, x = sw.load(name), np.random.default_rng(0).permutation(test_beats(mitdb, name))[:5000]
+        task = {"graph": np.frombuffer(to_nir(snn), np.uint8), "x": x, "labels": snn.run(x).labels}
+        print(
+            f"{name} as NIR in SpikingJelly: {run_peers('nir_import', task)[0]['agreement']:.2%} of {len(x):,} labels are the same"
+        )
+
+
+def c(mitdb):
+    for name in ("heartbeat-fast", "heartbeat", "heartbeat-thesis"):
+        snn, x = sw.load(name), test_beats(mitdb, name)
+        with tempfile.TemporaryDirectory() as folder:
+            for file, text in to_c(snn, x).files.items():
+                Path(folder, file).write_text(text)
+            x.tofile(f"{folder}/x")
+            for title, command in {
+                "natively": "cc -std=c99 -O2 main.c snn.c -o example && ./example x logits >labels",
+                "on a Cortex-M4": f"rm logits && '{HERE}/cortex-m4/run' .",
+            }.items():
+                printed = subprocess.run(command, shell=True, cwd=folder, check=True, stdout=subprocess.PIPE).stdout
+                same = (np.fromfile(f"{folder}/logits", np.float32).reshape(len(x), -1) == snn.run(x).logits).all(
+                    axis=1
+                )
+                print(f"{name} as C {title}: {same.sum():,} of {len(x):,} beats exact", json.loads(printed or "{}"))
+
+
+if __name__ == "__main__":
+    parts = {part.__name__: part for part in (loihi, sanafe, nir, c)}
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("mitdb", type=Path, help="a folder of MIT-BIH records")
+    parser.add_argument("--only", nargs="+", choices=parts, default=parts)
+    arguments = parser.parse_args()
+    for part in arguments.only:
+        parts[part](arguments.mitdb)

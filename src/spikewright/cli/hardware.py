@@ -1,0 +1,209 @@
+"""`hardware map`, `hardware bench` and `export`."""
+
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+import typer
+from typer import Argument, Option
+
+import spikewright as sw
+from spikewright.cli.output import AsJson, Snn, checked_output, emit, percent, saturation_text, table
+from spikewright.errors import SpikewrightError
+
+app = typer.Typer(no_args_is_help=True, rich_markup_mode=None, help="Map a network onto a chip, or time it on devices.")
+
+Data = Annotated[Path | None, Argument(help="Typical samples, with or without labels: .npz, .npy or CSV.")]
+_PARTS = {"spiking": "spiking", "management": "management", "host_io": "host I/O"}
+
+
+def _loaded(snn: str, data: Path | None) -> tuple[Any, Any, Any]:
+    from spikewright.engine.loading import load_as
+    from spikewright.files.samples import read_samples
+
+    network = load_as(sw.SpikingNetwork, snn)
+    return network, *(read_samples(data, network.input_shape) if data else (None, None))
+
+
+def _devices_text(rows: list[dict[str, Any]]) -> str:
+    def number(value: float | None) -> str:
+        return "not measured" if value is None else f"{value:.3g}"
+
+    cells = [
+        (
+            row["device"],
+            row["basis"],
+            f"{row['latency_ms']:.4g}" + (f" ± {row['latency_sd_ms']:.1g}" if row["latency_sd_ms"] else ""),
+            *(
+                number(row[name]) if row[name] is not None or name == "dynamic_w" else "-"
+                for name in ("idle_w", "running_w", "dynamic_w", "energy_mj", "edp_ujs")
+            ),
+        )
+        for row in rows
+    ]
+    return table(
+        [("Device", "Basis", "Latency ms", "Idle W", "Running W", "Dynamic W", "Energy mJ", "EDP µJ·s"), *cells]
+    )
+
+
+def _published() -> list[dict[str, Any]]:
+    from spikewright.hardware.devices import THESIS_DEVICES
+
+    return [each.as_dict() for each in THESIS_DEVICES]
+
+
+@app.command("map")
+def map_(
+    snn: Snn,
+    data: Data = None,
+    chip: Annotated[str, Option(help="A chip's name, or a TOML file like the shipped one.")] = "loihi",
+    chips: Annotated[int, Option(help="How many there are; Kapoho Bay has two.")] = 1,
+    as_json: AsJson = False,
+) -> None:
+    """Partition a network over a chip's cores, and estimate its latency, power and energy there."""
+    from spikewright.hardware.mapping import RESOURCES
+
+    network, x, _ = _loaded(snn, data)
+    found = sw.hardware.estimate(network, x, chip=chip, chips=chips)
+    figures = found.as_dict()
+    cores = [
+        (
+            f"{number} {use['layer']}",
+            use["neurons"],
+            *(f"{use[name]:,} ({share:.0%})" for name, share in core.shares(found.chip).items()),
+            use["binding"].replace("_", " "),
+        )
+        for number, (core, use) in enumerate(zip(found.cores, figures["core_use"], strict=True), 1)
+    ]
+    header = ("Core", "Neurons", *(name.replace("_", " ").capitalize() for name in RESOURCES), "Binding limit")
+    latencies = ", ".join(f"{title} {figures[name + '_ms']:.3g} ms" for name, title in _PARTS.items())
+    emit(
+        figures,
+        as_json,
+        f"{snn} takes {len(cores)} of {chips * found.chip.limits.cores} cores of {found.chip.name}, "
+        f"and {figures['run_steps']} steps a sample.\n{table([header, *cores])}",
+        saturation_text(found.saturation),
+        f"Estimated from {'spikes counted on ' + str(data) if data else 'the firing rates recorded at conversion'}:\n"
+        f"Latency: {latencies}. "
+        f"The largest part is {_PARTS[figures['bottleneck']]}.\n"
+        f"Dynamic power: neuron cores {found.neuron_mw:.0f} mW, x86 cores {figures['x86_mw']:.0f} mW, both taken "
+        f"to last the whole latency.\nThe counted operations alone take {found.counted_energy_mj:.3g} mJ.",
+        _devices_text([found.figures.as_dict(), *_published()]) + "\nPublished rows are of the thesis's heartbeat CNN.",
+        "\n".join(f"{name.replace('_', ' ').capitalize()}: {source}." for name, source in found.chip.sources.items()),
+    )
+
+
+@app.command()
+def bench(
+    snn: Snn,
+    data: Data = None,
+    runner: Annotated[
+        list[str] | None,
+        Option(
+            help="spiking, pytorch[:cuda], onnxruntime, openvino[:DEVICE] or litert[:FILE_edgetpu.tflite]; repeat it "
+            "for several.  [default: all that are installed]"
+        ),
+    ] = None,
+    trials: int = 10,
+    samples: Annotated[int, Option(help="A trial.")] = 1000,
+    power: Annotated[str, Option(help="auto, none, rapl, nvml, or the CSV file that a meter is logging to.")] = "auto",
+    power_seconds: Annotated[float, Option(help="Idle, and again running, for each runner.")] = 5.0,
+    as_json: AsJson = False,
+) -> None:
+    """Time the spiking engine and the float network's runtimes, one sample a call on one thread."""
+    from spikewright.hardware import bench as timing
+
+    protocol, (network, x, y) = timing.Protocol(trials, samples, power, power_seconds), _loaded(snn, data)
+    x = timing.noise_for(network, min(samples, 1000)) if x is None else x
+    rows = [
+        each.as_dict() | {"samples": str(data or "noise")}
+        for each in timing.bench(network, x, y, runner or (), protocol)
+    ]
+    for row in [*rows, *_published()] if as_json else ():
+        emit(row, as_json)
+    checks = [(row["device"], percent(row["agreement"]), percent(row["accuracy"])) for row in rows]
+    if not as_json:
+        emit(
+            {},
+            as_json,
+            table([("Checked first", "Agreement with float", "Accuracy"), *checks]),
+            _devices_text([*rows, *_published()]),
+            f"{trials} trials of {samples:,} samples. Published rows are of the thesis's heartbeat CNN."
+            + "\nThe samples were noise. Give real ones: a spiking network's time depends on them." * (data is None),
+        )
+
+
+def export(
+    snn: Snn,
+    to: Annotated[
+        Literal["c", "nir", "onnx", "tflite"], Option(help="c, nir: the spiking network. Others: the float one.")
+    ],
+    output: Annotated[Path, Option("--output", "-o", help="The file to write; for c, a folder.")],
+    data: Annotated[Path | None, Option(help="Samples: test vectors for c, calibration for tflite.")] = None,
+    name: Annotated[str, Option(help="What the C files' names and identifiers start with.")] = "snn",
+    as_json: AsJson = False,
+) -> None:
+    """Write a network as dependency-free C, a NIR graph, ONNX or INT8 TFLite."""
+    from spikewright.files.atomic import write_atomically
+    from spikewright.network.batches import as_float32, checked_samples
+
+    network, x, _ = _loaded(snn, data)
+    if x is not None and len(x := as_float32(checked_samples(x, network.input_shape))) == 0:
+        raise SpikewrightError(f"{data} holds no samples")
+    if to == "c":
+        _export_c(network, x, output, name, as_json)
+        return
+    path, advice = checked_output(output, "", snn, data or snn), ""
+    if to == "nir":
+        from spikewright.hardware.export.to_nir import to_nir
+
+        content = to_nir(network)
+        advice = (
+            f"Import it with dt=1. Feed a sample, channel-first, at each of {network.timesteps} steps: "
+            "the mean output is its logits."
+        )
+    elif to == "onnx":
+        from spikewright.hardware.export.to_onnx import to_onnx
+
+        content = to_onnx(network.float_network)
+    elif x is None:
+        raise SpikewrightError("INT8 needs typical samples to set its ranges: give them with --data")
+    else:
+        from spikewright.hardware.export.to_tflite import to_tflite
+
+        content = to_tflite(network.float_network, x)
+    write_atomically(path, content)
+    emit({"path": str(path), "format": to, "timesteps": network.timesteps}, as_json, f"Wrote {path}. {advice}".strip())
+
+
+def _export_c(network: Any, x: Any, folder: Path, name: str, as_json: bool) -> None:
+    from spikewright.files.atomic import write_atomically
+    from spikewright.hardware.bench import noise_for
+    from spikewright.hardware.export.to_c import TEST_VECTORS, to_c
+
+    if folder.exists() and not folder.is_dir():
+        raise SpikewrightError(f"C is several files, so -o must be a folder, and {folder} is a file")
+    made = to_c(network, noise_for(network, TEST_VECTORS) if x is None else x, name)
+    kept = []
+    for path in (folder / each for each in made.files if (folder / each).exists()):
+        is_ours = b"Spikewright" in path.read_bytes()[:200]
+        if path.name == "main.c":  # An example is there to be changed.
+            kept += [path.name] * (path.read_bytes() != made.files[path.name].encode())
+        elif not is_ours:
+            raise SpikewrightError(f"{path} exists and is not an export: choose another folder or --name")
+    folder.mkdir(parents=True, exist_ok=True)
+    written = [each for each in made.files if each not in kept]
+    for each in written:
+        write_atomically(folder / each, made.files[each].encode())
+    emit(
+        {
+            "path": str(folder),
+            "format": "c",
+            "files": written,
+            "flash_bytes": made.flash_bytes,
+            "ram_bytes": made.ram_bytes,
+        },
+        as_json,
+        f"Wrote {', '.join(written)} to {folder}.{' The main.c that was there is kept.' * bool(kept)}\n"
+        f"{name}.h describes the input.\n"
+        f"Flash: at most {made.flash_bytes:,} bytes. RAM: {made.ram_bytes:,} bytes, and about 200 of stack.",
+    )

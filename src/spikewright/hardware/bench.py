@@ -1,0 +1,131 @@
+"""The thesis's benchmark: one sample a call, timed over trials, with idle and running power."""
+
+import time
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from itertools import cycle, islice
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from spikewright.engine.model import SpikingNetwork
+from spikewright.engine.result import labels_of
+from spikewright.errors import SpikewrightError, require_count
+from spikewright.evaluation.metrics import checked_labels
+from spikewright.files.progress import note, progress
+from spikewright.hardware import power
+from spikewright.hardware.devices import DeviceFigures
+from spikewright.hardware.runners import MODULES, Runner, is_installed, make_runner
+from spikewright.network.batches import as_float32, checked_samples
+from spikewright.network.circuit import INPUT_FRACTION_BITS
+
+
+@dataclass(frozen=True)
+class Protocol:
+    """`sensor` is "auto" (RAPL for a CPU, NVML for CUDA, where they can be read), "none", one of those, or a log."""
+
+    trials: int = 10
+    samples: int = 1000
+    sensor: str = "auto"
+    power_seconds: float = 5.0
+
+    def __post_init__(self) -> None:
+        require_count("trials", self.trials, 10_000)
+        require_count("samples", self.samples, 1_000_000)
+        if not 0.1 <= self.power_seconds <= 3600:
+            raise SpikewrightError(f"power must be measured for 0.1 to 3,600 seconds, not {self.power_seconds}")
+
+
+@dataclass(frozen=True)
+class Benchmark:
+    figures: DeviceFigures
+    agreement: float  # of the labels with the float network's
+    accuracy: float | None
+
+    def as_dict(self) -> dict[str, Any]:
+        power_basis = "not measured" if self.figures.dynamic_w is None else "measured"
+        return self.figures.as_dict() | {"agreement": self.agreement, "accuracy": self.accuracy, "power": power_basis}
+
+
+def noise_for(snn: SpikingNetwork, count: int) -> np.ndarray:
+    """Uniform samples within the calibrated range, for want of real ones."""
+    coding, x = snn.circuit.input, np.zeros((count, int(np.prod(snn.input_shape))), np.float32)
+    reach = np.random.default_rng(0).random((count, *coding.order.shape)) * 2**INPUT_FRACTION_BITS / 2
+    # A channel that the network barely uses has a huge range, which would swamp an 8-bit input.
+    x[:, coding.order] = coding.offset[:, None, None] + reach / np.median(coding.gain).clip(coding.gain)[:, None, None]
+    return x.reshape(count, *snn.input_shape)
+
+
+def bench(
+    snn: SpikingNetwork, x: Any, y: Any = None, runners: Sequence[str] = (), protocol: Protocol | None = None
+) -> list[Benchmark]:
+    """Each runner on one thread; by default, all that are installed. All are checked before any is timed."""
+    protocol, x = protocol or Protocol(), checked_samples(x, snn.input_shape)
+    if len(x) == 0:
+        raise SpikewrightError("there are no samples to run")
+    rows = np.random.default_rng(0).permutation(len(x))[: protocol.samples]  # Files are often sorted by class.
+    truth, x = None if y is None else checked_labels(y, len(x), snn.class_count)[rows], as_float32(x[rows])
+    if not runners and (missing := [kind for kind in MODULES if not is_installed(kind)]):
+        note(f"Not installed: {', '.join(missing)}. In Spikewright's source folder, run: pip install '.[bench]'")
+    made = [make_runner(spec, snn, x) for spec in runners or filter(is_installed, MODULES)]
+    meters, expected = [_meter(protocol.sensor, runner) for runner in made], snn.float_network.run(x)
+    labels = [_checked_labels(runner, x, expected) for runner in made]
+    pending = [_measure(runner, x, protocol, meter) for runner, meter in zip(made, meters, strict=True)]
+    return [
+        Benchmark(
+            figures(),
+            float((found == labels_of(expected)).mean()),
+            None if truth is None else float((found == truth).mean()),
+        )
+        for figures, found in zip(pending, labels, strict=True)
+    ]
+
+
+def _meter(sensor: str, runner: Runner) -> power.Meter | None:
+    if sensor == "auto":
+        try:
+            return power.rapl() if runner.is_on_cpu else power.nvml() if "cuda" in runner.name else None
+        except SpikewrightError:
+            return None
+    if sensor in ("rapl", "nvml"):
+        return power.rapl() if sensor == "rapl" else power.nvml()
+    return None if sensor == "none" else power.MeterLog(Path(sensor))
+
+
+def _checked_labels(runner: Runner, x: np.ndarray, expected: np.ndarray) -> np.ndarray:
+    logits = np.concatenate(
+        [np.array(runner.run(sample)) for sample in progress(x[:, None], f"Checking {runner.name}")]
+    )
+    error = np.sqrt(np.mean((logits - expected) ** 2)) / (expected.std() or np.abs(expected).max() or 1)
+    if not error <= runner.tolerance:
+        raise SpikewrightError(
+            f"the logits of {runner.name} are {error:.1%} from the float network's, so it was not timed"
+        )
+    return labels_of(logits)
+
+
+def _measure(
+    runner: Runner, x: np.ndarray, protocol: Protocol, meter: power.Meter | None
+) -> Callable[[], DeviceFigures]:
+    """The figures, to be asked for at the very end: a meter's log lags behind."""
+    samples: Iterator[np.ndarray] = cycle(list(x[:, None]))
+    times, run = [], runner.run
+    for _ in progress(range(protocol.trials), f"Timing {runner.name}"):
+        start = time.perf_counter()
+        for sample in islice(samples, protocol.samples):
+            run(sample)
+        times.append((time.perf_counter() - start) * 1000 / protocol.samples)
+    deviation = float(np.std(times, ddof=1)) if len(times) > 1 else None
+    figures = DeviceFigures(runner.name, "measured", float(np.mean(times)), deviation)
+    if meter is None:
+        return lambda: figures
+    note(f"Measuring the power of {runner.name}: {protocol.power_seconds:g} s idle, then as long running")
+    idle = meter.measure(lambda: time.sleep(0.05), protocol.power_seconds)
+    running = meter.measure(lambda: run(next(samples)), protocol.power_seconds)
+
+    def with_power() -> DeviceFigures:
+        low, high = idle(), running()
+        return replace(figures, idle_w=low, running_w=high, dynamic_w=high - low)
+
+    return with_power

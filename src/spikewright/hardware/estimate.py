@@ -1,0 +1,136 @@
+"""Latency, power and energy on a chip, estimated from counted operations."""
+
+from dataclasses import dataclass, replace
+from math import prod
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from spikewright.conversion.finishing import Finish, saturation, spread_samples, typical_activity
+from spikewright.engine.loading import load_as
+from spikewright.engine.model import SpikingNetwork
+from spikewright.errors import SpikewrightError, require_count
+from spikewright.evaluation.costs import MULTIPLY_PJ
+from spikewright.hardware.chip import Chip, load_chip
+from spikewright.hardware.devices import DeviceFigures
+from spikewright.hardware.mapping import Core, partition
+from spikewright.hardware.synapses import by_position
+from spikewright.network.batches import checked_samples
+from spikewright.network.graph import INPUT
+
+
+@dataclass(frozen=True, eq=False)
+class Estimate:
+    """For one sample. As in the thesis, both kinds of core are taken to draw their power for the whole latency."""
+
+    chip: Chip
+    snn: SpikingNetwork  # in the chip's arithmetic
+    cores: list[Core]
+    spiking_ms: float
+    management_ms: float
+    host_io_ms: float
+    operations: dict[str, float]
+    counted_energy_mj: float  # of the operations alone
+    saturation: dict[str, dict[str, float]] | None
+
+    @property
+    def neuron_mw(self) -> float:
+        return 1000 * self.counted_energy_mj / self.spiking_ms
+
+    @property
+    def figures(self) -> DeviceFigures:
+        latency, power = self.spiking_ms + self.management_ms + self.host_io_ms, self.neuron_mw + self.chip.host.x86_mw
+        return DeviceFigures(self.chip.name, "estimated", latency, dynamic_w=power / 1000)
+
+    def as_dict(self) -> dict[str, Any]:
+        parts = {name: getattr(self, f"{name}_ms") for name in ("spiking", "management", "host_io")}
+        cores = [
+            {"layer": core.layer, "neurons": len(core.messages), **core.use, "binding": core.binding_limit(self.chip)}
+            for core in self.cores
+        ]
+        return {
+            "chip": self.chip.name,
+            "basis": "estimated",
+            "cores": len(cores),
+            "timesteps": self.snn.timesteps,
+            "run_steps": self.snn.circuit.run_steps,
+            **{name: getattr(self.figures, name) for name in ("latency_ms", "energy_mj", "edp_ujs")},
+            **{f"{name}_ms": value for name, value in parts.items()},
+            "bottleneck": max(parts, key=lambda name: parts[name]),
+            "neuron_mw": self.neuron_mw,
+            "x86_mw": self.chip.host.x86_mw,
+            "counted_energy_mj": self.counted_energy_mj,
+            "operations": self.operations,
+            "saturation": self.saturation,
+            "core_use": cores,
+            "sources": self.chip.sources,
+        }
+
+
+def estimate(
+    snn: SpikingNetwork | str | Path, x: Any = None, *, chip: Chip | str | Path = "loihi", chips: int = 1
+) -> Estimate:
+    """Map a network onto a chip, in the chip's arithmetic.
+
+    Spikes are counted on the samples `x` or, without any, taken from the rates recorded at conversion.
+    """
+    snn, chip = load_as(SpikingNetwork, snn), chip if isinstance(chip, Chip) else load_chip(chip)
+    chips, x = require_count("chips", chips, 1024), None if x is None else checked_samples(x, snn.input_shape)
+    if (x is None and "activity" not in snn.provenance) or (x is not None and len(x) == 0):
+        raise SpikewrightError("give some typical samples, to count the spikes on")
+    typical = snn.provenance["activity"] if x is None else typical_activity(snn, spread_samples(snn, x))
+    if chip.arithmetic == "loihi":
+        snn = replace(snn, circuit=Finish("loihi").narrowed(snn.circuit, typical["largest_logit"]))
+    circuit, cores = snn.circuit, partition(snn.circuit, chip, chips)
+    if x is None:
+        steps = {name: circuit.run_steps - delay for name, delay in circuit.delays.items()}
+        spikes = {name: np.full(prod(circuit.grids[name]), typical["rates"][name] * steps[name]) for name in steps}
+        saturated = snn.provenance.get("saturation")
+    else:
+        spikes = {name: by_position(sent) / len(x) for name, sent in snn.compiled.activity(x, None)[1].items()}
+        saturated = saturation(snn, spread_samples(snn, x)) if circuit.neuron.target else None
+
+    counts = [_operations(core, spikes, circuit.run_steps) for core in cores]
+    totals = {name: sum(each[name] for each in counts) for name in counts[0]}
+    multiplies = sum(p.kernel.multiplies for each in circuit.populations for p in each.projections if p.source == INPUT)
+    picojoules = multiplies * MULTIPLY_PJ + sum(
+        count * getattr(chip.operations, name)[0] for name, count in totals.items()
+    )
+    barriers, tiles = chip.operations.barrier_us, -(-len(cores) // chip.limits.cores_a_tile)
+    barrier_us = barriers[max(size for size in barriers if size <= tiles)]
+    values = prod(snn.input_shape) + circuit.output_order.size
+    return Estimate(
+        chip,
+        snn,
+        cores,
+        spiking_ms=max(
+            max(_nanoseconds(each, chip) for each in counts) / 1e6 + circuit.run_steps * barrier_us / 1e3, 1e-12
+        ),
+        management_ms=circuit.run_steps * chip.host.management_us_a_step / 1e3,
+        host_io_ms=chip.host.io_ms * max(values / chip.host.io_values, 1),
+        operations=totals | {"input_multiply": multiplies},
+        counted_energy_mj=picojoules / 1e9,
+        saturation=saturated,
+    )
+
+
+def _operations(core: Core, spikes: dict[str, np.ndarray], steps: int) -> dict[str, float]:
+    """What a core does for one sample, by the names of the chip's costs."""
+    sent, neurons = spikes[core.layer][core.neurons], len(core.messages)
+    resets = float(sent.sum()) * core.resets_softly
+    return {
+        "synapse": resets + sum(float(spikes[source][which] @ synapses) for source, which, synapses in core.axons),
+        "message_in": resets + sum(float(spikes[source][which].sum()) for source, which, _ in core.axons),
+        "active_compartment": neurons * steps,
+        "idle_compartment": (core.use["compartments"] - neurons) * steps,
+        "spike": float(sent.sum()),
+        "message_out": resets + float(sent @ core.messages),
+    }
+
+
+def _nanoseconds(counts: dict[str, float], chip: Chip) -> float:
+    """A core takes in spikes while it updates its neurons, so the longer of the two counts."""
+    times = {name: count * getattr(chip.operations, name)[1] for name, count in counts.items()}
+    receiving = times["synapse"] + times["message_in"]
+    return max(receiving, sum(times.values()) - receiving)

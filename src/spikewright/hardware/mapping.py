@@ -1,0 +1,159 @@
+"""Partitioning layers over a chip's cores. Each core holds a run of one layer's neurons."""
+
+from bisect import bisect_left
+from dataclasses import dataclass
+from itertools import pairwise
+from math import prod
+
+import numpy as np
+
+from spikewright.errors import SpikewrightError
+from spikewright.files.progress import progress
+from spikewright.hardware.chip import Chip
+from spikewright.hardware.synapses import by_position, synapse_matrix
+from spikewright.network.circuit import Circuit, Population
+
+RESOURCES = ("compartments", "input_axons", "output_axons", "synapse_bytes", "thresholds")
+
+
+@dataclass(frozen=True, eq=False)
+class Core:
+    layer: str
+    neurons: slice  # of the layer's, numbered `by_position`
+    use: dict[str, int]  # of each of the RESOURCES
+    axons: list[tuple[str, np.ndarray, np.ndarray]]  # for each projection: its source, which neurons, their synapses
+    messages: np.ndarray  # that a spike of each neuron sends to other layers
+    resets_softly: bool  # through a synapse from each neuron to itself
+    layer_thresholds: int  # distinct ones
+
+    def shares(self, chip: Chip) -> dict[str, float]:
+        return {name: used / getattr(chip.limits, name) for name, used in self.use.items()}
+
+    def binding_limit(self, chip: Chip) -> str:
+        """The fullest of the resources that more neurons would need more of."""
+        shares = self.shares(chip)
+        can_bind = RESOURCES if self.layer_thresholds > chip.limits.thresholds else RESOURCES[:-1]
+        return max(can_bind, key=lambda name: shares[name])
+
+
+class _Layer:
+    def __init__(self, circuit: Circuit, population: Population, chip: Chip, messages: np.ndarray) -> None:
+        self._name, self._chip, self._messages = population.name, chip, messages
+        self._thresholds = by_position(np.broadcast_to(population.threshold[:, None, None], population.grid))
+        self._distinct = len(np.unique(population.threshold))
+        is_soft = circuit.neuron.reset == "soft" and population is not circuit.readout
+        self._resets_softly = is_soft and chip.limits.soft_reset_compartments > 1
+        self._width = chip.limits.soft_reset_compartments if is_soft else 1
+        self._synapses = []
+        for projection in population.heard:
+            delay = circuit.delays[population.name] - circuit.delays[projection.source] - 1
+            if delay > chip.limits.longest_delay:
+                raise SpikewrightError(
+                    f"layer {self._name!r} must hold back the spikes of {projection.source!r} for {delay} steps, "
+                    f"and the longest delay is {chip.limits.longest_delay}"
+                )
+            matrix = synapse_matrix(projection.kernel, circuit.grids[projection.source])
+            self._synapses.append((projection.source, matrix, delay > 0))
+
+    def _axon_bits(self, synapses: np.ndarray, bits_each: float) -> np.ndarray:
+        memory = self._chip.synapse_memory
+        full, rest = np.divmod(synapses, memory.entry_synapses)
+        whole, last = (
+            np.ceil((count * bits_each + memory.entry_header_bits) / memory.word_bits)
+            for count in (memory.entry_synapses, rest)
+        )
+        return (full * whole + np.where(rest, last, 0)) * memory.word_bits
+
+    def core(self, start: int, end: int) -> Core:
+        memory, resets, axons = self._chip.synapse_memory, (end - start) * self._resets_softly, []
+        bits = self._axon_bits(np.ones(resets), memory.weight_bits).sum()
+        for source, matrix, is_delayed in self._synapses:
+            block = matrix[start:end]
+            sources, numbers, counts = np.unique(block.indices, return_inverse=True, return_counts=True)
+            targets = np.repeat(np.arange(end - start), np.diff(block.indptr))
+            first, last = np.full(len(sources), end), np.zeros(len(sources), int)
+            np.minimum.at(first, numbers, targets)
+            np.maximum.at(last, numbers, targets)
+            # An axon stores a weight for every target from its first to its last, or an index with each weight.
+            each = memory.weight_bits + memory.delay_bits * is_delayed
+            bits += np.minimum(
+                self._axon_bits(last - first + 1, each), self._axon_bits(counts, each + memory.index_bits)
+            ).sum()
+            axons.append((source, sources, counts))
+        amounts = (
+            (end - start) * self._width,
+            sum(len(sources) for _, sources, _ in axons) + resets,
+            self._messages[start:end].sum() + resets,
+            np.ceil(bits / 8),
+            len(np.unique(self._thresholds[start:end])),
+        )
+        use = dict(zip(RESOURCES, map(int, amounts), strict=True))
+        return Core(
+            self._name, slice(start, end), use, axons, self._messages[start:end], self._resets_softly, self._distinct
+        )
+
+    def _fits(self, core: Core) -> bool:
+        return max(core.shares(self._chip).values()) <= 1
+
+    def _longest_run(self, start: int, guess: int) -> int:
+        def overflows(count: int) -> bool:
+            return not self._fits(self.core(start, start + count))
+
+        most = min(len(self._messages) - start, self._chip.limits.compartments // self._width)
+        if guess < most and overflows(guess + 1):
+            most = guess
+        if most and not overflows(most):
+            return most
+        if count := bisect_left(range(1, most), True, key=overflows):
+            return count
+        core = self.core(start, start + 1)
+        limit = core.binding_limit(self._chip)
+        raise SpikewrightError(
+            f"one neuron of layer {self._name!r} needs {core.use[limit]:,} {limit.replace('_', ' ')}, "
+            f"and a core has {getattr(self._chip.limits, limit):,}"
+        )
+
+    def cores(self, available: int) -> list[Core]:
+        """The fewest, or one more than are `available`. Equal shares are preferred: the fullest core sets the pace."""
+        total, cuts = len(self._messages), [0]
+        while cuts[-1] < total and len(cuts) <= available + 1:
+            cuts.append(cuts[-1] + self._longest_run(cuts[-1], cuts[-1] - cuts[-2] if len(cuts) > 1 else total))
+        even = [self.core(*ends) for ends in pairwise(np.linspace(0, cuts[-1], len(cuts)).round().astype(int).tolist())]
+        return even if all(map(self._fits, even)) else [self.core(*ends) for ends in pairwise(cuts)]
+
+
+def partition(circuit: Circuit, chip: Chip, chips: int = 1) -> list[Core]:
+    """From the readout backwards, as a neuron needs an output axon for each core that hears it."""
+    _require_supported(circuit, chip, chips)
+    messages = {each.name: np.zeros(prod(each.grid), np.int64) for each in circuit.populations}
+    cores: list[Core] = []
+    for population in progress(circuit.populations[::-1], "Mapping layers"):
+        free = chips * chip.limits.cores - len(cores)
+        taken = _Layer(circuit, population, chip, messages[population.name]).cores(free)
+        if len(taken) > free:
+            raise _too_large(population, taken[0].binding_limit(chip), chip, chips)
+        for source, neurons, _ in (axons for core in taken for axons in core.axons):
+            messages[source][neurons] += 1
+        cores = taken + cores
+    return cores
+
+
+def _too_large(population: Population, limit: str, chip: Chip, chips: int) -> SpikewrightError:
+    return SpikewrightError(
+        f"the {chips * chip.limits.cores:,} cores run out at layer {population.name!r} (mapping from the last layer "
+        f"back), where the binding limit is {limit.replace('_', ' ')}: use more chips, or a smaller network"
+    )
+
+
+def _require_supported(circuit: Circuit, chip: Chip, chips: int) -> None:
+    """Also refuses what is plainly too large, before its synapses are spelled out."""
+    if circuit.neuron.signed and not chip.limits.signed_spikes:
+        raise SpikewrightError(f"{chip.name} has no signed spikes: convert the network with binary neurons")
+    bits = 0
+    for population in circuit.populations[::-1]:
+        if population.is_max_pool and not chip.limits.max_pools:
+            raise SpikewrightError(f"{chip.name} cannot run layer {population.name!r}: it has no max pool")
+        synapses = sum(int(p.kernel.fan_out(circuit.grids[p.source]).sum()) for p in population.heard)
+        bits += synapses * chip.synapse_memory.weight_bits
+        if bits > 8 * chips * chip.limits.cores * chip.limits.synapse_bytes:
+            raise _too_large(population, "synapse_bytes", chip, chips)
