@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 from spikewright.errors import SpikewrightError, SpikewrightWarning
 
 if TYPE_CHECKING:
-    from spikewright import ecg, events, hardware
+    from spikewright import ecg, events, hardware, report
     from spikewright.conversion.convert import convert
     from spikewright.conversion.diagnosis import diagnose
     from spikewright.conversion.finetune import finetune
@@ -26,6 +26,7 @@ __all__ = [
     "finetune",
     "hardware",
     "load",
+    "report",
 ]
 
 # Names resolve on first use, so that `spikewright --help` loads neither NumPy nor Numba.

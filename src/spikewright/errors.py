@@ -16,6 +16,10 @@ class SpikewrightWarning(UserWarning):
     """The work was done, but the result deserves a second look."""
 
 
+def describe(error: Exception) -> str:
+    return f"{error.filename}: {error.strerror}" if isinstance(error, OSError) and error.filename else str(error)
+
+
 def warn(message: str) -> None:
     warnings.warn(message, SpikewrightWarning, stacklevel=3)
 
@@ -45,8 +49,8 @@ def import_extra(module: str, extra: str, purpose: str) -> Any:
 
 @contextmanager
 def naming(path: Path) -> Iterator[None]:
-    """Put the file's name before any error."""
+    """Put the file's name before any error that does not start with it."""
     try:
         yield
     except SpikewrightError as error:
-        raise SpikewrightError(f"{path}: {error}") from None
+        raise SpikewrightError(error if str(error).startswith(str(path)) else f"{path}: {error}") from None

@@ -93,7 +93,7 @@ def test_scoring_other_beats_than_a_model_was_split_on_says_so(records):
         ("evaluate missing beats.npz", "neither a file nor a shipped model"),
         ("evaluate beats.npz beats.npz", "not a Spikewright model"),
         ("evaluate heartbeat-thesis missing.npz", "missing.npz: No such file"),
-        ("evaluate heartbeat-thesis heartbeat.safetensors", "not a whole .npy or .npz"),
+        ("evaluate heartbeat-thesis heartbeat.safetensors", "no table of numbers"),
         ("evaluate heartbeat-thesis pickled.npy", "not a whole .npy or .npz"),
         ("convert heartbeat-thesis --calibration beats.npz -o beats.npz", "is an input"),
         ("convert heartbeat-thesis --calibration beats.npz -o no/model", "folder no does not exist"),

@@ -42,7 +42,7 @@ def test_a_long_recording_gets_a_timeline_without_torch(tmp_path):
     np.save(tmp_path / "long.npy", events)
     done = python("-X", "importtime", "-m", "spikewright", "events", "classify", tmp_path / "long.npy", "--json")
     timeline = [(round(line["time_s"] % 1e6, 2), line["label"] is not None) for line in lines(done)]
-    assert timeline == [(0.1, True), (0.2, True), (0.3, True), (0.4, False), (0, True), (0.1, True), (0.15, True)]
+    assert timeline == [(0.1, True), (0.2, True), (0.3, True), (0.4, False), (0, False), (0.1, True), (0.15, True)]
     assert "640x480 pixels are shrunk by 5.33" in done.stderr
     assert " torch\n" not in done.stderr
 
@@ -50,7 +50,7 @@ def test_a_long_recording_gets_a_timeline_without_torch(tmp_path):
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
-        ("classify clip.npy --sensor 5x5", "clip.npy: event 0 at"),
+        ("classify clip.npy --sensor 5x5", "clip.npy: the event at time 0 and (11, 6) is off"),
         ("classify clip.npy --sensor big", "not of the form 640x480"),
         ("classify clip.npy --every 0", "--every must be"),
         ("classify clip.npy --model heartbeat-thesis", "no model for event cameras"),

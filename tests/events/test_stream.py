@@ -142,9 +142,9 @@ def test_a_slightly_late_event_counts_as_happening_now():
 @pytest.mark.parametrize(
     ("field", "value", "options", "message"),
     [
-        ("t", -20_000, {}, "event 30 is out of order"),
+        ("t", -20_000, {}, "event at time -20000 is out of order"),
         ("t", 2**63 - 1, {}, "whole microseconds"),
-        ("x", WIDTH, {}, r"event 30 at \(13, \d+\) is outside the 13x10 pixels.*sensor's size"),
+        ("x", WIDTH, {}, r"event at time \d+ and \(13, \d+\) is outside the 13x10 pixels.*sensor's size"),
         ("y", -1, {}, "off the 13x10 sensor"),
         ("y", 720, {"sensor": (1280, 720)}, "off the 1280x720 sensor"),
         ("p", 2, {}, "p must be"),
@@ -165,7 +165,7 @@ def test_a_long_chunk_is_taken_whole_or_not_at_all():
     model, events = untrained("default")[1], random_events(300_000)
     stream = Stream(model)
     events["x"][-1] = 99
-    with pytest.raises(sw.SpikewrightError, match="event 299999"):
+    with pytest.raises(sw.SpikewrightError, match=r"and \(99, \d+\) is outside"):
         stream.push(events)
     assert np.array_equal(
         after_each(stream, events, [299_999])[0], after_each(Stream(model), events, [10**5, 2 * 10**5, 299_999])[-1]

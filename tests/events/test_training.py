@@ -31,7 +31,7 @@ def test_both_presets_learn_and_their_spikes_keep_it(tmp_path, preset, epochs):
     model = train_events(dataset, Recipe(preset, epochs, keep_every=2, validation=0))
     assert sum(isinstance(layer.operation, sw.network.graph_network.GraphConv) for layer in model.network.layers) >= 5
     assert model.provenance["training"]["simulated"] == 96
-    assert evaluate_events(sw.events.Stream(model), dataset.test).confusion.accuracy > 0.85
+    assert evaluate_events(model, dataset.test).confusion.accuracy > 0.85
 
 
 def test_101_classes_on_a_240_by_180_sensor_train_and_stream(tmp_path):
@@ -57,4 +57,4 @@ def test_the_papers_optimizer_and_schedule():
 
 @pytest.mark.parametrize(("name", "folder", "least"), [("nmnist", "nmnist", 0.96), ("ncars", "ncars", 0.92)])
 def test_the_shipped_models_on_real_test_recordings(data, name, folder, least):
-    assert evaluate_events(sw.events.Stream(name), find_dataset(data / folder).test).confusion.accuracy >= least
+    assert evaluate_events(sw.load(name), find_dataset(data / folder).test).confusion.accuracy >= least

@@ -10,11 +10,13 @@ import spikewright as sw
 from spikewright.cli.ecg_classify import classify
 from spikewright.cli.output import (
     AsJson,
+    Cluster,
     EarlyExit,
     Threads,
     checked_output,
     costs_text,
     emit,
+    exit_on_faults,
     percent,
     scores_text,
     table,
@@ -23,6 +25,7 @@ from spikewright.errors import SpikewrightError, require_count, warn
 
 if TYPE_CHECKING:
     from spikewright.engine.model import SpikingNetwork
+    from spikewright.files.parallel import Workers
 
 app = typer.Typer(no_args_is_help=True, rich_markup_mode=None, help="Classify heartbeats.")
 app.command()(classify)
@@ -115,31 +118,32 @@ def evaluate(
     ] = False,
     early_exit: EarlyExit = False,
     threads: Threads = None,
+    cluster: Cluster = None,
     as_json: AsJson = False,
 ) -> None:
     """Score a heartbeat classifier on the test beats, or on people it has not seen."""
     from spikewright.ecg.beats import CUTTERS
     from spikewright.engine.loading import load_as
+    from spikewright.files.parallel import Workers
 
     model = model or ("heartbeat" if protocol == "inter-patient" else "heartbeat-thesis")
     snn = load_as(sw.SpikingNetwork, model)
     own = "thesis" if snn.preprocessing in (None, *CUTTERS) else "inter-patient"
     if protocol not in (None, own):
         raise SpikewrightError(f"{model} can only be scored with the {own} protocol")
-    if (early_exit or threads) if own == "inter-patient" else all_records:
-        raise SpikewrightError(
-            "--early-exit and --threads are for the thesis's protocol, and --all-records for the other"
-        )
+    if early_exit if own == "inter-patient" else all_records:
+        raise SpikewrightError("--early-exit is for the thesis's protocol, and --all-records for the other")
     if own == "thesis":
-        figures, paragraphs = _score_beats(snn, model, _only(folders), threads, early_exit)
+        figures, paragraphs = _score_beats(
+            snn, model, _only(folders), threads=threads, cluster=cluster, early_exit=early_exit
+        )
     else:
-        figures, paragraphs = _score_patients(snn, model, folders, all_records)
+        figures, paragraphs = _score_patients(snn, model, folders, all_records, Workers(threads, cluster))
     emit({"model": model, "protocol": own} | figures, as_json, *paragraphs)
+    exit_on_faults(figures)
 
 
-def _score_beats(
-    snn: "SpikingNetwork", name: str, folder: str, threads: int | None, early_exit: bool
-) -> tuple[dict[str, Any], list[str]]:
+def _score_beats(snn: "SpikingNetwork", name: str, folder: str, **options: Any) -> tuple[dict[str, Any], list[str]]:
     from spikewright.ecg.beats import BEAT_SAMPLES, CLASSES, KACHUEE
 
     takes_beats = snn.preprocessing or [n for n in snn.input_shape if n != 1] == [BEAT_SAMPLES]
@@ -150,7 +154,7 @@ def _score_beats(
         warn(
             f"{name} was trained on another set of beats; if that shares records with this one, it has seen test beats"
         )
-    result = sw.evaluate(snn, splits.test.x, splits.test.y, threads=threads, early_exit=early_exit)
+    result = sw.evaluate(snn, splits.test.x, splits.test.y, **options)
     assert result.confusion is not None
     assert result.ann_confusion is not None
     figures = {"split": "test", **result.as_dict(), "classes": sw.ecg.aami_metrics(result.confusion)}
@@ -166,7 +170,7 @@ def _score_beats(
 
 
 def _score_patients(
-    snn: "SpikingNetwork", name: str, folders: list[str], all_records: bool
+    snn: "SpikingNetwork", name: str, folders: list[str], all_records: bool, workers: "Workers"
 ) -> tuple[dict[str, Any], list[str]]:
     from spikewright.ecg.patients import find_records, score_patients, unseen_records
 
@@ -174,7 +178,7 @@ def _score_patients(
     unseen = unseen_records(headers, snn)
     if not (unseen or all_records):
         raise SpikewrightError(f"{name} was trained on all of these records; --all-records scores them even so")
-    figures = score_patients(snn, headers if all_records else unseen).as_dict()
+    figures = score_patients(snn, headers if all_records else unseen, workers).as_dict()
     figures |= {"timesteps": snn.timesteps, "trained_on": (len(headers) - len(unseen)) * all_records}
 
     def pair(scores: dict[str, Any]) -> list[str]:

@@ -1,15 +1,20 @@
 """`ecg classify`."""
 
 import sys
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Option
 
-from spikewright.cli.output import AsJson, emit, for_each, percent, table
+from spikewright.cli.output import AsJson, Cluster, Report, Threads, checked_report, emit, for_each, percent, table
 from spikewright.errors import SpikewrightError, naming
 
-_NOTICE = "Research software, not a medical device."
+if TYPE_CHECKING:
+    from spikewright.ecg.summary import BeatLog
+
+_STDIN = Path("-")
 _SPANS_SHOWN = 10
 
 
@@ -24,62 +29,73 @@ def classify(
     ] = None,
     out: Annotated[Path | None, Option(help="A folder for NAME.spk (WFDB annotations) and NAME_beats.csv.")] = None,
     model: Annotated[str, Option(help="A stored model, or a shipped one's name.")] = "heartbeat",
+    report: Report = None,
+    threads: Threads = None,
+    cluster: Cluster = None,
     as_json: AsJson = False,
 ) -> None:
     """Find and label the beats of a raw recording."""
-    from spikewright.ecg.monitor import Monitor
-    from spikewright.ecg.recordings import Recording, open_recording, recordings_in, stream_samples
-    from spikewright.ecg.summary import BeatLog
+    from spikewright.ecg.recordings import recordings_in
+    from spikewright.ecg.summary import NOTICE
     from spikewright.engine.loading import load_as
     from spikewright.engine.model import SpikingNetwork
-    from spikewright.files.progress import progress
+    from spikewright.files.atomic import write_atomically
+    from spikewright.files.parallel import Workers
 
     network, written = load_as(SpikingNetwork, model), set()
+    files = [path for each in files for path in recordings_in(each)]
+    report, workers = checked_report(report, files, model), Workers(1) if _STDIN in files else Workers(threads, cluster)
     if out is not None and out.exists() and not out.is_dir():
         raise SpikewrightError(f"--out must be a folder, and {out} is a file")
 
-    def label(path: Path) -> None:
-        is_live = str(path) == "-"
-        if is_live and fs is None:
-            raise SpikewrightError("standard input needs its sampling rate: give it with --fs")
-        recording = (
-            Recording("stdin", fs, "0", stream_samples(sys.stdin.buffer)) if is_live else open_recording(path, fs, lead)
-        )
-        if out is not None and recording.name in written:
-            raise SpikewrightError(f"{path} would replace the files just written for another {recording.name}")
-        with naming(path):
-            monitor = Monitor(recording.fs or 0, network)
-        log, spans_shown = BeatLog(monitor), 0
-
-        def take(beats: list[Any]) -> None:
-            nonlocal spans_shown
-            log.add(beats)
-            if is_live:
-                spans, spans_shown = monitor.unreadable[spans_shown:], len(monitor.unreadable)
-                for item in sorted([*spans, *beats], key=lambda each: each[0]):
-                    text = (
-                        getattr(item, "label", None) or f"unreadable ({item.reason}) to {item.end / monitor.fs:.3f} s"
-                    )
-                    emit(
-                        item._asdict() | {"time_s": item[0] / monitor.fs},
-                        as_json,
-                        f"{item[0] / monitor.fs:10.3f} s  {text}",
-                    )
-
-        for chunk in recording.chunks if is_live else progress(recording.chunks, f"Reading {recording.name}"):
-            take(monitor.push(chunk))
-        take(monitor.flush())
-        if monitor.sample_count == 0:
-            raise SpikewrightError(f"{'standard input' if is_live else path} holds no samples")
-        figures = {"path": str(path), "lead": recording.lead} | log.summary() | {"notice": _NOTICE}
+    def show(path: Path, outcome: tuple[str, str, "BeatLog", str | None]) -> None:
+        name, lead, log, page = outcome
         if out is not None:
+            if name in written:
+                raise SpikewrightError(f"{path} would replace the files just written for another {name}")
             out.mkdir(parents=True, exist_ok=True)
-            log.write_annotations(out / f"{recording.name}.spk")
-            log.write_table(out / f"{recording.name}_beats.csv")
-            written.add(recording.name)
+            log.write_annotations(out / f"{name}.spk")
+            log.write_table(out / f"{name}_beats.csv")
+            written.add(name)
+        if report and page:
+            write_atomically(report, page.encode())
+        figures = {"path": str(path), "lead": lead} | log.summary() | {"notice": NOTICE}
         emit(figures, as_json, *_summary_text(figures))
 
-    for_each([path for each in files for path in recordings_in(each)], label)
+    work = partial(_label, network, fs, lead, report is not None, as_json)
+    for_each(files, workers.attempts(work, files, "Classifying"), show)
+
+
+def _label(
+    network: Any, fs: float | None, lead: str | None, wants_page: bool, as_json: bool, path: Path
+) -> tuple[str, str, "BeatLog", str | None]:
+    """The recording's name and lead, its beats, and its report."""
+    from spikewright.ecg.recordings import Recording, open_recording, stream_samples
+    from spikewright.ecg.summary import label_recording
+    from spikewright.files.progress import progress
+
+    if path != _STDIN:
+        recording, watch = open_recording(path, fs, lead), None
+        recording = replace(recording, chunks=iter(progress(recording.chunks, f"Reading {recording.name}")))
+    elif fs is None:
+        raise SpikewrightError("standard input needs its sampling rate: give it with --fs")
+    else:
+        recording, watch = (
+            Recording("stdin", fs, "0", stream_samples(sys.stdin.buffer)),
+            partial(_print_live, fs, as_json),
+        )
+    with naming(Path("standard input") if path == _STDIN else path):
+        if not wants_page:
+            return recording.name, recording.lead, label_recording(recording, network, watch), None
+        from spikewright.report.ecg import label_with_page
+
+        return recording.name, recording.lead, *label_with_page(recording, network, watch)
+
+
+def _print_live(fs: float, as_json: bool, beats: list[Any], spans: list[Any]) -> None:
+    for item in sorted([*spans, *beats], key=lambda each: each[0]):
+        text = getattr(item, "label", None) or f"unreadable ({item.reason}) to {item.end / fs:.3f} s"
+        emit(item._asdict() | {"time_s": item[0] / fs}, as_json, f"{item[0] / fs:10.3f} s  {text}")
 
 
 def _summary_text(figures: dict[str, Any]) -> list[str]:
@@ -97,4 +113,4 @@ def _summary_text(figures: dict[str, Any]) -> list[str]:
     lines.append(f"Unreadable: {figures['unreadable_s']:,.1f} s" + f" in {len(spans):,} spans" * (len(spans) > 1))
     lines += [f"  {span['start_s']:,.1f} to {span['end_s']:,.1f} s: {span['reason']}" for span in spans[:_SPANS_SHOWN]]
     lines += [f"  and {len(spans) - _SPANS_SHOWN:,} more; --json lists all"] * (len(spans) > _SPANS_SHOWN)
-    return ["\n".join([*lines, _NOTICE])]
+    return ["\n".join([*lines, figures["notice"]])]

@@ -1,18 +1,35 @@
 """`events info`, `classify`, `train`, `evaluate` and `simulate`."""
 
 import re
+from collections.abc import Iterable
+from functools import partial
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
 import typer
 from typer import Argument, Option
 
-from spikewright.cli.output import AsJson, checked_output, emit, for_each, operations_table, percent, table
+from spikewright.cli.output import (
+    AsJson,
+    Cluster,
+    Report,
+    Threads,
+    checked_output,
+    checked_report,
+    emit,
+    exit_on_faults,
+    for_each,
+    operations_table,
+    percent,
+    table,
+)
 from spikewright.errors import SpikewrightError, require_count
 
 app = typer.Typer(no_args_is_help=True, rich_markup_mode=None, help="Recognise objects from an event camera.")
 
-Files = Annotated[list[Path], Argument(help="Event files: Prophesee DAT, ATIS .bin, AEDAT 2.0 or 4, or .npy.")]
+Files = Annotated[
+    list[Path], Argument(help="Prophesee DAT or RAW, ATIS, AEDAT, HDF5, text or NumPy files, or folders.")
+]
 Folder = Annotated[Path, Argument(help="Class folders of event files, alone or in train and test folders.")]
 Model = Annotated[str, Option(help="A stored model, or a shipped one: ncars, nmnist.")]
 SensorSize = Annotated[str | None, Option("--sensor", metavar="WxH", help="The sensor's size, such as 640x480.")]
@@ -32,28 +49,39 @@ def _microseconds(milliseconds: float | None, option: str) -> int | None:
     return None if milliseconds is None else round(milliseconds * 1000)
 
 
+def _expanded(paths: list[Path]) -> list[Path]:
+    """Folders as the event files in them and below them."""
+    from spikewright.events.formats import SUFFIXES, files_in
+    from spikewright.files.folders import children
+
+    def below(folder: Path) -> list[Path]:
+        return files_in(folder) + [path for each in children(folder) if each.is_dir() for path in below(each)]
+
+    groups = [below(path) if path.is_dir() else [path] for path in paths]
+    if [] in groups:
+        raise SpikewrightError(f"{paths[groups.index([])]} holds no event files ({', '.join(SUFFIXES)})")
+    return [path for group in groups for path in group]
+
+
 @app.command()
 def info(files: Files, as_json: AsJson = False) -> None:
-    """Print each file's sensor size, number of events, duration and rate."""
-    from spikewright.events.classify import extent
-    from spikewright.events.formats import read_with_sensor
-    from spikewright.events.simulate import is_simulated
+    """Print each file's format, sensor size, number of events, duration and rate."""
+    from spikewright.events.classify import describe
+    from spikewright.events.formats import open_events
+    from spikewright.files.parallel import Workers
 
-    def describe(path: Path) -> None:
-        events, stated = read_with_sensor(path)
-        (width, height), count = stated or extent(events), len(events)
-        seconds = int(events["t"].max() - events["t"].min()) / 1e6 if count else 0.0
-        rate = count / seconds if seconds else None
+    def show(path: Path, found: dict[str, Any]) -> None:
         emit(
-            {"path": str(path), "width": width, "height": height, "sensor_stated": stated is not None}
-            | {"events": count, "duration_s": seconds, "events_per_s": rate, "simulated": is_simulated(path)},
+            found,
             as_json,
-            f"{path}: {width}x{height} ({'stated' if stated else 'inferred'}), {count:,} "
-            f"{'simulated ' * is_simulated(path)}events in {seconds:.3f} s"
-            + (f", {rate:,.0f} a second" if rate else ""),
+            f"{path}: {found['format']}, {found['width']}x{found['height']} "
+            f"({'stated' if found['sensor_stated'] else 'inferred'}), {found['events']:,} "
+            f"{'simulated ' * found['simulated']}events in {found['duration_s']:.3f} s"
+            + (f", {found['events_per_s']:,.0f} a second" if found["events_per_s"] else ""),
         )
 
-    for_each(files, describe)
+    files = _expanded(files)
+    for_each(files, Workers(1).attempts(lambda path: describe(open_events(path)), files, "Reading"), show)
 
 
 @app.command()
@@ -68,34 +96,41 @@ def classify(
     every: Annotated[
         float | None, Option(help="Milliseconds between a timeline's labels.  [default: the window]")
     ] = None,
+    report: Report = None,
+    threads: Threads = None,
+    cluster: Cluster = None,
     as_json: AsJson = False,
 ) -> None:
     """Print a label for a clip, and a timeline for a recording longer than the model's window."""
     from spikewright.engine.graph.model import EventNetwork
     from spikewright.engine.loading import load_as
-    from spikewright.events.classify import classify_file
+    from spikewright.events.classify import View, classify_file, classify_whole
+    from spikewright.files.atomic import write_atomically
+    from spikewright.files.parallel import Workers
     from spikewright.files.progress import note
 
-    network = load_as(EventNetwork, model)
-    view = {"sensor": _numbers(sensor, 2, "640x480"), "region": _numbers(region, 4, "LEFT,TOP,WIDTH,HEIGHT")}
-    window_us, every_us = _microseconds(window, "--window"), _microseconds(every, "--every")
+    place = _numbers(sensor, 2, "640x480"), _numbers(region, 4, "LEFT,TOP,WIDTH,HEIGHT")
+    view = View(*place, _microseconds(window, "--window"), _microseconds(every, "--every"))
+    network, files, workers = load_as(EventNetwork, model), _expanded(files), Workers(threads, cluster)
+    report = checked_report(report, files, model)
 
-    def label(path: Path) -> None:
-        stream, verdicts = classify_file(path, network, window=window_us, every=every_us, **view)
-        if stream.scale != 1:
-            note(
-                f"{path}: {stream.region[2]}x{stream.region[3]} pixels are shrunk by {float(1 / stream.scale):.2f} "
-                f"to fit the model, keeping 1 event in {stream.keep_every}"
-            )
-        for verdict in verdicts:
-            name, logits = verdict.prediction
-            when = {} if verdict.time is None else {"time_s": verdict.time / 1e6}
+    def show(path: Path, lines: Iterable[Any]) -> None:
+        for line in lines:
+            if isinstance(line, str):
+                note(f"{path}: {line}")
+                continue
+            name, logits = line.prediction
+            when = {} if line.time is None else {"time_s": line.time / 1e6}
             text = [str(path), *(f"{seconds:9.3f} s" for seconds in when.values()), name or "(no events)"]
             emit({"path": str(path), "label": name, "logits": logits.tolist()} | when, as_json, "  ".join(text))
-        if stream.counts.outside:
-            note(f"{path}: {stream.counts.outside:,} of {stream.counts.events:,} events lay outside the region")
+        if report:
+            from spikewright.report.events import events_page
 
-    for_each(files, label)
+            write_atomically(report, events_page(path, network, view).encode())
+
+    if len(files) == 1 and cluster is None:  # One file's timeline is printed as it comes.
+        for_each(files, [classify_file(network, view, files[0])], show)
+    for_each(files, workers.attempts(partial(classify_whole, network, view), files, "Classifying"), show)
 
 
 @app.command()
@@ -121,7 +156,6 @@ def train(
     from spikewright.events.dataset import find_dataset, hold_out
     from spikewright.events.evaluation import evaluate_events
     from spikewright.events.presets import Recipe
-    from spikewright.events.stream import Stream
     from spikewright.events.training import train_events
 
     path = checked_output(model, "events.safetensors")
@@ -132,7 +166,7 @@ def train(
     network.save(path)
     checkpoint.unlink()
     held = hold_out(dataset.train, validation)[1]
-    figures: dict[str, Any] = evaluate_events(Stream(network), held).as_dict() | {"split": "validation"} if held else {}
+    figures: dict[str, Any] = evaluate_events(network, held).as_dict() | {"split": "validation"} if held else {}
     emit(
         {"path": str(path), "preset": preset, "classes": network.class_names} | figures,
         as_json,
@@ -149,24 +183,29 @@ def evaluate(
     first: Annotated[int | None, Option(help="Use only this many events of each recording.")] = None,
     every_event: Annotated[bool, Option("--every-event", help="Count a prediction after each kept event.")] = False,
     compare: Annotated[bool, Option("--compare", help="Add the float network and the paper's formula.")] = False,
+    threads: Threads = None,
+    cluster: Cluster = None,
     as_json: AsJson = False,
 ) -> None:
     """Score a model on the test recordings, through its stream, and count what it costs."""
+    from spikewright.engine.graph.model import EventNetwork
+    from spikewright.engine.loading import load_as
     from spikewright.events.dataset import find_dataset
     from spikewright.events.evaluation import evaluate_events
-    from spikewright.events.stream import Stream
+    from spikewright.files.parallel import Workers
 
     first = None if first is None else require_count("--first", first, 2**62)
-    stream, dataset = Stream(model), find_dataset(folder)
-    has_seen = stream.model.provenance.get("training", {}).get("data") == dataset.fingerprint
+    network, dataset, workers = load_as(EventNetwork, model), find_dataset(folder), Workers(threads, cluster)
+    has_seen = network.provenance.get("training", {}).get("data") == dataset.fingerprint
     recordings = dataset.test if dataset.has_own_split or has_seen else dataset.train + dataset.test
-    figures = {"model": model, "timesteps": stream.model.timesteps}
-    figures |= evaluate_events(stream, recordings, first=first, every_event=every_event).as_dict()
-    if compare:
+    figures: dict[str, Any] = {"model": model, "timesteps": network.timesteps}
+    figures |= evaluate_events(network, recordings, first=first, every_event=every_event, workers=workers).as_dict()
+    if compare and not figures["faults"]:
         from spikewright.events import baselines
 
-        figures |= baselines.compare(stream.model, recordings, first)
+        figures |= baselines.compare(network, recordings, first)
     emit(figures, as_json, *_evaluation_text(figures, every_event))
+    exit_on_faults(figures)
 
 
 def _evaluation_text(figures: dict[str, Any], every_event: bool) -> list[str]:

@@ -7,21 +7,22 @@ import typer
 from typer import Argument, Option
 
 import spikewright as sw
-from spikewright.cli.output import AsJson, Snn, checked_output, emit, percent, saturation_text, table
+from spikewright.cli.output import (
+    AsJson,
+    Snn,
+    checked_output,
+    emit,
+    network_and_samples,
+    percent,
+    saturation_text,
+    table,
+)
 from spikewright.errors import SpikewrightError
 
 app = typer.Typer(no_args_is_help=True, rich_markup_mode=None, help="Map a network onto a chip, or time it on devices.")
 
 Data = Annotated[Path | None, Argument(help="Typical samples, with or without labels: .npz, .npy or CSV.")]
 _PARTS = {"spiking": "spiking", "management": "management", "host_io": "host I/O"}
-
-
-def _loaded(snn: str, data: Path | None) -> tuple[Any, Any, Any]:
-    from spikewright.engine.loading import load_as
-    from spikewright.files.samples import read_samples
-
-    network = load_as(sw.SpikingNetwork, snn)
-    return network, *(read_samples(data, network.input_shape) if data else (None, None))
 
 
 def _devices_text(rows: list[dict[str, Any]]) -> str:
@@ -62,7 +63,7 @@ def map_(
     """Partition a network over a chip's cores, and estimate its latency, power and energy there."""
     from spikewright.hardware.mapping import RESOURCES
 
-    network, x, _ = _loaded(snn, data)
+    network, x, _ = network_and_samples(snn, data)
     found = sw.hardware.estimate(network, x, chip=chip, chips=chips)
     figures = found.as_dict()
     cores = [
@@ -112,7 +113,7 @@ def bench(
     """Time the spiking engine and the float network's runtimes, one sample a call on one thread."""
     from spikewright.hardware import bench as timing
 
-    protocol, (network, x, y) = timing.Protocol(trials, samples, power, power_seconds), _loaded(snn, data)
+    protocol, (network, x, y) = timing.Protocol(trials, samples, power, power_seconds), network_and_samples(snn, data)
     x = timing.noise_for(network, min(samples, 1000)) if x is None else x
     rows = [
         each.as_dict() | {"samples": str(data or "noise")}
@@ -146,7 +147,7 @@ def export(
     from spikewright.files.atomic import write_atomically
     from spikewright.network.batches import as_float32, checked_samples
 
-    network, x, _ = _loaded(snn, data)
+    network, x, _ = network_and_samples(snn, data)
     if x is not None and len(x := as_float32(checked_samples(x, network.input_shape))) == 0:
         raise SpikewrightError(f"{data} holds no samples")
     if to == "c":

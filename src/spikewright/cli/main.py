@@ -8,9 +8,8 @@ from typing import Annotated
 
 import typer
 
-from spikewright.cli import demo, ecg, events, hardware, networks
-from spikewright.cli.output import error_text
-from spikewright.errors import SpikewrightError
+from spikewright.cli import demo, ecg, events, hardware, networks, reproduce
+from spikewright.errors import SpikewrightError, describe
 
 # Plain help text spares the import of Rich, which would double the time that `--help` takes.
 app = typer.Typer(no_args_is_help=True, add_completion=False, rich_markup_mode=None, pretty_exceptions_enable=False)
@@ -19,10 +18,12 @@ app.command()(networks.convert)
 app.command()(networks.finetune)
 app.command()(networks.evaluate)
 app.command()(networks.diagnose)
+app.command()(networks.report)
 app.command()(hardware.export)
 app.add_typer(hardware.app, name="hardware")
 app.add_typer(ecg.app, name="ecg")
 app.add_typer(events.app, name="events")
+app.add_typer(reproduce.app, name="reproduce")
 
 
 def _print_version(asked: bool) -> None:
@@ -48,6 +49,6 @@ def main() -> None:
     try:
         app(prog_name="spikewright")
     except (SpikewrightError, OSError) as error:
-        sys.exit(error_text(error))
+        sys.exit(f"Error: {describe(error)}")
     except MemoryError:
         sys.exit("Error: out of memory")

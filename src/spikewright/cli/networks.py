@@ -1,4 +1,4 @@
-"""`convert`, `finetune`, `evaluate` and `diagnose`."""
+"""`convert`, `finetune`, `evaluate`, `report` and `diagnose`."""
 
 from pathlib import Path
 from typing import Annotated, Any, Literal
@@ -8,12 +8,14 @@ from typer import Argument, Option
 import spikewright as sw
 from spikewright.cli.output import (
     AsJson,
+    Cluster,
     EarlyExit,
     Snn,
     Threads,
     checked_output,
     costs_text,
     emit,
+    network_and_samples,
     percent,
     saturation_text,
     scores_text,
@@ -21,7 +23,7 @@ from spikewright.cli.output import (
 )
 from spikewright.errors import SpikewrightError
 
-Data = Annotated[Path, Argument(help="A .npz file with samples x and labels y; or samples alone.")]
+Data = Annotated[Path, Argument(help="Samples, with or without labels: .npz (x and y), .npy or CSV.")]
 _DIAGNOSED_SAMPLES = 64
 
 
@@ -29,7 +31,7 @@ def convert(
     model: Annotated[
         str, Argument(help="An ONNX, Keras or torch.export file, a converted model, or an SNN-Toolbox config.")
     ],
-    calibration: Annotated[Path | None, Option(help="Typical samples: a .npy file, or a .npz with x.")] = None,
+    calibration: Annotated[Path | None, Option(help="Typical samples: .npz (x), .npy or CSV.")] = None,
     output: Annotated[Path | None, Option("--output", "-o", help="[default: MODEL_spiking.safetensors]")] = None,
     timesteps: Annotated[int | None, Option(help="[default: the fewest that keep the answers]")] = None,
     neuron: Annotated[Literal["binary", "signed"] | None, Option(help="[default: the better one]")] = None,
@@ -50,11 +52,12 @@ def convert(
 ) -> None:
     """Convert a float network into a spiking one."""
     from spikewright.files.samples import read_samples
+    from spikewright.importers.any_model import sample_shape
     from spikewright.importers.toolbox import is_config, read_job
 
     job = read_job(Path(model)) if is_config(Path(model)) else None
     if calibration is not None:
-        x = read_samples(calibration)[0]
+        x = read_samples(calibration, lambda: sample_shape(job.model if job else model))[0]
     elif job:
         x = job.calibration
     else:
@@ -108,11 +111,8 @@ def finetune(
     as_json: AsJson = False,
 ) -> None:
     """Train a converted network through its spikes. If it is stopped, the same command goes on from there."""
-    from spikewright.engine.loading import load_as
-    from spikewright.files.samples import read_samples
-
-    network, checkpoint = load_as(sw.SpikingNetwork, snn), Path(f"{checked_output(output, '', snn, data)}.checkpoint")
-    x, y = read_samples(data)
+    checkpoint = Path(f"{checked_output(output, '', snn, data)}.checkpoint")
+    network, x, y = network_and_samples(snn, data)
     tuned = sw.finetune(network, x, y, epochs, spike_penalty=spike_penalty, seed=seed, checkpoint=checkpoint)
     tuned.save(output)
     checkpoint.unlink()
@@ -127,20 +127,39 @@ def finetune(
 
 
 def evaluate(
-    snn: Snn, data: Data, early_exit: EarlyExit = False, threads: Threads = None, as_json: AsJson = False
+    snn: Snn,
+    data: Data,
+    early_exit: EarlyExit = False,
+    threads: Threads = None,
+    cluster: Cluster = None,
+    as_json: AsJson = False,
 ) -> None:
     """Score a spiking network beside its float network, and count what each costs."""
-    from spikewright.files.samples import read_samples
-
-    figures = sw.evaluate(snn, *read_samples(data), threads=threads, early_exit=early_exit).as_dict()
+    figures = sw.evaluate(
+        *network_and_samples(snn, data), threads=threads, early_exit=early_exit, cluster=cluster
+    ).as_dict()
     emit(figures, as_json, scores_text(figures), costs_text(figures))
+
+
+def report(
+    snn: Snn,
+    data: Data,
+    output: Annotated[Path | None, Option("--output", "-o", help="[default: report.html]")] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Write one page of figures on what the conversion keeps and costs."""
+    from spikewright.files.atomic import write_atomically
+
+    path, (network, x, y) = checked_output(output, "report.html", snn, data), network_and_samples(snn, data)
+    result = sw.evaluate(network, x, y)
+    write_atomically(path, sw.report.network_page(network, x, y, f"{Path(snn).name} on {data.name}", result).encode())
+    figures = result.as_dict()
+    emit({"path": str(path)} | figures, as_json, scores_text(figures), f"Wrote {path}.")
 
 
 def diagnose(snn: Snn, data: Data, as_json: AsJson = False) -> None:
     """Compare each spiking layer with the float network, and name the one where the error enters."""
-    from spikewright.files.samples import read_samples
-
-    figures = _diagnosis(snn, read_samples(data)[0])
+    figures = _diagnosis(*network_and_samples(snn, data)[:2])
     emit(figures, as_json, _diagnosis_text(figures))
 
 

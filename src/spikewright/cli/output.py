@@ -8,11 +8,13 @@ from typing import Annotated, Any
 
 import typer
 
-from spikewright.errors import SpikewrightError
+from spikewright.errors import SpikewrightError, describe
 
 Snn = Annotated[str, typer.Argument(help="A stored model, or a shipped one's name.")]
 AsJson = Annotated[bool, typer.Option("--json", help="Print one JSON object a line.")]
 EarlyExit = Annotated[bool, typer.Option("--early-exit", help="Stop each sample once its label is settled.")]
+Report = Annotated[Path | None, typer.Option(metavar="PAGE.html", help="Also write a page of figures, for one file.")]
+Cluster = Annotated[str | None, typer.Option(metavar="ADDRESS", help="Spread the work over this Dask scheduler.")]
 Threads = Annotated[int | None, typer.Option(help="Threads to run on.  [default: one a core]")]
 
 
@@ -68,24 +70,45 @@ def saturation_text(layers: dict[str, dict[str, float]] | None) -> str:
     return table([header, *rows]) if rows else "No potential reaches the chip's 24-bit limit." * (layers is not None)
 
 
-def error_text(error: SpikewrightError | OSError) -> str:
-    if isinstance(error, OSError) and error.filename:
-        return f"Error: {error.filename}: {error.strerror}"
-    return f"Error: {error}"
-
-
-def for_each(files: list[Path], work: Callable[[Path], None]) -> None:
+def for_each(files: list[Path], outcomes: Iterable[Any], show: Callable[[Path, Any], None]) -> None:
     """A bad file is named and does not stop the others."""
-    failed = False
-    for path in files:
+    faults = 0
+    for path, outcome in zip(files, outcomes, strict=True):
         try:
-            work(path)
+            if isinstance(outcome, Exception):
+                raise outcome
+            show(path, outcome)
         except BrokenPipeError:
             raise
         except (SpikewrightError, OSError) as error:
-            print(error_text(error), file=sys.stderr)
-            failed = True
-    raise typer.Exit(int(failed))
+            print(f"Error: {describe(error)}", file=sys.stderr)
+            faults += 1
+    raise typer.Exit(int(faults > 0))
+
+
+def exit_on_faults(figures: dict[str, Any]) -> None:
+    """After the figures of the other files have been printed."""
+    if faults := figures.get("faults"):
+        sys.exit(
+            "\n".join([*(f"Error: {fault}" for fault in faults), f"The figures leave out these {len(faults):,} files."])
+        )
+
+
+def network_and_samples(snn: str, data: Path | None) -> tuple[Any, Any, Any]:
+    from spikewright.engine.loading import load_as
+    from spikewright.engine.model import SpikingNetwork
+    from spikewright.files.samples import read_samples
+
+    network = load_as(SpikingNetwork, snn)
+    return network, *(read_samples(data, lambda: network.input_shape) if data else (None, None))
+
+
+def checked_report(report: Path | None, files: list[Path], model: str) -> Path | None:
+    if report and len(files) > 1:
+        raise SpikewrightError(f"a report is of one recording, and {len(files):,} were given")
+    if report and report.suffix.lower() not in (".html", ".htm"):  # `--report *.csv` must not cost the first file.
+        raise SpikewrightError(f"--report takes the name of the page to write, which ends in .html, not {report}")
+    return report and checked_output(report, "", *files, model)
 
 
 def checked_output(chosen: Path | None, default: str, *inputs: str | Path) -> Path:

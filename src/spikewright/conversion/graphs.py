@@ -12,10 +12,12 @@ from spikewright.engine.graph.tensor import activations
 from spikewright.network.graph_network import ClusterPool, GraphLayer, GraphNetwork, GraphReadout, peak_current
 
 
-def convert_graph(network: GraphNetwork, timesteps: int, calibration: Iterable[Graphs] = ()) -> GraphNetwork:
+def convert_graph(
+    network: GraphNetwork, timesteps: int, calibration: Iterable[Graphs] = (), largest: list[np.ndarray] | None = None
+) -> GraphNetwork:
     """A channel's threshold stands for its largest activation in `calibration`, as in the paper. Layers that
-    were trained with a cap need none: their threshold stands for the cap."""
-    largest = [np.full(layer.channels, layer.cap or 0.0) for layer in network.layers]
+    were trained with a cap need none: their threshold stands for the cap, or for `largest` by layer."""
+    largest = largest or [np.full(layer.channels, layer.cap or 0.0) for layer in network.layers]
     for graphs in calibration:
         for found, output in zip(largest, activations(network, graphs), strict=True):
             np.maximum(found, output[0].numpy().max(axis=0, initial=0), out=found)

@@ -2,22 +2,23 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from spikewright.ecg.aami import aami_metrics
-from spikewright.ecg.beats import CLASSES
 from spikewright.ecg.dataset import locate
 from spikewright.ecg.matching import NO_BEAT, compare
-from spikewright.ecg.monitor import Monitor
+from spikewright.ecg.recordings import Recording
 from spikewright.ecg.records import read_record
+from spikewright.ecg.summary import label_recording
 from spikewright.engine.model import SpikingNetwork
-from spikewright.errors import SpikewrightError, naming
+from spikewright.errors import SpikewrightError, describe, naming
 from spikewright.evaluation.metrics import Confusion
 from spikewright.files.folders import children
-from spikewright.files.progress import progress
+from spikewright.files.parallel import Workers
 
 # The test half of MIT-BIH (de Chazal et al. 2004).
 DS2 = frozenset(
@@ -73,28 +74,35 @@ def figures_of(counts: np.ndarray) -> dict[str, Any]:
 class PatientScores:
     counts: dict[str, np.ndarray]  # by record, as `matching.compare` gives them
     unreadable_seconds: float
+    faults: list[str]  # of the records that could not be scored
 
     def as_dict(self) -> dict[str, Any]:
         """Gross figures, which weigh each beat alike, and those of each record."""
-        figures = figures_of(np.sum(list(self.counts.values()), axis=0)) | {"unreadable_s": self.unreadable_seconds}
+        figures = figures_of(np.sum(list(self.counts.values()), axis=0))
+        figures |= {"unreadable_s": self.unreadable_seconds, "faults": self.faults}
         if "232" in self.counts and len(self.counts) > 1:  # It holds three quarters of DS2's S beats.
             others = [counts for name, counts in self.counts.items() if name != "232"]
             figures["s_without_232"] = figures_of(np.sum(others, axis=0))["classes"]["S"]
         return figures | {"records": {name: figures_of(counts) for name, counts in self.counts.items()}}
 
 
-def score_patients(model: SpikingNetwork, headers: list[Path]) -> PatientScores:
+def score_patients(model: SpikingNetwork, headers: list[Path], workers: Workers | None = None) -> PatientScores:
     """From samples to labels through `Monitor`, on each record's default lead."""
-    counts, unreadable = {}, 0.0
-    for header in progress(headers, "Scoring records"):
-        record = read_record(header)
-        with naming(header):
-            monitor = Monitor(record.fs, model)
-        beats = monitor.push(record.signal) + monitor.flush()
-        samples, labels = (
-            np.array(each, np.int64) for each in ([b.sample for b in beats], [CLASSES.index(b.label) for b in beats])
-        )
-        name = str(header.with_suffix("")) if record.name in counts else record.name
-        counts[name] = compare(record, samples, labels)
-        unreadable += sum(span.end - span.start for span in monitor.unreadable) / record.fs
-    return PatientScores(counts, unreadable)
+    counts, unreadable, faults = {}, 0.0, []
+    outcomes = (workers or Workers()).attempts(partial(_score_record, model), headers, "Scoring records")
+    for header, outcome in zip(headers, outcomes, strict=True):
+        if isinstance(outcome, Exception):
+            faults.append(describe(outcome))
+        else:
+            counts[str(header.with_suffix("")) if header.stem in counts else header.stem] = outcome[0]
+            unreadable += outcome[1]
+    if not counts:
+        raise SpikewrightError(f"no record could be scored. The first: {faults[0]}")
+    return PatientScores(counts, unreadable, faults)
+
+
+def _score_record(model: SpikingNetwork, header: Path) -> tuple[np.ndarray, float]:
+    record = read_record(header)
+    with naming(header):
+        log = label_recording(Recording(record.name, record.fs, "", iter([record.signal])), model)
+    return compare(record, log.samples, log.labels), log.summary()["unreadable_s"]

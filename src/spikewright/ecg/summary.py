@@ -2,52 +2,49 @@
 
 import tempfile
 from array import array
-from collections.abc import Iterable
+from collections.abc import Callable
+from dataclasses import dataclass
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from spikewright.ecg.beats import CLASSES
+from spikewright.ecg.frontend import Span
 from spikewright.ecg.monitor import Beat, Monitor
+from spikewright.ecg.recordings import Recording
+from spikewright.engine.model import SpikingNetwork
+from spikewright.errors import SpikewrightError
 from spikewright.files.atomic import write_atomically
 
+NOTICE = "Research software, not a medical device."
 
+
+@dataclass(frozen=True, eq=False)
 class BeatLog:
-    """Nine bytes a beat, so that weeks of them fit."""
-
-    def __init__(self, monitor: Monitor) -> None:
-        self._monitor, self._samples, self._labels = monitor, array("q"), array("b")
-
-    def add(self, beats: Iterable[Beat]) -> None:
-        for sample, label in beats:
-            self._samples.append(sample)
-            self._labels.append(CLASSES.index(label))
-
-    @property
-    def samples(self) -> np.ndarray:
-        return np.array(self._samples, np.int64)
-
-    @property
-    def labels(self) -> np.ndarray:
-        return np.array(self._labels, np.int64)
+    fs: float
+    sample_count: int
+    samples: np.ndarray
+    labels: np.ndarray  # indices into CLASSES
+    unreadable: list[Span]
 
     @property
     def intervals(self) -> np.ndarray:
         """Seconds since the beat before; NaN for the first, and after an unreadable span."""
         samples = self.samples
-        intervals = np.diff(samples, prepend=np.nan) / self._monitor.fs
-        after_spans = np.searchsorted(samples, [span.start for span in self._monitor.unreadable])
+        intervals = np.diff(samples, prepend=np.nan) / self.fs
+        after_spans = np.searchsorted(samples, [span.start for span in self.unreadable])
         intervals[after_spans[after_spans < len(samples)]] = np.nan
         return intervals
 
     def summary(self) -> dict[str, Any]:
-        fs, spans, beats = self._monitor.fs, self._monitor.unreadable, len(self._samples)
+        fs, spans, beats = self.fs, self.unreadable, len(self.samples)
         counts = dict(zip(CLASSES, np.bincount(self.labels, minlength=len(CLASSES)).tolist(), strict=True))
         intervals = self.intervals[~np.isnan(self.intervals)]
         return {
             "fs": fs,
-            "duration_s": self._monitor.sample_count / fs,
+            "duration_s": self.sample_count / fs,
             "beats": beats,
             "counts": counts,
             "heart_rate_bpm": 60 / float(intervals.mean()) if len(intervals) else None,
@@ -61,8 +58,10 @@ class BeatLog:
 
     def write_table(self, path: Path) -> None:
         rows = (
-            f"{sample},{sample / self._monitor.fs:.3f},{CLASSES[label]},{interval:.3f}\n".replace("nan", "")
-            for sample, label, interval in zip(self._samples, self._labels, self.intervals.tolist(), strict=True)
+            f"{sample},{sample / self.fs:.3f},{CLASSES[label]},{interval:.3f}\n".replace("nan", "")
+            for sample, label, interval in zip(
+                self.samples.tolist(), self.labels.tolist(), self.intervals.tolist(), strict=True
+            )
         )
         write_atomically(path, "".join(["sample,time_s,label,rr_s\n", *rows]).encode())
 
@@ -70,14 +69,31 @@ class BeatLog:
         """An unreadable span is a noise mark (~) of subtype -1, and its end one of subtype 0, as in MIT-BIH."""
         import wfdb
 
-        edges = np.array([span[:2] for span in self._monitor.unreadable], np.int64).ravel()
+        edges = np.array([span[:2] for span in self.unreadable], np.int64).ravel()
         samples = np.concatenate([edges, self.samples])
-        symbols = np.array(["~"] * len(edges) + [CLASSES[label] for label in self._labels], str)
-        subtypes = np.concatenate([np.resize([-1, 0], len(edges)), np.zeros(len(self._samples), int)])
+        symbols = np.array(["~"] * len(edges) + [CLASSES[label] for label in self.labels], str)
+        subtypes = np.concatenate([np.resize([-1, 0], len(edges)), np.zeros(len(self.samples), int)])
         order = np.argsort(samples, kind="stable")
-        marks = wfdb.Annotation(
-            "beats", "spk", samples[order], symbols[order].tolist(), subtypes[order], fs=self._monitor.fs
-        )
+        marks = wfdb.Annotation("beats", "spk", samples[order], symbols[order].tolist(), subtypes[order], fs=self.fs)
         with tempfile.TemporaryDirectory() as folder:
             wfdb.write_annotations(Path(folder, "beats.spk"), marks)
             write_atomically(path, Path(folder, "beats.spk").read_bytes())
+
+
+def label_recording(
+    recording: Recording, model: SpikingNetwork, watch: Callable[[list[Beat], list[Span]], None] | None = None
+) -> BeatLog:
+    """`watch` is told of the beats and spans that each chunk settles. Beats take nine bytes each, so weeks fit."""
+    monitor, samples, labels = Monitor(recording.fs or 0, model), array("q"), array("b")
+    for chunk in chain(recording.chunks, [None]):
+        known = len(monitor.unreadable)
+        beats = monitor.flush() if chunk is None else monitor.push(chunk)
+        samples.extend(beat.sample for beat in beats)
+        labels.extend(CLASSES.index(beat.label) for beat in beats)
+        if watch:
+            watch(beats, monitor.unreadable[known:])
+    if monitor.sample_count == 0:
+        raise SpikewrightError("it holds no samples")
+    return BeatLog(
+        monitor.fs, monitor.sample_count, np.array(samples, np.int64), np.array(labels, np.int64), monitor.unreadable
+    )

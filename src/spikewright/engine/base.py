@@ -1,6 +1,5 @@
 """What the two engines share: the walk over batches, and the shape of what they return."""
 
-import os
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
@@ -10,16 +9,13 @@ import numpy as np
 
 from spikewright.engine.result import Quantity, Recording, Result
 from spikewright.errors import SpikewrightError, warn
+from spikewright.files.parallel import available_cores
 from spikewright.files.progress import progress
 from spikewright.network import loihi
 from spikewright.network.batches import as_float32, spans
 from spikewright.network.circuit import INPUT_FRACTION_BITS, INPUT_LIMIT, Circuit
 
 MOST_RECORDED_BYTES = 8 << 30
-
-
-def available_cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 class Engine(ABC):

@@ -10,6 +10,7 @@ import numpy as np
 from spikewright.engine.base import Engine
 from spikewright.engine.result import Recording, Result
 from spikewright.errors import SpikewrightError, require_choice, require_count
+from spikewright.files.parallel import MOST_THREADS
 from spikewright.network.batches import checked_samples
 from spikewright.network.circuit import Circuit
 from spikewright.network.graph import Network
@@ -17,8 +18,6 @@ from spikewright.network.storage import write_model
 
 if TYPE_CHECKING:
     from spikewright.engine.compiled import CompiledEngine
-
-MOST_THREADS = 1024
 
 
 @dataclass(frozen=True, eq=False, repr=False)

@@ -1,18 +1,23 @@
 """A spiking network beside its float network, on the same samples."""
 
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from spikewright.engine.loading import load_as
-from spikewright.engine.model import MOST_THREADS, SpikingNetwork
+from spikewright.engine.model import SpikingNetwork
 from spikewright.engine.result import labels_of
-from spikewright.errors import SpikewrightError, require_count
+from spikewright.errors import SpikewrightError
 from spikewright.evaluation.costs import Costs, count_operations
 from spikewright.evaluation.metrics import Confusion, checked_labels
-from spikewright.network.batches import checked_samples
+from spikewright.files.parallel import Workers
+from spikewright.network.batches import as_float32, checked_samples, spans
+
+_UPDATES_A_TASK = 1 << 27  # of neurons
+_VALUES_A_TASK = 1 << 22
 
 
 @dataclass(frozen=True, eq=False)
@@ -49,18 +54,41 @@ class Evaluation:
 
 
 def evaluate(
-    snn: SpikingNetwork | str | Path, x: Any, y: Any = None, *, threads: int | None = None, early_exit: bool = False
+    snn: SpikingNetwork | str | Path,
+    x: Any,
+    y: Any = None,
+    *,
+    threads: int | None = None,
+    early_exit: bool = False,
+    cluster: str | None = None,
 ) -> Evaluation:
-    """Run both networks on `x`, count the operations and, given class numbers or one-hot rows `y`, score them."""
-    snn = load_as(SpikingNetwork, snn)
+    """Run both networks on `x`, count the operations and, given class numbers or one-hot rows `y`, score them.
+
+    The samples are spread over `threads` (by default one a core), or over the Dask scheduler at `cluster`.
+    """
+    snn, workers = load_as(SpikingNetwork, snn), Workers(threads, cluster)
     x = checked_samples(x, snn.input_shape)
     if len(x) == 0:
         raise SpikewrightError("there are no samples to evaluate")
     truth = None if y is None else checked_labels(y, len(x), snn.class_count)
-    threads = None if threads is None else require_count("threads", threads, MOST_THREADS)
-    result, activity = (snn.exiting if early_exit else snn.compiled).activity(x, threads)
-    labels = result.labels, labels_of(snn.float_network.run(x))
-    spiking, ann = (None if truth is None else Confusion.of(truth, each, snn.class_count) for each in labels)
-    steps = float(result.steps.mean())
-    costs = Costs(count_operations(snn.circuit, activity, len(x), steps), snn.float_network.multiplies)
-    return Evaluation(snn.timesteps, steps, *labels, spiking, ann, costs)
+    size = max(min(_UPDATES_A_TASK * (8 if cluster else 1) // snn.circuit.updates, _VALUES_A_TASK // x[0].size), 1)
+    tasks = [(rows.start, x[rows]) for rows in spans(len(x), size)]
+    answers, steps, activity = [], 0, dict.fromkeys(snn.circuit.grids, np.zeros((), np.int64))
+    for found, taken, sent in workers.results(partial(_run_both, snn, early_exit), tasks, "Evaluating"):
+        answers.append(found)
+        steps, activity = steps + taken, {name: activity[name] + spikes for name, spikes in sent.items()}
+    labels, ann_labels = np.concatenate(answers, axis=1)
+    spiking, ann = (
+        None if truth is None else Confusion.of(truth, each, snn.class_count) for each in (labels, ann_labels)
+    )
+    costs = Costs(count_operations(snn.circuit, activity, len(x), steps / len(x)), snn.float_network.multiplies)
+    return Evaluation(snn.timesteps, steps / len(x), labels, ann_labels, spiking, ann, costs)
+
+
+def _run_both(
+    snn: SpikingNetwork, early_exit: bool, task: tuple[int, np.ndarray]
+) -> tuple[np.ndarray, int, dict[str, np.ndarray]]:
+    """Both networks' labels, the steps in all, and each neuron's spikes."""
+    x = as_float32(task[1], task[0])
+    result, activity = (snn.exiting if early_exit else snn.compiled).activity(x, 1)
+    return np.stack([result.labels, labels_of(snn.float_network.run(x))]), int(result.steps.sum()), activity

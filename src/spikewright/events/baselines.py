@@ -6,7 +6,7 @@ from spikewright.engine.graph import tensor
 from spikewright.engine.graph.batch import Graphs, build_graphs
 from spikewright.engine.graph.model import EventNetwork
 from spikewright.evaluation.costs import MULTIPLY_PJ
-from spikewright.events.dataset import Recording
+from spikewright.events.dataset import Recording, spread
 from spikewright.events.evaluation import class_numbers
 from spikewright.events.formats import read_in_order
 from spikewright.files.progress import progress
@@ -51,7 +51,7 @@ def compare(model: EventNetwork, recordings: list[Recording], first: int | None 
         graphs = graphs_of(recordings[rows])
         labels.append(tensor.logits(network, graphs).argmax(axis=1))
         multiplies += float_multiplies(network, graphs)
-    sample, formula, nodes = recordings[:: -(-len(recordings) // _MOST_FOR_FORMULA)], 0.0, 0
+    sample, formula, nodes = spread(recordings, _MOST_FOR_FORMULA), 0.0, 0
     for recording in progress(sample, "Applying the paper's formula"):
         graphs = graphs_of([recording])
         formula, nodes = formula + formula_operations(model.network, graphs), nodes + len(graphs.levels[0])

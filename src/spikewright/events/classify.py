@@ -1,17 +1,22 @@
-"""Labels for a file: one for a clip, a timeline for a long recording."""
+"""What a file holds, and its labels: one for a clip, a timeline for a long recording."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import chain
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 from spikewright.engine.graph.model import EventNetwork
 from spikewright.errors import SpikewrightError, naming
-from spikewright.events.formats import Sensor, read_with_sensor
+from spikewright.events.formats import EventFile, Sensor, open_events
+from spikewright.events.simulate import is_simulated
 from spikewright.events.stream import Prediction, Stream
+from spikewright.files.progress import progress
 
 _LONGEST_CLIP = 1.25  # in windows
+_MOST_IN_A_CLIP = 1 << 23
 
 
 @dataclass(frozen=True)
@@ -20,45 +25,91 @@ class Verdict:
     prediction: Prediction
 
 
-def extent(events: np.ndarray) -> Sensor:
-    return int(events["x"].max(initial=0)) + 1, int(events["y"].max(initial=0)) + 1
+@dataclass(frozen=True)
+class View:
+    """`Stream`'s options, and the microseconds between a timeline's labels."""
+
+    sensor: Sensor | None = None
+    region: tuple[int, int, int, int] | None = None
+    window: int | None = None
+    every: int | None = None
 
 
-def classify_file(
-    path: Path,
-    model: EventNetwork,
-    *,
-    sensor: Sensor | None = None,
-    region: tuple[int, int, int, int] | None = None,
-    window: int | None = None,
-    every: int | None = None,
-) -> tuple[Stream, Iterator[Verdict]]:
-    """The sensor is the one given, or the one that the file states, or as large as its events reach."""
-    events, stated = read_with_sensor(path)
+def describe(file: EventFile) -> dict[str, Any]:
+    """A sensor that the file does not state is as large as its events reach."""
+    count, first, last, reach = 0, 2**63, -(2**63), [0, 0]
+    for block in progress(file.blocks(), f"Reading {file.path.name}"):
+        count, first, last = count + len(block), min(first, int(block["t"].min())), max(last, int(block["t"].max()))
+        reach = (
+            reach
+            if file.sensor
+            else [max(side, int(block[axis].max()) + 1) for side, axis in zip(reach, "xy", strict=True)]
+        )
+    (width, height), seconds = file.sensor or reach, max(last - first, 0) / 1e6
+    return (
+        {"path": str(file.path), "format": file.format, "width": width, "height": height}
+        | {"sensor_stated": file.sensor is not None, "events": count, "duration_s": seconds}
+        | {"events_per_s": count / seconds if seconds else None, "simulated": is_simulated(file.path)}
+    )
+
+
+def classify_file(model: EventNetwork, view: View, path: Path) -> Iterator[Verdict | str]:
+    """Verdicts as they come, and remarks on what was done to the picture."""
+    stream, blocks, every = open_stream(model, view, path)
+    if stream.scale != 1:
+        yield (
+            f"{stream.region[2]}x{stream.region[3]} pixels are shrunk by {float(1 / stream.scale):.2f} "
+            f"to fit the model, keeping 1 event in {stream.keep_every}"
+        )
+    yield from verdicts(path, stream, blocks, every)
+    if stream.counts.outside:
+        yield f"{stream.counts.outside:,} of {stream.counts.events:,} events lay outside the region"
+
+
+def classify_whole(model: EventNetwork, view: View, path: Path) -> list[Verdict | str]:
+    return list(classify_file(model, view, path))
+
+
+def open_stream(model: EventNetwork, view: View, path: Path) -> tuple[Stream, Iterator[np.ndarray], int | None]:
+    """A stream for the file, its events, and the time between verdicts unless it is a clip.
+
+    The sensor is the one given, or the one that the file states, or as large as its events reach.
+    """
+    file, trained = open_events(path), model.network.rule.window
+    blocks, held, is_clip = file.blocks(), [], view.every is None and view.window is None
+    for block in blocks:  # Only as far as it takes to tell a clip from a long recording.
+        held.append(block)
+        duration = int(block["t"].max()) - int(held[0]["t"][0])
+        if duration >= _LONGEST_CLIP * trained or sum(map(len, held)) > _MOST_IN_A_CLIP:
+            is_clip = False
+            break
     with naming(path):
-        if len(events) == 0:
+        if not held:
             raise SpikewrightError("it holds no events")
-        sensor = sensor or stated or (None if region else extent(events))
-        trained, duration = model.network.rule.window, int(events["t"].max() - events["t"][0])
-        is_clip = every is None and window is None and duration < _LONGEST_CLIP * trained
-        stream = Stream(model, window=max(trained, duration + 1) if is_clip else window, sensor=sensor, region=region)
-        stream.check(events)
-    if is_clip:
-        stream.push(events)
-        return stream, iter([Verdict(None, stream.predict())])
-    return stream, _timeline(stream, events, every or stream.window)
+        sensor = view.sensor or file.sensor
+        if sensor is None and view.region is None:
+            found = describe(EventFile(path, file.format, None, lambda _: iter(held)) if is_clip else file)
+            sensor = found["width"], found["height"]
+        window = max(trained, duration + 1) if is_clip else view.window
+        stream = Stream(model, window=window, sensor=sensor, region=view.region)
+    return stream, chain(held, blocks), None if is_clip else view.every or stream.window
 
 
-def _timeline(stream: Stream, events: np.ndarray, every: int) -> Iterator[Verdict]:
-    """A verdict every `every` microseconds and at the last event. A silence gets only its first empty one."""
-    times = np.maximum.accumulate(events["t"])
-    start, end, taken = int(times[0]), int(times[-1]), 0
-    now = start
-    while taken < len(events):
-        now = min(now + every, end)
-        due = int(np.searchsorted(times, now, "right"))
-        stream.push(events[taken:due])
-        verdict, taken = Verdict(now - start, stream.predict(now)), due
-        yield verdict
-        if verdict.prediction.label is None and taken < len(events):
-            now += (int(times[taken]) - now - 1) // every * every
+def verdicts(path: Path, stream: Stream, blocks: Iterator[np.ndarray], every: int | None) -> Iterator[Verdict]:
+    """One every `every` microseconds and at the last event. A silence gets only its first empty one."""
+    start = due = None
+    with naming(path):
+        for block in progress(blocks, f"Classifying {path.name}"):
+            stream.check(block)
+            times, taken = np.maximum.accumulate(block["t"]), 0
+            if start is None or due is None:
+                start, due, latest = int(times[0]), int(times[0]) + (every or 2**62), int(times[0])
+            while times[-1] > due and every:
+                end = int(np.searchsorted(times, due, "right"))
+                stream.push(block[taken:end])
+                verdict, taken = Verdict(due - start, stream.predict(due)), end
+                yield verdict
+                due += every + ((int(times[end]) - due - 1) // every * every if verdict.prediction.label is None else 0)
+            stream.push(block[taken:])
+            latest = max(latest, int(times[-1]))
+    yield Verdict(latest - (start or 0) if every else None, stream.predict())

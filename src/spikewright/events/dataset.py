@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from spikewright.errors import SpikewrightError
-from spikewright.events.formats import SUFFIXES
+from spikewright.events.formats import SUFFIXES, files_in
 from spikewright.files.folders import children
 
 TEST_SHARE = 0.2
@@ -37,13 +37,7 @@ class Dataset:
 
 
 def _class_recordings(folder: Path) -> list[Recording]:
-    return [
-        Recording(path, member.name)
-        for member in children(folder)
-        if member.is_dir()
-        for path in children(member)
-        if path.suffix.lower() in SUFFIXES and path.is_file()
-    ]
+    return [Recording(path, member.name) for member in children(folder) if member.is_dir() for path in files_in(member)]
 
 
 def find_dataset(folder: Path) -> Dataset:
@@ -68,6 +62,10 @@ def find_dataset(folder: Path) -> Dataset:
     if len(folders) == 1:
         return find_dataset(folders[0])
     raise SpikewrightError(f"{folder} holds no class folders of event files ({', '.join(SUFFIXES)})")
+
+
+def spread(recordings: list[Recording], most: int) -> list[Recording]:
+    return recordings[:: -(-len(recordings) // most)]
 
 
 def hold_out(

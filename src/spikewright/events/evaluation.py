@@ -1,17 +1,22 @@
 """Scoring an event model through its stream, with the operations that takes."""
 
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
 
-from spikewright.errors import SpikewrightError, naming
+from spikewright.engine.graph.model import EventNetwork
+from spikewright.errors import SpikewrightError, describe, naming
 from spikewright.evaluation.costs import Operations
 from spikewright.evaluation.metrics import Confusion
 from spikewright.events.dataset import Recording
 from spikewright.events.formats import read
 from spikewright.events.stream import Stream
-from spikewright.files.progress import progress
+from spikewright.files.parallel import Workers, attempt
+from spikewright.network.batches import spans
+
+_RECORDINGS_A_TASK = 64
 
 
 @dataclass(frozen=True, eq=False)
@@ -20,6 +25,7 @@ class EventEvaluation:
     events: int
     kept_events: int
     layers: dict[str, Operations]  # in all
+    faults: list[str]  # of the files that could not be scored
 
     def as_dict(self) -> dict[str, Any]:
         total, recordings = sum(self.layers.values(), Operations()), int(self.confusion.counts.sum())
@@ -32,6 +38,7 @@ class EventEvaluation:
             "events": self.events,
             "kept_events": self.kept_events,
             **{f"per_{name}": (total / count).as_dict() for name, count in counts.items()},
+            "faults": self.faults,
             "layers": {name: (each / self.kept_events).as_dict() for name, each in self.layers.items()},
         }
 
@@ -47,8 +54,17 @@ def class_numbers(recordings: list[Recording], class_names: tuple[str, ...]) -> 
     return np.array(found)
 
 
+Scored = tuple[int, int, int, dict[str, Operations]]
+"""A recording's label, events, kept events and operations."""
+
+
 def evaluate_events(
-    stream: Stream, recordings: list[Recording], *, first: int | None = None, every_event: bool = False
+    model: EventNetwork,
+    recordings: list[Recording],
+    *,
+    first: int | None = None,
+    every_event: bool = False,
+    workers: Workers | None = None,
 ) -> EventEvaluation:
     """Each recording's label is the prediction after its last event, or after its `first` events.
 
@@ -56,21 +72,41 @@ def evaluate_events(
     """
     if not recordings:
         raise SpikewrightError("there are no recordings to score")
-    names = stream.model.class_names
-    truth, labels = class_numbers(recordings, names), []
-    layers: dict[str, Operations] = {}
-    events = kept = 0
-    for recording in progress(recordings, "Scoring"):
+    truth, parts = class_numbers(recordings, model.class_names), spans(len(recordings), _RECORDINGS_A_TASK)
+    work, tasks = partial(_score_all, model, first, every_event), [recordings[rows] for rows in parts]
+    # Predicting after every event is bound by Python, so there threads would only take turns.
+    outcomes = [each for part in (workers or Workers()).results(work, tasks, "Scoring", every_event) for each in part]
+    faults = [describe(each) for each in outcomes if isinstance(each, Exception)]
+    if len(faults) == len(outcomes):
+        raise SpikewrightError(f"no recording could be scored. The first: {faults[0]}")
+    labels, events, kept, counts = zip(*(each for each in outcomes if isinstance(each, tuple)), strict=True)
+    truth = truth[[isinstance(each, tuple) for each in outcomes]]
+    layers = {name: sum((each[name] for each in counts), Operations()) for name in counts[0]}
+    return EventEvaluation(
+        Confusion.of(truth, np.array(labels), model.class_count), sum(events), sum(kept), layers, faults
+    )
+
+
+def _score_all(
+    model: EventNetwork, first: int | None, every_event: bool, recordings: list[Recording]
+) -> list[Scored | Exception]:
+    usual = Stream(model)
+
+    def score(recording: Recording) -> Scored:
         clip = read(recording.path)[:first]
-        stream.reset()
         with naming(recording.path):
+            # As in `classify`, a recording that reaches past the model's area is shrunk to fit.
+            width, height = (
+                max(side, int(clip[axis].max(initial=0)) + 1) for side, axis in zip(usual.sensor, "xy", strict=True)
+            )
+            stream = usual if (width, height) == usual.sensor else Stream(model, sensor=(width, height))
+            stream.reset()
             size = stream.keep_every if every_event else len(clip) + 1
             for start in range(0, len(clip) or 1, size):
                 stream.push(clip[start : start + size])
                 label = stream.predict().label
             if label is None:
                 raise SpikewrightError("it has no events to classify")
-        labels.append(names.index(label))
-        events, kept = events + len(clip), kept + stream.counts.kept
-        layers = {name: layers.get(name, Operations()) + each for name, each in stream.operations.items()}
-    return EventEvaluation(Confusion.of(truth, np.array(labels), len(names)), events, kept, layers)
+        return model.class_names.index(label), len(clip), stream.counts.kept, stream.operations
+
+    return [attempt(score, recording) for recording in recordings]

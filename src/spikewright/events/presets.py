@@ -5,11 +5,11 @@ from math import ceil
 
 import numpy as np
 
-from spikewright.errors import SpikewrightError, require_choice, require_count
+from spikewright.errors import SpikewrightError, describe, require_choice, require_count
 from spikewright.events.augment import SYMMETRIES
 from spikewright.events.dataset import Recording
 from spikewright.events.formats import read_in_order
-from spikewright.files.progress import progress
+from spikewright.files.parallel import Workers
 from spikewright.network.event_graph import GraphRule, PastEdges, RadiusEdges
 from spikewright.network.graph_network import MOST_GRAPH_STEPS
 from spikewright.training.graph_model import Architecture
@@ -62,12 +62,16 @@ class Survey:
 
 def survey(recordings: list[Recording]) -> Survey:
     """Reads every file, so that a bad one is found before training rather than during it."""
-    rows = []
-    for recording in progress(recordings, "Checking recordings"):
+
+    def measure(recording: Recording) -> tuple[int, ...]:
         events = read_in_order(recording.path)
         if len(events) == 0 or min(events["x"].min(), events["y"].min()) < 0:
             raise SpikewrightError(f"{recording.path} holds {'negative coordinates' if len(events) else 'no events'}")
-        rows.append((events["x"].max(), events["y"].max(), events["t"][-1] - events["t"][0], len(events)))
+        return events["x"].max(), events["y"].max(), events["t"][-1] - events["t"][0], len(events)
+
+    rows = list(Workers(1).attempts(measure, recordings, "Checking recordings"))
+    if faults := [describe(row) for row in rows if isinstance(row, Exception)]:
+        raise SpikewrightError("\n".join([f"remove or replace these {len(faults):,} recordings:", *faults[:20]]))
     right, bottom, durations, counts = np.array(rows, np.int64).T
     duration = int(np.quantile(durations, 0.99)) + 1
     step = 10 ** max(len(str(duration)) - 2, 0)

@@ -134,17 +134,17 @@ class Stream:
     def _fault(self, events: np.ndarray, index: int) -> str:
         as_events(events[: index + 1])  # names a bad time or polarity
         t, x, y, _ = events[index].tolist()
-        width, height = self.sensor
+        (width, height), name = self.sensor, f"the event at time {t}"
         if 0 <= x < width and 0 <= y < height:
             present = int(events["t"][:index].max(initial=self._state[plan.NOW]))
             return (
-                f"event {index} is out of order: its time {t} is {present - t} microseconds before the present, "
+                f"{name} is out of order: it is {present - t} microseconds before the present, "
                 f"and the limit is {MOST_LATENESS}. Sort the events, or call reset() between recordings."
             )
         if self._is_sensor_given or min(x, y) < 0:
-            return f"event {index} at ({x}, {y}) is off the {width}x{height} sensor"
+            return f"{name} and ({x}, {y}) is off the {width}x{height} sensor"
         return (
-            f"event {index} at ({x}, {y}) is outside the {width}x{height} pixels that the model was trained for: "
+            f"{name} and ({x}, {y}) is outside the {width}x{height} pixels that the model was trained for: "
             "give the sensor's size to shrink the picture, or a region to use a part of it"
         )
 

@@ -16,7 +16,7 @@ from spikewright.engine.graph.model import EventNetwork
 from spikewright.engine.jit import announcing_compilation
 from spikewright.errors import SpikewrightError
 from spikewright.events.augment import Augmentation
-from spikewright.events.dataset import Dataset, Recording, hold_out
+from spikewright.events.dataset import Dataset, Recording, hold_out, spread
 from spikewright.events.formats import read_in_order
 from spikewright.events.presets import TYPICAL_NODES, Recipe, design, survey
 from spikewright.events.simulate import is_simulated
@@ -53,13 +53,13 @@ class _Loader:
             yield build_graphs(clips, rule, self._model.architecture.pool_sizes), torch.from_numpy(targets)
 
 
-def _spread(recordings: list[Recording], most: int) -> list[Recording]:
-    return recordings[:: -(-len(recordings) // most)]
-
-
 def train_events(dataset: Dataset, recipe: Recipe | None = None, checkpoint: Path | None = None) -> EventNetwork:
     """Train on `dataset.train`, less the recipe's validation share, and convert. The test set is not read."""
-    recipe = recipe or Recipe()
+    return train_and_convert(dataset, recipe or Recipe(), checkpoint)[1]
+
+
+def train_and_convert(dataset: Dataset, recipe: Recipe, checkpoint: Path | None) -> tuple[GraphModel, EventNetwork]:
+    """Also gives the model as it trained, with its batch norm apart."""
     if len(dataset.class_names) < 2:
         raise SpikewrightError(f"training needs at least two classes, and found {list(dataset.class_names)}")
     fitted, validation = hold_out(dataset.train, recipe.validation)
@@ -89,7 +89,7 @@ def train_events(dataset: Dataset, recipe: Recipe | None = None, checkpoint: Pat
             return None
         right = [
             model(graphs).argmax(1) == targets.argmax(1)
-            for graphs, targets in loader.batches(_spread(validation, _MOST_WATCHED))
+            for graphs, targets in loader.batches(spread(validation, _MOST_WATCHED))
         ]
         return float(torch.cat(right).float().mean())
 
@@ -100,10 +100,10 @@ def train_events(dataset: Dataset, recipe: Recipe | None = None, checkpoint: Pat
         train(model, optimizer, schedule, task, seed=recipe.seed, checkpoint=checkpoint)
 
     network = model.folded()
-    calibration = loader.batches(_spread(fitted, _MOST_CALIBRATION) if is_paper else [])
+    calibration = loader.batches(spread(fitted, _MOST_CALIBRATION) if is_paper else [])
     integer = convert_graph(network, architecture.timesteps, (graphs for graphs, _ in calibration))
     record = asdict(recipe) | {"epochs": epochs, "data": dataset.fingerprint, "recordings": len(fitted)}
     record["simulated"] = sum(is_simulated(member.path) for member in fitted)
-    return EventNetwork(
+    return model, EventNetwork(
         integer, network, dataset.class_names, {"spikewright": version("spikewright"), "training": record}
     )

@@ -16,4 +16,5 @@ def progress(items: Iterable[Item], description: str, total: int | None = None) 
 
 
 def note(message: str) -> None:
-    tqdm.write(message, file=sys.stderr)
+    # On a terminal, the line may hold a bar, which comes back by itself.
+    print("\r\x1b[K" * sys.stderr.isatty() + message, file=sys.stderr, flush=True)

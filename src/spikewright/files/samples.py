@@ -1,6 +1,7 @@
 """Samples and labels in NumPy files and tables."""
 
 import re
+from collections.abc import Callable
 from math import prod
 from pathlib import Path
 
@@ -16,10 +17,10 @@ _LABEL_NAME = re.compile(r"(labels?|class(es)?|targets?|y|category)([\W_].*|\d+)
 _INDEX_NAME = re.compile(r"|id|idx|index|unnamed: 0", re.IGNORECASE)
 
 
-def read_samples(path: Path, shape: tuple[int, ...] | None = None) -> Samples:
-    """Samples, and labels if there are any. `shape` is that of one sample, which a table's rows cannot say."""
+def read_samples(path: Path, shape: Callable[[], tuple[int, ...] | None] = lambda: None) -> Samples:
+    """Samples, and labels if there are any. `shape` gives that of one sample, which a table cannot say."""
     if not is_numpy(path):
-        return _from_table(path, shape)
+        return _from_table(path, shape())
     arrays = stored_arrays(path)
     if len(arrays) == 1:
         return arrays.popitem()[1].whole(), None

@@ -71,7 +71,9 @@ class Table:
         if len(first) > 2 and first == list(map(str, range(len(first)))) and len(data) > 1:
             self._start += 1  # pandas numbers the columns that have no names
         self.titles, body = lines[: self._start], rows[self._start :]
-        headers = [row for row in rows[: self._start] if any(row)][-2:]
+        headers = [row[row[0] in ("#", "%") and len(row) > self._width :] for row in rows[: self._start] if any(row)][
+            -2:
+        ]
         headers = (
             [row for row in headers if len(row) == self._width] if headers and len(headers[-1]) == self._width else []
         )
@@ -135,7 +137,7 @@ class Table:
     def _numbers(self, cells: Any, column: int, first_line: int) -> np.ndarray:
         import pandas as pd
 
-        if cells.dtype.kind in "iuf":
+        if cells.dtype.kind in "iufb":
             return cells.to_numpy(np.float64)
         text = cells.astype("string").str.strip(" '\"[]").str.replace(",", ".")
         if column not in self._clocks:

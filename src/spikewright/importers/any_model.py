@@ -12,6 +12,7 @@ import numpy as np
 from spikewright.engine.loading import load_as
 from spikewright.engine.model import SpikingNetwork
 from spikewright.errors import SpikewrightError, naming
+from spikewright.network.batches import ShapeError
 from spikewright.network.graph import Network
 from spikewright.network.storage import locate
 
@@ -54,6 +55,17 @@ def import_model(model: Any, samples: np.ndarray) -> Imported:
         torch.export.save(model, content)
         return Imported(import_exported(content, samples), provenance={"source": "ExportedProgram"})
     raise SpikewrightError(f"the model must be a PyTorch module or a model file's path, not a {type(model).__name__}")
+
+
+def sample_shape(model: str | Path) -> tuple[int, ...] | None:
+    """What a model file states. Each importer names it when the samples do not fit, before any other work."""
+    path = locate(model)
+    with naming(path):
+        try:
+            network = _import_file(path, np.zeros((1, 0, 0, 0, 0, 0), np.float32))
+        except ShapeError as error:
+            return error.shape if all(error.shape) else None
+    return (network or load_as(SpikingNetwork, path)).input_shape
 
 
 def _import_file(path: Path, samples: np.ndarray) -> Network | None:

@@ -12,6 +12,10 @@ _VALUES_A_BATCH = 1 << 19
 _LARGEST = np.finfo(np.float32).max
 
 
+class ShapeError(SpikewrightError):
+    shape: tuple[int, ...]  # of one sample, as it should be
+
+
 def as_numbers(x: Any, what: str = "input") -> np.ndarray:
     """`x` as an array of real numbers, without a copy where it already is one."""
     try:
@@ -31,8 +35,10 @@ def checked_samples(x: Any, shape: tuple[int, ...], what: str = "input") -> np.n
     array = as_numbers(x, what)
     if [n for n in array.shape[1:] if n != 1] != [n for n in shape if n != 1]:
         wanted = ", ".join(map(str, shape))
-        hint = "; for one sample, pass x[None]" if array.squeeze().shape == np.empty(shape).squeeze().shape else ""
-        raise SpikewrightError(f"the {what} has shape {array.shape}, but the network takes (samples, {wanted}){hint}")
+        hint = "; for one sample, pass x[None]" if array.squeeze().shape == tuple(n for n in shape if n != 1) else ""
+        error = ShapeError(f"the {what} has shape {array.shape}, but the network takes (samples, {wanted}){hint}")
+        error.shape = shape
+        raise error
     return array.reshape(len(array), *shape)
 
 

@@ -1,0 +1,102 @@
+"""The one way into event files. The content decides the format, but for ATIS, which has no header."""
+
+from collections.abc import Iterator
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from spikewright.errors import SpikewrightError, naming, require_count
+from spikewright.events.arrays import EVENT, as_events
+from spikewright.events.formats import atis, columns, inivation, prophesee
+from spikewright.events.formats.source import BLOCK, EventFile, Sensor
+from spikewright.files.folders import children
+from spikewright.network.event_graph import MOST_LATENESS
+
+__all__ = ["SUFFIXES", "EventFile", "Sensor", "files_in", "open_events", "read", "read_chunks", "read_in_order"]
+
+_TEXT_SUFFIXES = (".txt", ".csv", ".tsv")
+SUFFIXES = (".dat", ".raw", ".bin", ".aedat", ".aedat3", ".aedat4", ".h5", ".hdf5", ".npy", ".npz", *_TEXT_SUFFIXES)
+_BY_START = {
+    b"#!AER-DAT": inivation.open_aedat,
+    b"\x93NUMPY": columns.open_numpy,
+    b"PK\3\4": columns.open_numpy,
+    b"\x89HDF": columns.open_hdf5,
+}
+
+
+def open_events(path: Path) -> EventFile:
+    """Reads only the start of the file."""
+    with path.open("rb") as file:
+        start = file.read(4096)
+    opener = next((each for magic, each in _BY_START.items() if start.startswith(magic)), None)
+    is_text = start.translate(None, bytes([*b"\t\n\r", *range(32, 256)])) == b""
+    with naming(path):
+        if not start:
+            raise SpikewrightError("it is empty")
+        if opener:
+            return opener(path)
+        if start.startswith(b"% ") and not (is_text and path.suffix.lower() in _TEXT_SUFFIXES):
+            return prophesee.open_prophesee(path)
+        if is_text:
+            return columns.open_text(path)
+        if path.suffix.lower() == ".bin":
+            return atis.open_atis(path)
+        raise SpikewrightError(
+            "it is in none of the formats that can be read (Prophesee DAT and RAW, ATIS .bin, AEDAT 2.0, 3.1 and 4, "
+            "HDF5, UTF-8 text, .npy and .npz)"
+        )
+
+
+def read(source: Any) -> np.ndarray:
+    """A file's events as a structured array: t (int64 microseconds), x, y and p (0 or 1), all as stored.
+
+    `source` may also be a structured array with such fields, as tonic gives.
+    """
+    if not isinstance(source, str | PathLike):
+        return as_events(source)
+    # Pairs of integers copy far quicker than records, and growing in place needs no second copy of it all.
+    words, used = np.zeros(0, np.int64), 0
+    for block in open_events(Path(source)).blocks():
+        if used + 2 * len(block) > len(words):
+            words.resize(used + max(2 * len(block), used // 4), refcheck=False)
+        words[used : used + 2 * len(block)] = block.view(np.int64)
+        used += 2 * len(block)
+    words.resize(used, refcheck=False)
+    return words.view(EVENT)
+
+
+def read_chunks(path: str | Path, size: int = BLOCK) -> Iterator[np.ndarray]:
+    """The same events, `size` at a time and fewer at the end. Memory does not grow with the file."""
+    return _regrouped(open_events(Path(path)).blocks(), 2 * require_count("size", size, 2**40))
+
+
+def _regrouped(blocks: Iterator[np.ndarray], words: int) -> Iterator[np.ndarray]:
+    held, count = [], 0
+    for block in blocks:
+        held.append(block.view(np.int64))
+        count += len(held[-1])
+        if count >= words:
+            joined, count = held[0] if len(held) == 1 else np.concatenate(held), count % words
+            yield from (joined[start : start + words].view(EVENT) for start in range(0, len(joined) - count, words))
+            held = [joined[len(joined) - count :]] if count else []
+    if count:
+        yield np.concatenate(held).view(EVENT)
+
+
+def read_in_order(path: Path) -> np.ndarray:
+    """With each late event moved up to the time that it arrived, as a stream would take it."""
+    events = read(path)
+    times = np.maximum.accumulate(events["t"])
+    if (late := times - events["t"] > MOST_LATENESS).any():
+        raise SpikewrightError(f"{path}: event {late.argmax()} is over {MOST_LATENESS} microseconds out of order")
+    events["t"] = times
+    return events
+
+
+def files_in(folder: Path) -> list[Path]:
+    """A folder's own event files. Beside binary recordings, text files are taken as notes and labels."""
+    files = [path for path in children(folder) if path.suffix.lower() in SUFFIXES and path.is_file()]
+    files = [path for path in files if not path.stem.lower().startswith(("readme", "licen"))]
+    return [path for path in files if path.suffix.lower() not in _TEXT_SUFFIXES] or files

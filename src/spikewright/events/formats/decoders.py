@@ -1,0 +1,173 @@
+"""Compiled decoders of the binary formats. Each takes words, its state, and room for events as pairs of int64."""
+
+import numpy as np
+
+from spikewright.engine.jit import entry, inlined
+
+LONGEST_RECORD = 32  # bytes
+MOST_EVENTS_A_RECORD = 12
+# The state: a setting of the caller's; then the clock; an address; and the bytes left of a packet, and its kind.
+SETTING, FAULT, WRAPS, HIGH, LOW, ROW, COLUMN, LEFT, IS_EVENTS, SOURCE, _FIELDS = range(11)
+DVS128, DAVIS = range(2)
+_OFF_SENSOR, _NOT_DVS128, _BAD_PACKET, _COMPRESSED, _TWO_SOURCES = range(1, 6)
+FAULTS = {
+    _OFF_SENSOR: "an address lies off the sensor: the file is damaged, or of another format",
+    _NOT_DVS128: "an address is no DVS128's, and the header names no DAVIS camera",
+    _BAD_PACKET: "a packet's header is damaged",
+    _COMPRESSED: "a packet is compressed; only the RAW form of AEDAT 3.1 can be read",
+    _TWO_SOURCES: "a second camera's events begin",
+}
+
+
+def fresh_state(setting: int = 0) -> np.ndarray:
+    state = np.zeros(_FIELDS, np.int64)
+    state[SETTING], state[HIGH], state[ROW], state[SOURCE] = setting, -1, -1, -1
+    return state
+
+
+@inlined
+def _put(out: np.ndarray, count: int, t: int, x: int, y: int, p: int) -> None:
+    out[np.uint64(2 * count)] = t
+    out[np.uint64(2 * count + 1)] = x | y << 16 | p << 32
+
+
+@inlined
+def _wraps(wraps: int, before: int, now: int, bits: int) -> int:
+    """How often a counter has started again. A late event from just before that counts as before it."""
+    if now < before - (1 << bits - 1):
+        return wraps + 1
+    return wraps - 1 if wraps > 0 and now > before + (1 << bits) - (1 << bits - 8) else wraps
+
+
+@entry
+def dat(words: np.ndarray, state: np.ndarray, out: np.ndarray) -> tuple[int, int]:
+    count, wraps, before = len(words) // 2, state[WRAPS], state[HIGH]
+    for index in range(count):
+        time, word = np.int64(words[2 * index]), np.int64(words[2 * index + 1])
+        wraps, before = _wraps(wraps, before, time, 32), time
+        _put(out, index, wraps << 32 | time, word & 0x3FFF, word >> 14 & 0x3FFF, word >> 28 & 1)
+    state[WRAPS], state[HIGH] = wraps, before
+    return 2 * count, count
+
+
+@entry
+def evt2(words: np.ndarray, state: np.ndarray, out: np.ndarray) -> tuple[int, int]:
+    """Events before the first time word have no time, and are left out as Prophesee's own decoders do."""
+    count, wraps, high = 0, state[WRAPS], state[HIGH]
+    for index in range(len(words)):
+        word = np.int64(words[index])
+        kind = word >> 28
+        if kind <= 1 and high >= 0:
+            _put(out, count, wraps << 34 | high << 6 | word >> 22 & 63, word >> 11 & 2047, word & 2047, kind)
+            count += 1
+        elif kind == 8:
+            wraps, high = _wraps(wraps, high, word & 0xFFFFFFF, 28), word & 0xFFFFFFF
+    state[WRAPS], state[HIGH] = wraps, high
+    return len(words), count
+
+
+@entry
+def evt3(words: np.ndarray, state: np.ndarray, out: np.ndarray) -> tuple[int, int]:
+    """Words set the time, the row or a vector's first column, or give events. COLUMN holds a polarity in bit 32."""
+    wraps, high, low, row, column = state[WRAPS], state[HIGH], state[LOW], state[ROW], state[COLUMN]
+    used = count = 0
+    while used < len(words) and 2 * (count + MOST_EVENTS_A_RECORD) <= len(out):
+        kind, value = np.int64(words[used]) >> 12, np.int64(words[used]) & 4095
+        used += 1
+        time, is_known = wraps << 24 | high << 12 | low, (high | row) >= 0
+        # The two commonest kinds alternate at random, so they are handled without a branch.
+        _put(out, count, time, value & 2047, row, value >> 11)
+        count += (kind == 2) & is_known
+        row = value & 2047 if kind == 0 else row
+        if kind <= 2:
+            continue
+        if kind == 3:
+            column = value & 2047 | value >> 11 << 32
+        elif kind <= 5:
+            if column & 0xFFFFFFFF >= 2048:
+                state[FAULT] = _OFF_SENSOR
+                break
+            width = 12 if kind == 4 else 8
+            for bit in range(12):
+                _put(out, count, time, column + bit, row, 0)
+                count += value >> bit & 1 & (bit < width) & is_known
+            column += width
+        elif kind == 6:
+            low = value
+        elif kind == 8 and value != high:
+            wraps, high, low = _wraps(wraps, high, value, 12), value, 0
+    state[WRAPS], state[HIGH], state[LOW], state[ROW], state[COLUMN] = wraps, high, low, row, column
+    return used, count
+
+
+@entry
+def atis(data: np.ndarray, state: np.ndarray, out: np.ndarray) -> tuple[int, int]:
+    """A row of 240 is no event: it marks an overflow of the camera's 13-bit clock."""
+    count, marks = 0, state[WRAPS]
+    for start in range(0, len(data) - 4, 5):
+        y, high = np.int64(data[start + 1]), np.int64(data[start + 2])
+        time = (high & 127) << 16 | np.int64(data[start + 3]) << 8 | np.int64(data[start + 4])
+        if y > 240:
+            state[FAULT] = _OFF_SENSOR
+            break
+        _put(out, count, time + (marks << 13), np.int64(data[start]), y, high >> 7)
+        count, marks = count + (y < 240), marks + (y == 240)
+    state[WRAPS] = marks
+    return len(data) - len(data) % 5, count
+
+
+@entry
+def aedat2(words: np.ndarray, state: np.ndarray, out: np.ndarray) -> tuple[int, int]:
+    """The setting is the camera. Bit 31 marks frames and motion data, and bit 10 (DVS128: 15) external inputs."""
+    count, wraps, before, is_davis = 0, state[WRAPS], state[HIGH], state[SETTING] == DAVIS
+    for index in range(len(words) // 2):
+        word, time = np.int64(words[2 * index]), np.int64(words[2 * index + 1])
+        if word & (0x80000400 if is_davis else 0x80008000):
+            continue
+        wraps, before = _wraps(wraps, before, time, 32), time
+        if is_davis:
+            _put(out, count, wraps << 32 | time, word >> 12 & 1023, word >> 22 & 511, word >> 11 & 1)
+        elif word >> 16:
+            state[FAULT] = _NOT_DVS128
+            break
+        else:
+            _put(out, count, wraps << 32 | time, word >> 1 & 127, word >> 8 & 127, word & 1)
+        count += 1
+    state[WRAPS], state[HIGH] = wraps, before
+    return len(words) - len(words) % 2, count
+
+
+@inlined
+def _int32(data: np.ndarray, at: int) -> int:
+    low = np.int64(data[np.uint64(at)]) | np.int64(data[np.uint64(at + 1)]) << 8
+    return (low | np.int64(data[np.uint64(at + 2)]) << 16 | np.int64(data[np.uint64(at + 3)]) << 24) << 32 >> 32
+
+
+@entry
+def aedat3(data: np.ndarray, state: np.ndarray, out: np.ndarray) -> tuple[int, int]:
+    """Packets with a 28-byte header. Those of type 1 hold events, each marked valid or not; others are skipped."""
+    used = count = 0
+    while True:
+        if state[LEFT] and state[IS_EVENTS]:
+            end, high = used + (min(state[LEFT], len(data) - used) & -8), state[WRAPS] << 31
+            for at in range(used, end, 8):
+                word = _int32(data, at)
+                time = high | _int32(data, at + 4) & 0x7FFFFFFF
+                _put(out, count, time, word >> 17 & 0x7FFF, word >> 2 & 0x7FFF, word >> 1 & 1)
+                count += word & 1
+        else:
+            end = used + min(state[LEFT], len(data) - used)
+        state[LEFT], used = state[LEFT] - (end - used), end
+        if state[LEFT] or len(data) - used < 28:
+            return used, count
+        kind, source = _int32(data, used) & 0xFFFF, _int32(data, used) >> 16 & 0xFFFF
+        size, overflow, capacity = _int32(data, used + 4), _int32(data, used + 12), _int32(data, used + 16)
+        is_sound = 0 <= _int32(data, used + 24) <= _int32(data, used + 20) <= capacity and size > 0 and overflow >= 0
+        if kind == 1 and state[SOURCE] in (-1, source):
+            state[SOURCE], state[FAULT] = source, 0 if is_sound and size == 8 else _BAD_PACKET
+        else:
+            state[FAULT] = _BAD_PACKET if not is_sound else _TWO_SOURCES if kind == 1 else _COMPRESSED * (kind >> 15)
+        if state[FAULT] or capacity * size > 1 << 30:
+            state[FAULT] = state[FAULT] or _BAD_PACKET
+            return used, count
+        state[LEFT], state[IS_EVENTS], state[WRAPS], used = capacity * size, kind == 1, overflow, used + 28

@@ -1,0 +1,188 @@
+"""The figures and the page of a labelled ECG."""
+
+import tempfile
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from matplotlib.figure import Figure
+
+from spikewright.ecg.beats import CLASSES
+from spikewright.ecg.recordings import Recording
+from spikewright.ecg.summary import NOTICE, BeatLog, label_recording
+from spikewright.engine.model import SpikingNetwork
+from spikewright.report.charts import BLUE, GREEN, GREY, PURPLE, VERMILION, add_legend, chart, named
+from spikewright.report.network import percent
+from spikewright.report.page import Page
+
+STRIP_SECONDS = 10
+_NAMES = ("normal", "supraventricular", "ventricular", "fusion", "paced or unknown")
+_COLOURS = ("#333333", BLUE, VERMILION, PURPLE, GREEN)
+_BIN_SECONDS = (5, 10, 30, 60, 120, 300, 600, 1800, 3600, 21_600, 86_400)
+_MOST_SPANS = 200
+_MOST_MILLIVOLTS = 20
+
+
+def _over_time(log: BeatLog, up: str, most_bins: int) -> tuple[Figure, Any, np.ndarray, np.ndarray]:
+    """A chart with the unreadable time shaded, each beat's bin, and the bins' edges in the chart's unit."""
+    seconds = log.sample_count / log.fs
+    width = next((each for each in _BIN_SECONDS if seconds <= each * most_bins), seconds / most_bins)
+    unit, name = (3600, "h") if seconds > 3 * 3600 else (60, "min") if seconds > 180 else (1, "s")
+    figure, axes = chart(f"Time ({name})", up)
+    edges = np.minimum(np.arange(int(seconds // width) + 2) * width, seconds) / unit
+    longest = sorted(log.unreadable, key=lambda span: span.start - span.end)[:_MOST_SPANS]
+    if spans := [(span.start / log.fs / unit, (span.end - span.start) / log.fs / unit) for span in longest]:
+        axes.broken_barh(spans, (0, 1), transform=axes.get_xaxis_transform(), color="#d8d8d8", linewidth=0.4)
+        named(axes.plot([], [], color="#d8d8d8", linewidth=8)[0], "Unreadable")
+    axes.set_xlim(0, edges[-1])
+    return figure, axes, (log.samples / log.fs // width).astype(int), edges
+
+
+def _means(bins: np.ndarray, values: np.ndarray, count: int) -> np.ndarray:
+    known = ~np.isnan(values)
+    sizes = np.bincount(bins[known], minlength=count)
+    return np.bincount(bins[known], values[known], count) / np.where(sizes, sizes, np.nan)
+
+
+def heart_rate(log: BeatLog) -> Figure:
+    figure, axes, bins, edges = _over_time(log, "Heart rate (beats a minute)", 400)
+    rates = 60 / _means(bins, log.intervals, len(edges) - 1)
+    named(axes.plot((edges[1:] + edges[:-1]) / 2, rates, ".-", color=BLUE, linewidth=1, markersize=2)[0], "Mean")
+    add_legend(figure, axes)
+    return figure
+
+
+def ectopic_burden(log: BeatLog) -> Figure:
+    figure, axes, bins, edges = _over_time(log, "Share of the beats (%)", 60)
+    for label, dashes in ((2, "-"), (1, "--")):
+        shares = 100 * _means(bins, (log.labels == label).astype(float), len(edges) - 1)
+        line = axes.step(edges, np.append(shares, shares[-1]), dashes, where="post", color=_COLOURS[label])[0]
+        named(line, f"{CLASSES[label]}, {_NAMES[label]}")
+    axes.set_ylim(0, max(axes.get_ylim()[1], 1))
+    add_legend(figure, axes)
+    return figure
+
+
+def ecg_strip(signal: np.ndarray, log: BeatLog, start: float = 0.0) -> Figure:
+    """Ten seconds of the whole `signal` from `start` seconds on. A large square is 0.2 s by 0.5 mV."""
+    first, end = round(start * log.fs), min(round((start + STRIP_SECONDS) * log.fs), log.sample_count)
+    values = np.array(signal[first:end], float)
+    known = values[np.isfinite(values)]
+    low, high = (known.min(), known.max()) if len(known) else (0.0, 0.0)
+    is_millivolts = high == low or 0.02 < high - low < _MOST_MILLIVOLTS
+    square = 0.5 if is_millivolts else (high - low) / 4
+    low, high = np.floor(low / square - 0.3) * square, np.ceil(high / square + 1) * square
+    height = 0.75 + 0.178 * max((high - low) / square, 5)  # so that the squares are square
+    figure, axes = chart("Time (s)", "ECG (mV)" if is_millivolts else "ECG (as stored)", (9.6, min(height, 4.5)))
+    for step, colour, width in ((0.2, "#f8e3e0", 0.4), (1, "#eab5ae", 0.6)):
+        axes.vlines(
+            start + np.arange(0, STRIP_SECONDS + 0.01, 0.2 * step), low, high, colour, linewidth=width, zorder=0
+        )
+        axes.hlines(
+            np.arange(low, high + 1e-9 * square, square * step),
+            start,
+            start + STRIP_SECONDS,
+            colour,
+            linewidth=width,
+            zorder=0,
+        )
+    axes.plot(np.arange(first, end) / log.fs, values, color="black", linewidth=0.8)
+    for index in range(*np.searchsorted(log.samples, [first, end])):
+        style: dict[str, Any] = {
+            "color": _COLOURS[log.labels[index]],
+            "weight": "bold" if log.labels[index] else "normal",
+        }
+        axes.text(
+            log.samples[index] / log.fs, high - 0.1 * square, CLASSES[log.labels[index]], ha="center", va="top", **style
+        )
+    for span in (span for span in log.unreadable if span.start < end and span.end > first):
+        ends = max(span.start, first) / log.fs, min(span.end, end) / log.fs
+        axes.axvspan(*ends, color=GREY, alpha=0.25, linewidth=0)
+        axes.text(
+            sum(ends) / 2,
+            high - 0.1 * square,
+            f"unreadable: {span.reason}",
+            ha="center",
+            va="top",
+            fontsize=8,
+            clip_on=True,
+        )
+    axes.set(xlim=(start, start + STRIP_SECONDS), ylim=(low, high))
+    axes.ticklabel_format(useOffset=False)
+    return figure
+
+
+def _clock(seconds: float) -> str:
+    return f"{int(seconds // 3600)}:{int(seconds % 3600 // 60):02}:{int(seconds % 60):02}"
+
+
+def _strips(log: BeatLog) -> dict[float, list[str]]:
+    """Where the strips start, and why each is shown."""
+    seconds, times = log.sample_count / log.fs, log.samples / log.fs
+    if seconds <= 6 * STRIP_SECONDS:
+        return {start: [] for start in np.arange(0, max(seconds - 0.5, 0.1), STRIP_SECONDS).tolist()}
+    bins, count = (times // STRIP_SECONDS).astype(int), int(seconds // STRIP_SECONDS) + 1
+    chosen = [(0, "the start")]
+    for label in np.unique(log.labels[log.labels > 0]):
+        chosen.append((int(np.bincount(bins[log.labels == label]).argmax()), f"the most {_NAMES[label]} beats"))
+    if not np.isnan(intervals := _means(bins, log.intervals, count)).all():
+        chosen += [
+            (int(np.nanargmin(intervals)), "the fastest rate"),
+            (int(np.nanargmax(intervals)), "the slowest rate"),
+        ]
+    for span in sorted(log.unreadable, key=lambda span: span.start - span.end)[:2]:
+        chosen.append((int(span.start / log.fs // STRIP_SECONDS), "a long unreadable span"))
+    starts = sorted({place for place, _ in chosen})
+    return {
+        min(start * STRIP_SECONDS, int(seconds) - STRIP_SECONDS + 1): [why for place, why in chosen if place == start]
+        for start in starts
+    }
+
+
+def ecg_page(signal: np.ndarray, log: BeatLog, title: str) -> str:
+    found = log.summary()
+    rate = "unknown" if found["heart_rate_bpm"] is None else f"{found['heart_rate_bpm']:.0f} a minute"
+    facts = [("Beats", f"{found['beats']:,}"), ("Mean heart rate", rate)]
+    facts += [(f"{name} burden", percent(found[f"{name.lower()}_burden"])) for name in "VS"]
+    facts += [("Length", _clock(found["duration_s"])), ("Unreadable", f"{found['unreadable_s']:,.1f} s")]
+    counts = ", ".join(
+        f"{count:,} {name} ({label})"
+        for name, (label, count) in zip(_NAMES, found["counts"].items(), strict=True)
+        if count
+    )
+    page = Page(title, f"{f'Model-labelled beats: {counts}' if counts else 'No beats were found'}. {NOTICE}", facts)
+    if counts:
+        page.section("Trends")
+        page.figure("Heart rate", heart_rate(log))
+        page.figure("Ectopic burden", ectopic_burden(log))
+    page.section("Strips", "A large square is 0.2 s wide and, where the signal is in millivolts, 0.5 mV high.")
+    for start, reasons in _strips(log).items():
+        page.figure(
+            f"From {_clock(start)}" + f": {', '.join(dict.fromkeys(reasons))}" * bool(reasons),
+            ecg_strip(signal, log, start),
+        )
+    if log.unreadable:
+        spans = sorted(
+            sorted(found["unreadable"], key=lambda span: span["start_s"] - span["end_s"])[:_MOST_SPANS],
+            key=lambda span: span["start_s"],
+        )
+        page.section("Unreadable spans")
+        rows = ((_clock(span["start_s"]), f"{span['end_s'] - span['start_s']:,.1f}", span["reason"]) for span in spans)
+        page.table(f"The longest {len(spans):,} of {len(log.unreadable):,}", ("From", "Seconds", "Reason"), rows)
+    return page.html()
+
+
+def label_with_page(recording: Recording, model: SpikingNetwork, watch: Any = None) -> tuple[BeatLog, str]:
+    """Which strips to show is known only at the end, so the signal waits in a temporary file."""
+    with tempfile.TemporaryFile() as file:
+
+        def kept() -> Iterator[np.ndarray]:
+            for chunk in recording.chunks:
+                with np.errstate(over="ignore"):
+                    file.write(np.asarray(chunk, np.float32).tobytes())
+                yield chunk
+
+        log = label_recording(replace(recording, chunks=kept()), model, watch)
+        file.flush()
+        return log, ecg_page(np.memmap(file, np.float32, "r"), log, f"{recording.name}, lead {recording.lead}")

@@ -1,0 +1,83 @@
+"""Writers of each binary event format, from its specification."""
+
+import struct
+
+import cramjam
+import numpy as np
+
+DAT_HEADER = b"% Data file containing CD events.\n% Version 2\n\x0c\x08"
+
+
+def columns(events):
+    return (events[name].astype(np.int64) for name in "txyp")
+
+
+def dat(events):
+    t, x, y, p = columns(events)
+    return DAT_HEADER + np.column_stack([t, x | y << 14 | p << 28]).astype("<u4").tobytes()
+
+
+def evt2(events, header=b"% evt 2.0\n% end\n"):
+    t, x, y, p = columns(events)
+    words = np.column_stack(
+        [8 << 28 | t >> 6 & 0xFFFFFFF, np.full(len(t), 10 << 28), p << 28 | (t & 63) << 22 | x << 11 | y]
+    )
+    is_new = np.diff(t >> 6, prepend=-1) != 0
+    return header + words[np.column_stack([is_new, is_new & (x == 0), x >= 0])].astype("<u4").tobytes()
+
+
+def evt3(events, header=b"% format EVT3;height=720;width=1280\n% end\n"):
+    """An event at an even x goes in a vector, as its second bit where there is room."""
+    words, high = [], None
+    for t, x, y, p in events.tolist():
+        words += [8 << 12 | each & 4095 for each in ([t >> 12] if high is None else range(high + 1000, t >> 12, 1000))]
+        words += [8 << 12 | t >> 12 & 4095, 6 << 12 | t & 4095, y]
+        if x % 2 or x < 9:
+            words.append(2 << 12 | p << 11 | x)
+        else:
+            words += [3 << 12 | p << 11 | x - 9, 5 << 12, 4 << 12 | 2]
+        high = t >> 12
+    return header + np.array(words, "<u2").tobytes()
+
+
+def atis(events):
+    t, x, y, p = columns(events)
+    return np.column_stack([x, y, p << 7 | t >> 16, t >> 8, t]).astype(np.uint8).tobytes()
+
+
+def aedat2(events, chip=b"eu.seebetter.ini.chips.davis.Davis346red"):
+    t, x, y, p = columns(events)
+    address = y << 8 | x << 1 | p if b"DVS128" in chip else y << 22 | x << 12 | p << 11
+    frames = np.column_stack([np.full(len(t), 1 << 31 | 77), t, address, t])
+    return b"#!AER-DAT2.0\r\n# AEChip: " + chip + b"\r\n" + frames.astype(">u4").tobytes()
+
+
+def aedat3(events, packet=3):
+    parts = [b"#!AER-DAT3.1\r\n#Format: RAW\r\n#Source 1: DAVIS346B\r\n#!END-HEADER\r\n"]
+    cuts = np.union1d(np.flatnonzero(np.diff(events["t"] >> 31)) + 1, np.arange(packet, len(events), packet))
+    for part in np.split(events, cuts.astype(int)) if len(events) else ():
+        t, x, y, p = columns(part)
+        parts.append(struct.pack("<hhiiiiii", 2, 1, 38, 8, 0, 1, 1, 1) + b"\1" * 38)  # a frame
+        parts.append(struct.pack("<hhiiiiii", 1, 1, 8, 4, t[0] >> 31, len(t) + 1, len(t) + 1, len(t)))
+        parts.append(struct.pack("<II", 6, 0))  # not valid
+        parts.append(np.column_stack([x << 17 | y << 2 | p << 1 | 1, t & 0x7FFFFFFF]).astype("<u4").tobytes())
+    return b"".join(parts)
+
+
+def aedat4(events, compression=1, packet=3):
+    def stream(number, kind):
+        sizes = '<attr key="sizeX" type="int">346</attr><attr key="sizeY" type="int">260</attr>'
+        return f'<node name="{number}"><attr key="typeIdentifier">{kind}</attr><node name="info">{sizes}</node></node>'
+
+    text = f'<dv><node name="outInfo">{stream(0, "FRME")}{stream(1, "EVTS")}</node></dv>'.encode()
+    header = (
+        struct.pack("<I4s5H2xiiqII", 20, b"IOHE", 10, 20, 4, 8, 16, 12, compression, -1, 4, len(text)) + text + b"\0"
+    )
+    parts = [b"#!AER-DAT4.0\r\n", struct.pack("<I", len(header)), header]
+    compress = (bytes, cramjam.lz4.compress, None, cramjam.zstd.compress)[compression]
+    for start in range(0, len(events), packet):
+        rows = events[start : start + packet].view(np.int64).tobytes()
+        body = struct.pack("<I4s3H2xiII", 16, b"EVTS", 6, 8, 4, 8, 4, len(rows) // 16) + rows
+        body = bytes(compress(struct.pack("<I", len(body)) + body))
+        parts += [struct.pack("<ii", 0, 3), b"???", struct.pack("<ii", 1, len(body)), body]
+    return b"".join(parts)
