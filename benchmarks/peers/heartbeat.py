@@ -9,18 +9,17 @@ import sys
 from importlib.metadata import version
 
 import numpy as np
-import sinabs.activation
-import sinabs.layers
-import snntorch
 import torch
 from spikingjelly.activation_based import neuron
 from timing import microseconds_each
 from torch.nn import functional
 
 task = np.load(sys.argv[1])
+DEVICE = "cuda" if "--cuda" in sys.argv else "cpu"
 STEPS = int(task["steps"])
 WEIGHTS, BIASES = (
-    [torch.tensor(task[f"{kind}{index}"], dtype=torch.float32) for index in range(5)] for kind in ("weight", "bias")
+    [torch.tensor(task[f"{kind}{index}"], dtype=torch.float32, device=DEVICE) for index in range(5)]
+    for kind in ("weight", "bias")
 )
 
 
@@ -80,7 +79,19 @@ def spikingjelly(compiled=False):
     return [by_step(one_step, compiled=True)] if compiled else [by_step(one_step), by_layer(all_steps)]
 
 
+def spikingjelly_triton():
+    cell = neuron.IFNode(v_reset=None, step_mode="m", backend="triton").eval()
+
+    def all_steps(_, currents):
+        cell.v = torch.full(currents.shape[1:], 0.5, device=DEVICE)
+        return cell(currents.contiguous())
+
+    return [lambda x: by_layer(all_steps)(x.to(DEVICE)).cpu()]
+
+
 def snn_torch():
+    import snntorch
+
     cells = [snntorch.Leaky(beta=1.0).eval() for _ in range(4)]
 
     def one_step(index, current, potential):
@@ -97,6 +108,9 @@ def snn_torch():
 
 
 def sinabs_layers():
+    import sinabs.activation
+    import sinabs.layers
+
     cells = [sinabs.layers.IAF(spike_fn=sinabs.activation.SingleSpike).eval() for _ in range(4)]
 
     def all_steps(index, currents):
@@ -116,6 +130,8 @@ def report(name, runs, batches):
 
 torch.set_num_threads(1)
 with torch.inference_mode():
+    if DEVICE == "cuda":
+        sys.exit(report("SpikingJelly, Triton", spikingjelly_triton(), (256, 2048, 8192)))
     for package, build in {
         "SpikingJelly": spikingjelly,
         "Sinabs": sinabs_layers,

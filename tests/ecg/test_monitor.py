@@ -10,7 +10,7 @@ from scipy.signal import resample_poly
 import spikewright as sw
 from spikewright.ecg.matching import NO_BEAT, compare, match
 from spikewright.ecg.patients import DS2, figures_of, score_patients
-from spikewright.ecg.records import Record
+from spikewright.ecg.records import Record, read_record
 
 FS = 360
 
@@ -174,3 +174,11 @@ def test_detection_on_mit_bih_and_svdb(data):
     for database, least in (("mitdb", 0.996), ("svdb", 0.995)):
         figures = score_patients(model, sorted((data / database).glob("*.hea"))).as_dict()
         assert min(figures["sensitivity"], figures["predictivity"]) >= least
+
+
+def test_no_beat_lies_in_an_unreadable_span(data):
+    monitor = sw.ecg.Monitor(360)
+    samples = np.array([beat.sample for beat in monitor.push(read_record(data / "mitdb/207.hea").signal)])
+    assert len(monitor.unreadable) > 5
+    # A beat is placed at its peak, which can lie a little from where it was detected.
+    assert not any(((samples >= start + 36) & (samples < end - 36)).any() for start, end, _ in monitor.unreadable)

@@ -11,6 +11,7 @@ from spikewright.cli.ecg_classify import classify
 from spikewright.cli.output import (
     AsJson,
     Cluster,
+    Device,
     EarlyExit,
     Threads,
     checked_output,
@@ -18,6 +19,7 @@ from spikewright.cli.output import (
     emit,
     exit_on_faults,
     percent,
+    save_trained,
     scores_text,
     table,
 )
@@ -65,6 +67,7 @@ def train(
     timesteps: Annotated[int | None, Option(help="[default: 64; fast: 4; inter-patient: 16]")] = None,
     reset: Literal["soft", "hard"] = "soft",
     seed: int = 0,
+    device: Device = "cpu",
     as_json: AsJson = False,
 ) -> None:
     """Train a heartbeat classifier and convert it. If it is stopped, the same command goes on from there."""
@@ -72,7 +75,7 @@ def train(
     from spikewright.network.circuit import MOST_TIMESTEPS
 
     path = checked_output(model, "heartbeat.safetensors", *folders)
-    options: dict[str, Any] = {"checkpoint": Path(f"{path}.checkpoint")}
+    options: dict[str, Any] = {"checkpoint": Path(f"{path}.checkpoint"), "device": device}
     options |= {} if timesteps is None else {"timesteps": require_count("timesteps", timesteps, MOST_TIMESTEPS)}
     schedule: dict[str, Any] = {"seed": seed} | ({} if epochs is None else {"epochs": epochs})
     if protocol == "inter-patient" and architecture:
@@ -90,8 +93,7 @@ def train(
         recipe = thesis.Recipe(architecture or "cnn", bias, dropout, 200 if epochs is None else epochs, seed)
         splits = sw.ecg.load_splits(_only(folders))
         snn = thesis.train_thesis(splits, recipe, reset=reset, **options)
-    snn.save(path)
-    options["checkpoint"].unlink()
+    save_trained(snn, path, options["checkpoint"])
     figures = (
         sw.evaluate(snn, splits.validation.x, splits.validation.y).as_dict() | {"split": "validation"} if splits else {}
     )

@@ -12,6 +12,7 @@ from typer import Argument, Option
 from spikewright.cli.output import (
     AsJson,
     Cluster,
+    Device,
     Report,
     Threads,
     checked_output,
@@ -21,6 +22,7 @@ from spikewright.cli.output import (
     for_each,
     operations_table,
     percent,
+    save_trained,
     table,
 )
 from spikewright.errors import SpikewrightError, require_count
@@ -150,6 +152,7 @@ def train(
     symmetries: Annotated[str, Option(help="Which of mirror,reverse,invert keep a recording's class.")] = "",
     validation: Annotated[float, Option(help="The share of the training recordings to validate on.")] = 0.125,
     seed: int = 0,
+    device: Device = "cpu",
     as_json: AsJson = False,
 ) -> None:
     """Train a spiking graph network. If it is stopped, the same command goes on from there."""
@@ -162,9 +165,8 @@ def train(
     named = tuple(re.findall(r"[^\s,]+", symmetries.lower()))
     recipe = Recipe(preset, epochs, timesteps, keep_every, radius, regions, named, validation, seed)
     dataset, checkpoint = find_dataset(folder), Path(f"{path}.checkpoint")
-    network = train_events(dataset, recipe, checkpoint)
-    network.save(path)
-    checkpoint.unlink()
+    network = train_events(dataset, recipe, checkpoint, device)
+    save_trained(network, path, checkpoint)
     held = hold_out(dataset.train, validation)[1]
     figures: dict[str, Any] = evaluate_events(network, held).as_dict() | {"split": "validation"} if held else {}
     emit(

@@ -9,6 +9,7 @@ from typing import Annotated
 import typer
 
 from spikewright.cli import demo, ecg, events, hardware, networks, reproduce
+from spikewright.cli.interrupt import end_promptly_on_interrupt
 from spikewright.errors import SpikewrightError, describe
 
 # Plain help text spares the import of Rich, which would double the time that `--help` takes.
@@ -45,10 +46,13 @@ def main() -> None:
     # Collecting while Numba and PyTorch load, and again at exit, takes a fifth of a short command's time.
     gc.set_threshold(500_000)
     atexit.register(gc.freeze)
+    end_promptly_on_interrupt()
     warnings.formatwarning = lambda message, *_, **__: f"Warning: {message}\n"
     try:
         app(prog_name="spikewright")
     except (SpikewrightError, OSError) as error:
         sys.exit(f"Error: {describe(error)}")
+    except KeyboardInterrupt:
+        sys.exit(130)
     except MemoryError:
         sys.exit("Error: out of memory")

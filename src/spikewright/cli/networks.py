@@ -9,6 +9,7 @@ import spikewright as sw
 from spikewright.cli.output import (
     AsJson,
     Cluster,
+    Device,
     EarlyExit,
     Snn,
     Threads,
@@ -18,6 +19,7 @@ from spikewright.cli.output import (
     network_and_samples,
     percent,
     saturation_text,
+    save_trained,
     scores_text,
     table,
 )
@@ -108,14 +110,16 @@ def finetune(
     epochs: int = 10,
     spike_penalty: Annotated[float, Option(help="The loss for as many synaptic operations as at the start.")] = 0.01,
     seed: int = 0,
+    device: Device = "cpu",
     as_json: AsJson = False,
 ) -> None:
     """Train a converted network through its spikes. If it is stopped, the same command goes on from there."""
     checkpoint = Path(f"{checked_output(output, '', snn, data)}.checkpoint")
     network, x, y = network_and_samples(snn, data)
-    tuned = sw.finetune(network, x, y, epochs, spike_penalty=spike_penalty, seed=seed, checkpoint=checkpoint)
-    tuned.save(output)
-    checkpoint.unlink()
+    tuned = sw.finetune(
+        network, x, y, epochs, spike_penalty=spike_penalty, seed=seed, checkpoint=checkpoint, device=device
+    )
+    save_trained(tuned, output, checkpoint)
     figures = sw.evaluate(tuned, x, y).as_dict()
     emit(
         {"path": str(output)} | figures,
@@ -129,6 +133,9 @@ def finetune(
 def evaluate(
     snn: Snn,
     data: Data,
+    device: Annotated[
+        str | None, Option(help="Run the tensor engine on this: cpu or cuda.  [default: compiled]")
+    ] = None,
     early_exit: EarlyExit = False,
     threads: Threads = None,
     cluster: Cluster = None,
@@ -136,7 +143,7 @@ def evaluate(
 ) -> None:
     """Score a spiking network beside its float network, and count what each costs."""
     figures = sw.evaluate(
-        *network_and_samples(snn, data), threads=threads, early_exit=early_exit, cluster=cluster
+        *network_and_samples(snn, data), threads=threads, early_exit=early_exit, cluster=cluster, device=device
     ).as_dict()
     emit(figures, as_json, scores_text(figures), costs_text(figures))
 

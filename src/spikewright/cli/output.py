@@ -15,6 +15,7 @@ AsJson = Annotated[bool, typer.Option("--json", help="Print one JSON object a li
 EarlyExit = Annotated[bool, typer.Option("--early-exit", help="Stop each sample once its label is settled.")]
 Report = Annotated[Path | None, typer.Option(metavar="PAGE.html", help="Also write a page of figures, for one file.")]
 Cluster = Annotated[str | None, typer.Option(metavar="ADDRESS", help="Spread the work over this Dask scheduler.")]
+Device = Annotated[str, typer.Option(help="Where to train: cpu or cuda.")]
 Threads = Annotated[int | None, typer.Option(help="Threads to run on.  [default: one a core]")]
 
 
@@ -101,6 +102,16 @@ def network_and_samples(snn: str, data: Path | None) -> tuple[Any, Any, Any]:
 
     network = load_as(SpikingNetwork, snn)
     return network, *(read_samples(data, lambda: network.input_shape) if data else (None, None))
+
+
+def save_trained(model: Any, path: Path, checkpoint: Path) -> None:
+    """Under `torchrun`, every rank but the first ends here."""
+    from spikewright.files.ranks import rank
+
+    if rank():
+        raise typer.Exit
+    model.save(path)
+    checkpoint.unlink()
 
 
 def checked_report(report: Path | None, files: list[Path], model: str) -> Path | None:

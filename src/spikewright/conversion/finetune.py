@@ -55,6 +55,7 @@ def finetune(
     learning_rate: float = 0.005,
     seed: int = 0,
     checkpoint: str | Path | None = None,
+    device: str = "cpu",
 ) -> Model:
     """A new network with the same steps and neurons, trained through its spikes.
 
@@ -66,6 +67,7 @@ def finetune(
         distillation: The share of the loss that comes from the float network's probabilities, not from `y`.
         learning_rate: The peak step of Adam, as a share of a layer's typical weight.
         checkpoint: A file in which to keep the state after each epoch, and to resume from.
+        device: "cpu" or "cuda".
     """
     epochs, seed = require_count("epochs", epochs, 10_000), require_count("seed", seed, 2**32 - 1, least=0)
     if not (spike_penalty >= 0 and 0 <= distillation <= 1 and 0 < learning_rate <= 1):
@@ -82,19 +84,25 @@ def finetune(
     starting_cost, spread = float(module.spike_cost) or 1.0, teacher.var(0, correction=0).clamp(min=1e-12)
 
     def loss(rows: np.ndarray) -> Tensor:
-        logits = module(pupil.inputs(rows))
+        logits, taught = module(pupil.inputs(rows)), torch.as_tensor(teacher[rows])
         penalty = spike_penalty * module.spike_cost / starting_cost
         if labels is None:
-            return ((logits - teacher[rows]).square() / spread).mean() + penalty
-        found, wanted = (functional.pad(each, (snn.class_count - each.shape[1], 0)) for each in (logits, teacher[rows]))
+            return ((logits - taught).square() / torch.as_tensor(spread)).mean() + penalty
+        found, wanted = (functional.pad(each, (snn.class_count - each.shape[1], 0)) for each in (logits, taught))
         soft = functional.cross_entropy(found / _TEMPERATURE, (wanted / _TEMPERATURE).softmax(1)) * _TEMPERATURE**2
-        return (1 - distillation) * functional.cross_entropy(found, labels[rows]) + distillation * soft + penalty
+        return (
+            (1 - distillation) * functional.cross_entropy(found, torch.as_tensor(labels[rows]))
+            + distillation * soft
+            + penalty
+        )
 
     record = {"epochs": epochs, "samples": len(x), "spike_penalty": spike_penalty, "distillation": distillation}
     digest = hashlib.sha256(pupil.teacher.tobytes() + (b"" if labels is None else labels.numpy().tobytes())).hexdigest()
     task = Task(*shuffled(len(x), pupil.batch_size), loss, lambda: None, f"{record} {snn!r} {digest}")
     path = None if checkpoint is None else Path(checkpoint)
-    train(module, adamw(module, decay=0), Cosine(learning_rate, epochs), task, seed=seed, checkpoint=path)
+    train(
+        module, adamw(module, decay=0), Cosine(learning_rate, epochs), task, seed=seed, checkpoint=path, device=device
+    )
     tuned = pupil.finished()
     return replace(tuned, provenance=tuned.provenance | {"finetuning": record})
 

@@ -15,6 +15,7 @@ from spikewright.ecg.rates import convert_rates, rate_block
 from spikewright.ecg.thesis import accuracy
 from spikewright.engine.model import SpikingNetwork
 from spikewright.errors import require_count
+from spikewright.files.ranks import rank
 from spikewright.training.loop import Task, seeded, shuffled, train
 from spikewright.training.optimizers import adamw
 from spikewright.training.schedules import Cosine
@@ -43,27 +44,39 @@ class FastNetwork(nn.Module):
 
 
 def train_fast(
-    splits: Splits, *, timesteps: int = 4, epochs: int = 30, seed: int = 0, checkpoint: Path | None = None
+    splits: Splits,
+    *,
+    timesteps: int = 4,
+    epochs: int = 30,
+    seed: int = 0,
+    checkpoint: Path | None = None,
+    device: str = "cpu",
 ) -> SpikingNetwork:
     """`epochs` with activations rounded to the rates that can occur, then a quarter as many through spikes."""
     require_count("the number of epochs", epochs, 10_000)
     with seeded(seed, threads=1):
         model = FastNetwork(timesteps)
-        x, y = torch.from_numpy(splits.train.x), torch.from_numpy(splits.train.y)
+        x, y = splits.train.x, splits.train.y
 
         def loss(rows: np.ndarray) -> Tensor:
-            error = functional.cross_entropy(model(x[rows]), y[rows], label_smoothing=0.01)
+            error = functional.cross_entropy(
+                model(torch.as_tensor(x[rows])), torch.as_tensor(y[rows]), label_smoothing=0.01
+            )
             return error + 5 * _SPIKE_PENALTY * model.first_rate  # type: ignore[operator]
 
         identity = f"fast {timesteps} data={splits.fingerprint}"
         task = Task(*shuffled(len(y), _BATCH), loss, lambda: accuracy(model, splits.validation), identity)
-        train(model, adamw(model, decay=0.05), Cosine(1e-2, epochs), task, seed=seed, checkpoint=checkpoint)
+        train(
+            model, adamw(model, decay=0.05), Cosine(1e-2, epochs), task, seed=seed, checkpoint=checkpoint, device=device
+        )
         snn, tuning = (
             convert_rates(model, splits.train, timesteps),
             checkpoint and checkpoint.with_suffix(".tuning.checkpoint"),
         )
-        snn = finetune(snn, x, y, -(-epochs // 4), spike_penalty=_SPIKE_PENALTY, seed=seed, checkpoint=tuning)
-    if tuning:
+        snn = finetune(
+            snn, x, y, -(-epochs // 4), spike_penalty=_SPIKE_PENALTY, seed=seed, checkpoint=tuning, device=device
+        )
+    if tuning and rank() == 0:
         tuning.unlink()
     training = {
         "architecture": "fast",

@@ -87,24 +87,34 @@ def training_beats(records: Iterable[Record], rng: np.random.Generator) -> Beats
     return Beats(np.concatenate(features), np.concatenate(labels))
 
 
-def _train_float(beats: Beats, epochs: int, seed: int, checkpoint: Path | None) -> nn.Module:
-    model, x, y = MonitorNetwork(), torch.from_numpy(beats.x), torch.from_numpy(beats.y)
-    is_wave = torch.arange(x.shape[1]) < 2 * WAVE_SAMPLES
+def _train_float(beats: Beats, epochs: int, seed: int, checkpoint: Path | None, device: str = "cpu") -> nn.Module:
+    model, x, y = MonitorNetwork(), beats.x, beats.y
 
     def loss(rows: np.ndarray) -> Tensor:
         # The front end's choice of polarity can go either way for a beat as deep as it is tall.
         gains = (0.2 * torch.randn(len(rows), 1)).exp() * torch.where(torch.rand(len(rows), 1) < 0.5, -1, 1)
-        batch = x[rows] * torch.where(is_wave, gains, 1) + _FEATURE_NOISE * torch.randn(len(rows), x.shape[1])
-        return functional.cross_entropy(model(batch), y[rows], label_smoothing=0.02)
+        is_wave = torch.arange(x.shape[1]) < 2 * WAVE_SAMPLES
+        batch = torch.as_tensor(x[rows]) * torch.where(is_wave, gains, 1) + _FEATURE_NOISE * torch.randn(
+            len(rows), x.shape[1]
+        )
+        return functional.cross_entropy(model(batch), torch.as_tensor(y[rows]), label_smoothing=0.02)
 
     task = Task(*shuffled(len(y), _BATCH), loss, lambda: None, f"monitor {np.bincount(beats.y)}")
-    train(model, adamw(model, decay=_DECAY), Cosine(1e-2, epochs), task, seed=seed, checkpoint=checkpoint)
+    train(
+        model, adamw(model, decay=_DECAY), Cosine(1e-2, epochs), task, seed=seed, checkpoint=checkpoint, device=device
+    )
     model.readout.bias.data += torch.tensor(_PRIORS)
     return model
 
 
 def train_monitor(
-    headers: list[Path], *, timesteps: int = 16, epochs: int = 16, seed: int = 0, checkpoint: Path | None = None
+    headers: list[Path],
+    *,
+    timesteps: int = 16,
+    epochs: int = 16,
+    seed: int = 0,
+    checkpoint: Path | None = None,
+    device: str = "cpu",
 ) -> SpikingNetwork:
     """Train on every record but DS2's. The model remembers their names, so that scoring can leave them out."""
     require_count("the number of epochs", epochs, 10_000)
@@ -115,7 +125,7 @@ def train_monitor(
         beats = training_beats(map(read_record, progress(headers, "Finding beats")), np.random.default_rng(seed))
         if len(beats) < 100:
             raise SpikewrightError(f"only {len(beats)} annotated beats were found, too few to train on")
-        snn = convert_rates(_train_float(beats, epochs, seed, checkpoint), beats, timesteps)
+        snn = convert_rates(_train_float(beats, epochs, seed, checkpoint, device), beats, timesteps)
     training = {"protocol": "inter-patient", "epochs": epochs, "seed": seed, "records": [each.stem for each in headers]}
     return replace(
         snn, class_names=CLASSES, preprocessing=MONITOR_FEATURES, provenance=snn.provenance | {"training": training}

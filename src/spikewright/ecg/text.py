@@ -26,7 +26,7 @@ _NANS_A_CHUNK = 1 << 20
 
 def open_text(path: Path, fs: float | None, lead: str | None) -> Recording:
     table = Table(path)
-    if any("hertz" in line.lower() for line in table.titles):  # Apple's: one column, whatever its commas
+    if is_apples := any("hertz" in line.lower() for line in table.titles):  # Apple's: one column, whatever its commas
         table = Table(path, is_one_column=True)
     if len(table.columns) >= BEAT_SAMPLES:
         raise SpikewrightError(
@@ -56,7 +56,9 @@ def open_text(path: Path, fs: float | None, lead: str | None) -> Recording:
         chunks = _in_row_order(table, signals[index])
     else:
         chunks = _by_time(table, clock, signals[index], step, by_column[clock], rate or fs or 1)
-    return Recording(path.stem, rate, names[index] or str(index), (gain * chunk for chunk in chunks))
+    titled = re.search(r"(?im)^lead[,;](?:lead )?(\w+)\s*$", "\n".join(table.titles))
+    name = titled[1] if titled else "" if is_apples else names[index]
+    return Recording(path.stem, rate, name or str(index), (gain * chunk for chunk in chunks))
 
 
 def _stated_rate(titles: list[str]) -> float | None:

@@ -37,12 +37,12 @@ class Recipe:
             raise SpikewrightError(f"dropout must be at least 0 and below 1, not {self.dropout}")
 
 
-def train_float(splits: Splits, recipe: Recipe, checkpoint: Path | None = None) -> nn.Module:
+def train_float(splits: Splits, recipe: Recipe, checkpoint: Path | None = None, device: str = "cpu") -> nn.Module:
     """Adam at 0.001 on batches of 32, a tenth the rate after 5 epochs without gain, and a stop after 10."""
-    x, y = torch.from_numpy(splits.train.x), torch.from_numpy(splits.train.y)
+    x, y = splits.train.x, splits.train.y
 
     def loss(rows: np.ndarray) -> Tensor:
-        return nn.functional.cross_entropy(model(x[rows]), y[rows])
+        return nn.functional.cross_entropy(model(torch.as_tensor(x[rows])), torch.as_tensor(y[rows]))
 
     task = Task(
         *shuffled(len(y), _BATCH),
@@ -55,12 +55,12 @@ def train_float(splits: Splits, recipe: Recipe, checkpoint: Path | None = None) 
         build = architectures.cnn if recipe.architecture == "cnn" else architectures.mlp
         model = build(bias=recipe.bias, dropout=recipe.dropout)
         optimizer = torch.optim.Adam(model.parameters(), eps=1e-7, fused=True)
-        train(model, optimizer, schedule, task, seed=recipe.seed, checkpoint=checkpoint)
+        train(model, optimizer, schedule, task, seed=recipe.seed, checkpoint=checkpoint, device=device)
     return model
 
 
 def accuracy(model: nn.Module, beats: Beats) -> float:
-    return float((model(torch.from_numpy(beats.x)).argmax(1).numpy() == beats.y).mean())
+    return float((model(torch.as_tensor(beats.x)).argmax(1).cpu().numpy() == beats.y).mean())
 
 
 def train_thesis(
@@ -70,10 +70,11 @@ def train_thesis(
     timesteps: int = 64,
     reset: str = "soft",
     checkpoint: Path | None = None,
+    device: str = "cpu",
 ) -> SpikingNetwork:
     """Train, then convert to binary neurons on a tenth of the training beats. The test split is not used."""
     recipe = recipe or Recipe()
-    model = train_float(splits, recipe, checkpoint)
+    model = train_float(splits, recipe, checkpoint, device)
     snn = convert(
         model,
         splits.calibration.x,

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import partial
 from typing import Any
 
 from numba import njit
@@ -23,10 +24,14 @@ called: Callable[[Callable[..., Any]], Callable[..., Any]] = njit(
 )
 """A large part that several places use, left to LLVM so that compiling stays quick."""
 
-entry: Callable[[Callable[..., Any]], Callable[..., Any]] = njit(
-    nogil=True, cache=True, error_model="numpy", no_cfunc_wrapper=True
-)
-"""A kernel that Python calls: cached on disk, and free to run on several threads."""
+
+def entry(function: Callable[..., Any]) -> Callable[..., Any]:
+    """A kernel that Python calls: free to run on several threads, and cached wherever Numba finds it can write."""
+    compile_with = partial(njit, nogil=True, error_model="numpy", no_cfunc_wrapper=True)
+    try:
+        return compile_with(cache=True)(function)
+    except RuntimeError:  # Both the package's folder and the user's are read-only.
+        return compile_with()(function)
 
 
 class _Announcer(event.Listener):

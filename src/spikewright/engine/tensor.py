@@ -13,7 +13,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from spikewright.engine.base import Engine
-from spikewright.engine.result import Quantity, margins_of
+from spikewright.engine.result import Quantity, Result, margins_of
 from spikewright.errors import SpikewrightError
 from spikewright.network import loihi
 from spikewright.network.circuit import (
@@ -141,6 +141,25 @@ class TensorEngine(Engine):
         if by_step is not None:
             by_step[:] = history
         return int((scaled_input(circuit.input, x, self._device).abs() > INPUT_LIMIT).flatten(1).any(1).sum())
+
+    def activity(self, x: np.ndarray) -> tuple[Result, dict[str, np.ndarray]]:
+        """A run, and the spikes of either sign that each neuron sent over all of its samples."""
+        result = self.run(x, 1, record=False)
+        totals = {each.name: np.zeros(each.grid, np.int64) for each in self.circuit.populations}
+
+        def work(batch: np.ndarray, rows: slice) -> int:
+            sent, steps = dict.fromkeys(totals, self._exact(np.zeros(()))), self._exact(result.steps[rows])
+            for step, values in enumerate(self._steps(batch)):
+                is_running = (step < steps)[:, None, None, None]
+                sent = {
+                    name: sent[name] + (spikes.abs() * is_running).sum(0) for name, spikes in values["spikes"].items()
+                }
+            for name, total in totals.items():
+                total += sent[name].long().cpu().numpy()
+            return 0
+
+        self.each_batch(x, 1, work)
+        return result, totals
 
     def trace_batch(self, x: np.ndarray, quantity: Quantity) -> dict[str, np.ndarray]:
         steps = [{name: values.int().cpu() for name, values in step[quantity].items()} for step in self._steps(x)]

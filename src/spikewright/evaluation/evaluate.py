@@ -61,20 +61,28 @@ def evaluate(
     threads: int | None = None,
     early_exit: bool = False,
     cluster: str | None = None,
+    device: str | None = None,
 ) -> Evaluation:
     """Run both networks on `x`, count the operations and, given class numbers or one-hot rows `y`, score them.
 
     The samples are spread over `threads` (by default one a core), or over the Dask scheduler at `cluster`.
+    With a `device`, "cpu" or "cuda", the tensor engine runs there in place of the compiled one.
     """
-    snn, workers = load_as(SpikingNetwork, snn), Workers(threads, cluster)
+    snn, workers = load_as(SpikingNetwork, snn), Workers(1 if device else threads, cluster)
     x = checked_samples(x, snn.input_shape)
     if len(x) == 0:
         raise SpikewrightError("there are no samples to evaluate")
     truth = None if y is None else checked_labels(y, len(x), snn.class_count)
-    size = max(min(_UPDATES_A_TASK * (8 if cluster else 1) // snn.circuit.updates, _VALUES_A_TASK // x[0].size), 1)
+    size = max(
+        min(
+            _UPDATES_A_TASK * (64 if device else 8 if cluster else 1) // snn.circuit.updates,
+            _VALUES_A_TASK // x[0].size,
+        ),
+        1,
+    )
     tasks = [(rows.start, x[rows]) for rows in spans(len(x), size)]
     answers, steps, activity = [], 0, dict.fromkeys(snn.circuit.grids, np.zeros((), np.int64))
-    for found, taken, sent in workers.results(partial(_run_both, snn, early_exit), tasks, "Evaluating"):
+    for found, taken, sent in workers.results(partial(_run_both, snn, early_exit, device), tasks, "Evaluating"):
         answers.append(found)
         steps, activity = steps + taken, {name: activity[name] + spikes for name, spikes in sent.items()}
     labels, ann_labels = np.concatenate(answers, axis=1)
@@ -86,9 +94,14 @@ def evaluate(
 
 
 def _run_both(
-    snn: SpikingNetwork, early_exit: bool, task: tuple[int, np.ndarray]
+    snn: SpikingNetwork, early_exit: bool, device: str | None, task: tuple[int, np.ndarray]
 ) -> tuple[np.ndarray, int, dict[str, np.ndarray]]:
     """Both networks' labels, the steps in all, and each neuron's spikes."""
     x = as_float32(task[1], task[0])
-    result, activity = (snn.exiting if early_exit else snn.compiled).activity(x, 1)
+    if device is None:
+        result, activity = (snn.exiting if early_exit else snn.compiled).activity(x, 1)
+    else:
+        from spikewright.engine.tensor import TensorEngine
+
+        result, activity = TensorEngine(snn.circuit, early_exit, device).activity(x)
     return np.stack([result.labels, labels_of(snn.float_network.run(x))]), int(result.steps.sum()), activity

@@ -20,6 +20,8 @@ from spikewright.events.dataset import Dataset, Recording, hold_out, spread
 from spikewright.events.formats import read_in_order
 from spikewright.events.presets import TYPICAL_NODES, Recipe, design, survey
 from spikewright.events.simulate import is_simulated
+from spikewright.files.ranks import own_share
+from spikewright.network.batches import spans
 from spikewright.training.graph_model import GraphModel
 from spikewright.training.loop import Schedule, Task, seeded, train
 from spikewright.training.optimizers import adam_with_centralisation, adamw
@@ -50,15 +52,19 @@ class _Loader:
             targets[range(len(members)), [self._classes[member.label] for member in members]] = 1
             if augment and rng:
                 clips, targets = augment(clips, targets, rng)
-            yield build_graphs(clips, rule, self._model.architecture.pool_sizes), torch.from_numpy(targets)
+            yield build_graphs(clips, rule, self._model.architecture.pool_sizes), torch.as_tensor(targets)
 
 
-def train_events(dataset: Dataset, recipe: Recipe | None = None, checkpoint: Path | None = None) -> EventNetwork:
+def train_events(
+    dataset: Dataset, recipe: Recipe | None = None, checkpoint: Path | None = None, device: str = "cpu"
+) -> EventNetwork:
     """Train on `dataset.train`, less the recipe's validation share, and convert. The test set is not read."""
-    return train_and_convert(dataset, recipe or Recipe(), checkpoint)[1]
+    return train_and_convert(dataset, recipe or Recipe(), checkpoint, device)[1]
 
 
-def train_and_convert(dataset: Dataset, recipe: Recipe, checkpoint: Path | None) -> tuple[GraphModel, EventNetwork]:
+def train_and_convert(
+    dataset: Dataset, recipe: Recipe, checkpoint: Path | None, device: str = "cpu"
+) -> tuple[GraphModel, EventNetwork]:
     """Also gives the model as it trained, with its batch norm apart."""
     if len(dataset.class_names) < 2:
         raise SpikewrightError(f"training needs at least two classes, and found {list(dataset.class_names)}")
@@ -76,7 +82,9 @@ def train_and_convert(dataset: Dataset, recipe: Recipe, checkpoint: Path | None)
 
     def batches(epoch: int, rng: np.random.Generator) -> Iterator[tuple[Graphs, Tensor]]:
         model.through_spikes = not is_paper and epoch > max(epochs * (1 - _SHARE_THROUGH_SPIKES), 1)
-        return loader.batches([fitted[index] for index in rng.permutation(len(fitted))], augment, rng)
+        order = rng.permutation(len(fitted))
+        groups = ([fitted[index] for index in own_share(order[rows])] for rows in spans(len(order), _BATCH))
+        return (batch for group in groups for batch in loader.batches(group, augment, rng))
 
     def loss(batch: tuple[Graphs, Tensor]) -> Tensor:
         logits = model(batch[0])
@@ -97,7 +105,7 @@ def train_and_convert(dataset: Dataset, recipe: Recipe, checkpoint: Path | None)
     optimizer = adam_with_centralisation(model, l2=5e-3) if is_paper else adamw(model, decay=0.04)
     task = Task(batches, -(-len(fitted) // _BATCH), loss, accuracy, f"{recipe} data={dataset.fingerprint}")
     with announcing_compilation("the graph convolution"):
-        train(model, optimizer, schedule, task, seed=recipe.seed, checkpoint=checkpoint)
+        train(model, optimizer, schedule, task, seed=recipe.seed, checkpoint=checkpoint, device=device)
 
     network = model.folded()
     calibration = loader.batches(spread(fitted, _MOST_CALIBRATION) if is_paper else [])

@@ -6,6 +6,9 @@ from pathlib import Path
 
 from spikewright.errors import SpikewrightError
 
+unfinished: set[Path] = set()
+"""The files being written now, for whoever must end the process without waiting."""
+
 
 def require_writable(path: Path) -> None:
     """Fail now, rather than after the long work whose result `path` is to hold."""
@@ -20,6 +23,7 @@ def require_writable(path: Path) -> None:
 def write_atomically(path: Path, content: bytes) -> None:
     require_writable(path)
     partial = path.with_name(f".{secrets.token_hex(8)}.partial")
+    unfinished.add(partial)
     try:
         with partial.open("xb") as file:
             file.write(content)
@@ -28,3 +32,4 @@ def write_atomically(path: Path, content: bytes) -> None:
         partial.replace(path)
     finally:
         partial.unlink(missing_ok=True)
+        unfinished.discard(partial)

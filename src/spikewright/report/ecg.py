@@ -101,10 +101,10 @@ def ecg_strip(signal: np.ndarray, log: BeatLog, start: float = 0.0) -> Figure:
         axes.axvspan(*ends, color=GREY, alpha=0.25, linewidth=0)
         axes.text(
             sum(ends) / 2,
-            high - 0.1 * square,
-            f"unreadable: {span.reason}",
+            low,
+            span.reason,
             ha="center",
-            va="top",
+            va="bottom",
             fontsize=8,
             clip_on=True,
         )
@@ -126,7 +126,9 @@ def _strips(log: BeatLog) -> dict[float, list[str]]:
     chosen = [(0, "the start")]
     for label in np.unique(log.labels[log.labels > 0]):
         chosen.append((int(np.bincount(bins[log.labels == label]).argmax()), f"the most {_NAMES[label]} beats"))
-    if not np.isnan(intervals := _means(bins, log.intervals, count)).all():
+    intervals = _means(bins, log.intervals, count)
+    intervals[np.bincount(bins[np.isnan(log.intervals)], minlength=count) > 0] = np.nan  # beside something unreadable
+    if not np.isnan(intervals).all():
         chosen += [
             (int(np.nanargmin(intervals)), "the fastest rate"),
             (int(np.nanargmax(intervals)), "the slowest rate"),
@@ -156,7 +158,10 @@ def ecg_page(signal: np.ndarray, log: BeatLog, title: str) -> str:
         page.section("Trends")
         page.figure("Heart rate", heart_rate(log))
         page.figure("Ectopic burden", ectopic_burden(log))
-    page.section("Strips", "A large square is 0.2 s wide and, where the signal is in millivolts, 0.5 mV high.")
+    page.section(
+        "Strips",
+        "A large square is 0.2 s wide and, where the signal is in millivolts, 0.5 mV high. Grey is unreadable.",
+    )
     for start, reasons in _strips(log).items():
         page.figure(
             f"From {_clock(start)}" + f": {', '.join(dict.fromkeys(reasons))}" * bool(reasons),
@@ -185,4 +190,4 @@ def label_with_page(recording: Recording, model: SpikingNetwork, watch: Any = No
 
         log = label_recording(replace(recording, chunks=kept()), model, watch)
         file.flush()
-        return log, ecg_page(np.memmap(file, np.float32, "r"), log, f"{recording.name}, lead {recording.lead}")
+        return log, ecg_page(np.memmap(file, np.float32, "r"), log, f"{recording.name} (lead {recording.lead})")

@@ -97,7 +97,7 @@ def events_page(path: Path, model: EventNetwork, view: View) -> str:
     page = Page(path.name, verdict + " The events are simulated." * found["simulated"], facts)
     page.section("Confidence over time", "Each point is the prediction for the window that ends there.")
     page.figure("The likeliest classes", confidence(timeline, model.class_names))
-    page.section("The first window", f"{found['format']}. The model keeps 1 event in {stream.keep_every}.")
+    page.section("The first window", f"The model keeps 1 event in {stream.keep_every}." * (stream.keep_every > 1))
     sensor = min(stream.sensor[0], found["width"]), min(stream.sensor[1], found["height"])
     events = events[(events["x"] < sensor[0]) & (events["y"] < sensor[1])]
     page.figure(f"{len(events):,} events", event_picture(events, sensor))

@@ -10,6 +10,7 @@ from torch import Tensor, nn
 
 from spikewright.errors import SpikewrightError
 from spikewright.files.atomic import write_atomically
+from spikewright.files.ranks import rank
 
 
 class Checkpoint:
@@ -29,7 +30,7 @@ class Checkpoint:
         if not self.scores or score > max(self.scores):
             self.best = self._weights()
         self.scores.append(score)
-        if self._path is None:
+        if self._path is None or rank():
             return
         moments = self._optimizer.state_dict()["state"]
         parts = {"model": self._weights(), "best": self.best} | {str(key): moments[key] for key in moments}

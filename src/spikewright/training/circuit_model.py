@@ -29,10 +29,13 @@ class _Layer(nn.Module):
         self.requires_grad_(not population.is_max_pool)
 
     def weights(self) -> list[Tensor]:
-        return [each * (size * mask) for each, size, mask in zip(self.relative, self._sizes, self._masks, strict=True)]
+        return [
+            each * (size * torch.as_tensor(mask))
+            for each, size, mask in zip(self.relative, self._sizes, self._masks, strict=True)
+        ]
 
     def bias(self) -> Tensor:
-        return self._bias + self.shift * min(self._sizes)
+        return torch.as_tensor(self._bias) + self.shift * min(self._sizes)
 
 
 class CircuitModel(nn.Module):
@@ -69,5 +72,7 @@ class CircuitModel(nn.Module):
             start = torch.tensor(population.start / population.threshold, dtype=torch.float32)[:, None, None]
             rates[population.name], spikes = spiking_rate(mean, list(currents), circuit.neuron, start)
             trains[population.name] = torch.stack(spikes)
-        self.spike_cost = sum(((rates[name].mean(0) * self._fan_outs[name]).sum() for name in trains), torch.zeros(()))
+        self.spike_cost = sum(
+            ((rates[name].mean(0) * torch.as_tensor(self._fan_outs[name])).sum() for name in trains), torch.zeros(())
+        )
         return mean.flatten(1)[:, torch.tensor(circuit.output_order).flatten().long()]

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Protocol
 
@@ -12,7 +12,9 @@ from torch import Tensor, nn
 
 from spikewright.errors import SpikewrightError, require_count
 from spikewright.files.progress import note, progress
+from spikewright.files.ranks import own_share
 from spikewright.training.checkpoint import Checkpoint
+from spikewright.training.replicas import agreed, replicated
 
 
 class Schedule(Protocol):
@@ -29,7 +31,10 @@ class Schedule(Protocol):
 
 @dataclass(frozen=True)
 class Task:
-    """What to learn. `identity` tells its checkpoints from those of other data or settings."""
+    """What to learn. `identity` tells its checkpoints from those of other data or settings.
+
+    `loss` and `validate` make their tensors with `torch.as_tensor`, which puts them on the device in use.
+    """
 
     batches: Callable[[int, np.random.Generator], Iterable[Any]]  # of an epoch, counted from 1
     batches_an_epoch: int
@@ -43,7 +48,7 @@ def shuffled(count: int, size: int) -> tuple[Callable[[int, np.random.Generator]
     starts = range(0, count, size)
     # A last batch of one would have no variance for batch norm, so it joins the one before.
     cuts = [start for start in starts[1:] if start < count - 1]
-    return lambda _, rng: np.split(rng.permutation(count), cuts), len(cuts) + 1
+    return lambda _, rng: map(own_share, np.split(rng.permutation(count), cuts)), len(cuts) + 1
 
 
 @contextmanager
@@ -68,35 +73,43 @@ def train(
     *,
     seed: int,
     checkpoint: Path | None = None,
+    device: str = "cpu",
 ) -> list[float]:
     """Train `model` in place, and return each epoch's validation score."""
-    state = Checkpoint(checkpoint, f"{task.identity} {schedule} seed={seed}", model, optimizer)
-    if state.scores:
-        note(f"Resuming after epoch {len(state.scores)} from {checkpoint}")
-    while not schedule.finished(state.scores):
-        epoch = len(state.scores) + 1
-        # Seeding each epoch makes a resumed run draw what an unbroken one would.
-        rng = np.random.default_rng([seed, epoch])
-        with seeded(int(rng.integers(2**62))):
+    with replicated(model, task.loss, device) as loss:
+        state = Checkpoint(checkpoint, f"{task.identity} {schedule} seed={seed}", model, optimizer)
+        if state.scores:
+            note(f"Resuming after epoch {len(state.scores)} from {checkpoint}")
+        while not schedule.finished(state.scores):
+            epoch = len(state.scores) + 1
             model.train()
-            total = 0.0
-            for index, batch in enumerate(progress(task.batches(epoch, rng), f"Epoch {epoch}", task.batches_an_epoch)):
-                for group in optimizer.param_groups:
-                    group["lr"] = schedule.rate(state.scores, index / task.batches_an_epoch)
-                optimizer.zero_grad()
-                loss = task.loss(batch)
-                loss.backward()
-                optimizer.step()
-                total += loss.item()
-        if not np.isfinite(total):
-            raise SpikewrightError(f"training diverged in epoch {epoch}: the loss is not finite")
-        model.eval()
-        with torch.no_grad():
-            score = task.validate()
-        state.finish_epoch(score or 0.0)
-        validation = "" if score is None else f", validation {score:.4f}"
-        note(f"Epoch {epoch}: loss {total / task.batches_an_epoch:.4f}{validation}")
+            mean_loss = agreed(model, _run_epoch(optimizer, schedule, replace(task, loss=loss), seed, state.scores))
+            if not np.isfinite(mean_loss):
+                raise SpikewrightError(f"training diverged in epoch {epoch}: the loss is not finite")
+            model.eval()
+            with torch.no_grad():
+                score = task.validate()
+            state.finish_epoch(agreed(model, score or 0.0))
+            note(f"Epoch {epoch}: loss {mean_loss:.4f}" + ("" if score is None else f", validation {score:.4f}"))
     if schedule.keeps_best:
         model.load_state_dict(state.best)
     model.eval()
     return state.scores
+
+
+def _run_epoch(
+    optimizer: torch.optim.Optimizer, schedule: Schedule, task: Task, seed: int, scores: list[float]
+) -> float:
+    # Seeding each epoch makes a resumed run draw what an unbroken one would.
+    epoch, total = len(scores) + 1, 0.0
+    rng = np.random.default_rng([seed, epoch])
+    with seeded(int(rng.integers(2**62))):
+        for index, batch in enumerate(progress(task.batches(epoch, rng), f"Epoch {epoch}", task.batches_an_epoch)):
+            for group in optimizer.param_groups:
+                group["lr"] = schedule.rate(scores, index / task.batches_an_epoch)
+            optimizer.zero_grad()
+            loss = task.loss(batch)
+            loss.backward()
+            optimizer.step()
+            total += loss.item()
+    return total / task.batches_an_epoch

@@ -9,7 +9,7 @@ from spikewright.engine.jit import called, inlined
 
 BLOCK = ticks(0.2)
 _GUARD = ticks(0.25)  # The step into or out of a fault looks like a beat.
-_JOIN = ticks(1.5)
+_JOIN, _PAST_PEAK = ticks(1.5), ticks(0.1)
 _FLAT_SECONDS, _CLIPPED_SECONDS = 0.5, 0.02
 _CLIPPED_SLOPE = 2.0  # ranges a second
 # The envelope's floor as a share of its peaks; as a share of the usual beat, unless the peaks grew with it.
@@ -20,11 +20,15 @@ _SILENCE = ticks(4)
 
 @called
 def mark_unreadable(s: Any, start: int, end: int, reason: int, spans: np.ndarray) -> None:
-    """Spans that nearly touch become one, under the first one's reason."""
+    """Spans that nearly touch become one, under the first one's reason. None covers a beat that is out already."""
+    after_beats = int(s.last_time) + _PAST_PEAK if s.beats else 0
     if s.span_end and start > s.span_end + _JOIN:
         close_span(s, spans)
+    elif s.span_end and s.beats and s.last_time >= s.span_end:
+        close_span(s, spans)
+        start = after_beats
     if not s.span_end:
-        s.span_start, s.span_reason = max(start, s.closed_end), reason
+        s.span_start, s.span_reason = max(start, s.closed_end, after_beats), reason
     s.span_end = max(s.span_end, end, s.span_start + 1)
 
 

@@ -24,10 +24,13 @@ def table_conv(x: Tensor, table: Tensor, edges: Edges) -> Tensor:
             return table_conv(functional.pad(x, (0, -inputs % _LANES)), table, edges)[:, :outputs]
         return _CompiledConv.apply(x, table, edges)
     y = x.new_zeros(len(x), table.shape[2])
+    sources, targets = (torch.as_tensor(ends, device=x.device) for ends in (edges.sources, edges.targets))
+    if not x.is_cpu:  # A GPU wants few, large operations, and has the memory for them.
+        parts = x.index_select(0, sources).split(np.diff(edges.starts).tolist())
+        return y.index_add_(0, targets, torch.cat([part @ each for part, each in zip(parts, table, strict=True)]))
     for attribute in np.flatnonzero(np.diff(edges.starts)):
         span = slice(edges.starts[attribute], edges.starts[attribute + 1])
-        sources, targets = (torch.as_tensor(ends[span], device=x.device) for ends in (edges.sources, edges.targets))
-        y.index_add_(0, targets, x[sources] @ table[attribute])
+        y.index_add_(0, targets[span], x[sources[span]] @ table[attribute])
     return y
 
 
