@@ -37,7 +37,7 @@ def equal(data, beats):
 
 
 def speed(_data, beats):
-    snn, x = sw.load("heartbeat-thesis"), beats.test.x[:16_384]
+    snn, x = sw.load("heartbeat-thesis"), np.resize(beats.test.x, (16_384, 1, 187))
     for name, options in {
         "Tensor engine, CUDA": {"engine": "tensor", "device": "cuda"},
         "Compiled engine, all cores": {},

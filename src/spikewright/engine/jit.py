@@ -34,14 +34,17 @@ def entry(function: Callable[..., Any]) -> Callable[..., Any]:
         return compile_with()(function)
 
 
+_announced: set[str] = set()
+
+
 class _Announcer(event.Listener):
     def __init__(self, what: str) -> None:
-        self._message: str | None = f"Compiling {what} for this processor; later runs reuse it."
+        self._message = f"Compiling {what} for this processor; later runs reuse it."
 
     def on_start(self, _event: Any) -> None:
-        if self._message:
+        if self._message not in _announced:  # Several threads may be waiting for the one compilation.
+            _announced.add(self._message)
             note(self._message)
-        self._message = None
 
     def on_end(self, _event: Any) -> None:
         pass

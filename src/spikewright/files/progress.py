@@ -15,7 +15,15 @@ def progress(items: Iterable[Item], description: str, total: int | None = None) 
     # A log file gets a line now and then; a terminal gets a moving bar.
     delay, interval = (1.0, 0.2) if sys.stderr.isatty() else (5.0, 15.0)
     return tqdm(
-        items, description, total, leave=False, position=0, delay=delay, mininterval=interval, maxinterval=60, disable=rank() > 0
+        items,
+        description,
+        total,
+        leave=False,
+        position=0,
+        delay=delay,
+        mininterval=interval,
+        maxinterval=60,
+        disable=rank() > 0,
     )
 
 

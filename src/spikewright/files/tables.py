@@ -144,7 +144,9 @@ class Table:
             values = pd.to_numeric(text, errors="coerce").to_numpy(np.float64, na_value=np.nan)
         elif text.str.contains("-").any():
             moments = pd.to_datetime(text, errors="coerce", format="ISO8601", utc=True)
-            values = (moments - pd.Timestamp(0, tz="UTC")).dt.total_seconds().to_numpy()
+            values = (
+                moments.dt.tz_localize(None).to_numpy("datetime64[us]") - np.datetime64(0, "us")
+            ) / np.timedelta64(1, "s")
         else:
             parts = text.str.extract(r"^(?:(\d+):)?(\d+):(\d+\.?\d*)$").astype(float)
             values = parts.fillna({0: 0}).to_numpy() @ [3600, 60, 1]
@@ -188,4 +190,6 @@ def read_table(path: Path) -> tuple[np.ndarray, list[str]]:
     table = Table(path)
     with np.errstate(over="ignore"):
         rows = np.concatenate([chunk.astype(np.float32) for chunk in table.full_rows(table.columns)])
+    if rows.size == 0:
+        raise SpikewrightError(f"{path} holds no rows of numbers")
     return rows, [table.names[column] for column in table.columns]
