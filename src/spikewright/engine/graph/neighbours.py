@@ -5,7 +5,7 @@ from math import ceil
 import numpy as np
 
 from spikewright.engine.jit import Pointer, inlined
-from spikewright.engine.vectors import at
+from spikewright.engine.vectors import at, keep_rolled
 from spikewright.network.event_graph import DISTANCE_LEVELS, FEATURE_LIMIT, GraphRule, PastEdges
 
 # The fields of a rule's table. After them come the offsets, their squared lengths and the age limits.
@@ -85,11 +85,11 @@ def _nearest_pixels(
             break
     limits, limit_count = at(rule, _OFFSETS + 2 * rule[OFFSET_COUNT]), rule[AGE_LIMIT_COUNT]
     for edge in range(count):
-        attributes[edge] *= limit_count + 1
-    for limit in range(limit_count):
-        reached = times[node & mask] - limits[limit]
-        for edge in range(count):
-            attributes[edge] += times[found[edge] & mask] <= reached
+        age, attribute = times[node & mask] - times[found[edge] & mask], attributes[edge] * (limit_count + 1)
+        for limit in range(limit_count):
+            keep_rolled()
+            attribute += age >= limits[limit]
+        attributes[edge] = attribute
     return count
 
 

@@ -1,17 +1,33 @@
-"""Compiled code for one node of one layer: listing spikes, weighting them, and firing.
+"""Compiled code for one node of one layer: weighting spikes, listing their changes, and firing.
 
-An entry is three int32: a step, a row of weights, and the value that multiplies the row. A spike is 1, a
-spike that is no longer sent is -1, and an input feature is its value.
+An entry is three int32: a step, a channel, and 1 for a new spike or -1 for one that is no longer sent.
 """
 
 import numpy as np
 
 from spikewright.engine.graph import neighbours, plan
-from spikewright.engine.graph.plan import STEPS_A_WORD, WIDTH
+from spikewright.engine.graph.plan import STEPS_A_WORD, WIDTH, WORD_BITS
 from spikewright.engine.jit import Pointer, called, inlined
 from spikewright.engine.layout import BLOCK
 from spikewright.engine.neurons import fire
-from spikewright.engine.vectors import at, keep_rolled, load, lowest_bit, mask_bits, resize, splat, store, view
+from spikewright.engine.vectors import (
+    at,
+    bits_mask,
+    count_bits,
+    keep_rolled,
+    load,
+    load_rows,
+    lowest_bit,
+    mask_bits,
+    pair_products,
+    reload_memory,
+    resize,
+    splat,
+    store,
+    store_rows,
+    view,
+    where,
+)
 
 
 @inlined
@@ -36,25 +52,21 @@ def spikes_of(state: Pointer, layer: Pointer, node: int) -> Pointer:
 
 @inlined
 def sums_of(state: Pointer, layer: Pointer, node: int) -> Pointer:
-    return at(ints(state, layer[plan.SUMS]), node * state[plan.STEPS] * layer[WIDTH])
+    return at(ints(state, layer[plan.SUMS]), node * layer[plan.WORDS] * WORD_BITS)
 
 
 @inlined
-def list_spikes(layer: Pointer, new: Pointer, old: Pointer, is_change: bool, first_row: int, entries: Pointer) -> int:
-    """Entries for the spikes in `new` or, with `is_change`, for their difference from `old`. Returns how many."""
-    count = step = channel = 0
+def list_changes(layer: Pointer, new: Pointer, old: Pointer, entries: Pointer) -> None:
+    step = channel = 0
     for word in range(layer[plan.WORDS]):
-        bits = new[word] ^ old[word] if is_change else new[word]
+        bits = new[word] ^ old[word]
         while bits:
             bit = lowest_bit(bits)
-            entries[3 * count], entries[3 * count + 1] = step + (bit >> 4), first_row + channel + (bit & 15)
-            entries[3 * count + 2] = (new[word] >> bit & 1) * 2 - 1 if is_change else 1
-            count += 1
-            bits &= bits - 1
+            entries[0], entries[1], entries[2] = step + (bit >> 4), channel + (bit & 15), (new[word] >> bit & 1) * 2 - 1
+            entries, bits = at(entries, 3), bits & bits - 1
         channel += BLOCK
         if channel == layer[WIDTH]:
             step, channel = step + STEPS_A_WORD, 0
-    return count
 
 
 @inlined
@@ -70,8 +82,8 @@ def deliver(entries: Pointer, count: int, rows: Pointer, width: int, sums: Point
 
 @inlined
 def _divided(value: float, divisor: int) -> np.int32:
-    """To the nearest, halves up. Exact in float64, where division has vector instructions."""
-    return np.int32(np.floor((value + (divisor >> 1)) / divisor))
+    """To the nearest, halves up. Another half keeps the product clear of whole numbers, so it is exact."""
+    return np.int32(np.floor((value + ((divisor >> 1) + 0.5)) * (1 / divisor)))
 
 
 @inlined
@@ -83,38 +95,72 @@ def mean_of_members(state: Pointer, weights: Pointer, layer: Pointer, node: int,
     layer[plan.MULTIPLIES] += state[plan.STEPS] * layer[plan.CHANNELS]
 
 
+@inlined
+def _add_features(state: Pointer, weights: Pointer, layer: Pointer, first: int, end: int, sums: Pointer) -> int:
+    """Add these edges' weighted input features to the first step, or set it if `first` is 0. Returns how many."""
+    found, attributes = at(state, state[plan.FOUND]), at(state, state[plan.ATTRIBUTES])
+    features, width, pairs = view(at(state, state[plan.FEATURES]), np.int16), layer[WIDTH], layer[plan.INPUTS] // 2
+    for lane in range(0, width, BLOCK):
+        total, count = load(at(sums, lane), BLOCK) if first else splat(0, 32, BLOCK), 0
+        for edge in range(first, end):
+            values = at(features, found[edge] * neighbours.MOST_FEATURES)
+            rows = at(weights, layer[plan.PAIRED] + 2 * (attributes[edge] * pairs * width + lane))
+            for pair in range(pairs):
+                keep_rolled()
+                total = total + pair_products(load(at(rows, 2 * pair * width), 32), at(values, 2 * pair), 0, 1)
+                count += (values[2 * pair] != 0) + (values[2 * pair + 1] != 0)
+        store(at(sums, lane), total)
+    return count
+
+
+@inlined
+def _add_spikes(state: Pointer, weights: Pointer, index: int, first: int, end: int, sums: Pointer) -> int:
+    """The same for the spikes of the layer before. Multiplying by all of a word's 64 beats finding the few that are set."""
+    layer, before = layer_at(state, index), layer_at(state, index - 1)
+    found, attributes = at(state, state[plan.FOUND]), at(state, state[plan.ATTRIBUTES])
+    spelled, width, blocks = view(at(state, state[plan.ENTRIES]), np.int16), layer[WIDTH], before[WIDTH] >> 4
+    count = 0
+    for quad in range((state[plan.STEPS] + STEPS_A_WORD - 1) >> 2):
+        for lane in range(0, width, BLOCK):
+            place = at(sums, quad * STEPS_A_WORD * width + lane)
+            odd = splat(0, 32, WORD_BITS)  # Two sums do not wait for each other.
+            even = load_rows(place, width, STEPS_A_WORD, BLOCK) if first else odd
+            for edge in range(first, end):
+                words = at(spikes_of(state, before, found[edge]), quad * blocks)
+                rows = at(weights, layer[plan.PAIRED] + attributes[edge] * blocks * BLOCK * width + 2 * lane)
+                for block in range(blocks):
+                    count += count_bits(words[block]) * (lane == 0)
+                    store(spelled, where(bits_mask(words[block]), 1, splat(0, 16, WORD_BITS)))
+                    reload_memory()
+                    for pair in range(0, BLOCK, 4):
+                        even = even + pair_products(load(rows, 32), at(spelled, pair), BLOCK, STEPS_A_WORD)
+                        odd = odd + pair_products(
+                            load(at(rows, 2 * width), 32), at(spelled, pair + 2), BLOCK, STEPS_A_WORD
+                        )
+                        rows = at(rows, 4 * width)
+            store_rows(place, width, STEPS_A_WORD, even + odd)
+    return count
+
+
 @called
 def gather(state: Pointer, weights: Pointer, index: int, node: int, degree: int, sums: Pointer) -> None:
     """Work out a convolution's currents afresh, from the node itself and the neighbours in FOUND.
 
     The first layer's input is constant, so it fills only the first step.
     """
-    layer, before = layer_at(state, index), layer_at(state, max(index - 1, 0))
-    found, attributes = at(state, state[plan.FOUND]), at(state, state[plan.ATTRIBUTES])
-    entries, features = ints(state, state[plan.ENTRIES]), view(at(state, state[plan.FEATURES]), np.uint8)
-    is_mean = not at(state, state[plan.RULE])[neighbours.PAST_ONLY]
-    steps, width = state[plan.STEPS] if index else 1, layer[WIDTH]
-    for lane in range(0, steps * width, BLOCK):
-        store(at(sums, lane), splat(0, 32, BLOCK))
-    found[degree], attributes[degree] = node, layer[plan.ROOT]
-    count = heard = 0
-    for edge in range(degree + 1):
-        heard, first_row = count, attributes[edge] * layer[plan.INPUTS]
+    layer, is_mean = layer_at(state, index), not at(state, state[plan.RULE])[neighbours.PAST_ONLY]
+    state[state[plan.FOUND] + degree], state[state[plan.ATTRIBUTES] + degree] = node, layer[plan.ROOT]
+    steps, first, end, count = state[plan.STEPS] if index else 1, 0, degree if is_mean and degree > 1 else degree + 1, 0
+    while first <= degree:  # A mean takes the neighbours first, and the node itself after dividing.
         if index:
-            spikes = spikes_of(state, before, found[edge])
-            count += list_spikes(before, spikes, spikes, False, first_row, at(entries, 3 * count))
+            count += _add_spikes(state, weights, index, first, end, sums)
         else:
-            for feature in range(layer[plan.INPUTS]):
-                value = features[found[edge] * neighbours.MOST_FEATURES + feature]
-                entries[3 * count], entries[3 * count + 1], entries[3 * count + 2] = 0, first_row + feature, value
-                count += value != 0
-    rows = at(weights, layer[plan.WEIGHTS])
-    deliver(entries, heard, rows, width, sums)
-    if is_mean and degree > 1:
-        for lane in range(steps * width):
-            sums[lane] = _divided(np.float64(sums[lane]), degree)
-        layer[plan.MULTIPLIES] += steps * layer[plan.CHANNELS]
-    deliver(at(entries, 3 * heard), count - heard, rows, width, sums)
+            count += _add_features(state, weights, layer, first, end, sums)
+        if end == degree:
+            for lane in range(steps * layer[WIDTH]):
+                sums[lane] = _divided(np.float64(sums[lane]), degree)
+            layer[plan.MULTIPLIES] += steps * layer[plan.CHANNELS]
+        first, end = end, degree + 1
     # One-hot features, like spikes, only pick rows to add.
     layer[plan.MULTIPLIES if is_mean and index == 0 else plan.SYNOPS] += count * layer[plan.CHANNELS]
 

@@ -29,13 +29,14 @@ EDGE_COUNTS, EDGE_NODES, EDGE_ATTRIBUTES, FIRST_LATER, NEXT_LATER = range(37, 42
 FOUND, ATTRIBUTES, ENTRIES, CURRENTS, NEW_SPIKES, LINKS, _HEADER = range(42, 49)
 
 # A layer. Channels are padded to whole blocks; a word of spikes holds one block's for four steps.
-IS_POOL, LEVEL, INPUTS, WIDTH, CHANNELS, WORDS, ROOT, WEIGHTS = range(8)
-BIAS, THRESHOLD, SPIKES, SUMS, DIRTY, FLAGS = range(8, 14)  # at
-DIRTY_COUNT, CHANGES, SYNOPS, MULTIPLIES, UPDATES, LAYER_FIELDS = range(14, 20)
+# A convolution has its weights twice: a row for each input, and with the inputs in pairs.
+IS_POOL, LEVEL, INPUTS, WIDTH, CHANNELS, WORDS, ROOT, WEIGHTS, PAIRED = range(9)
+BIAS, THRESHOLD, SPIKES, SUMS, DIRTY, FLAGS = range(9, 15)  # at
+DIRTY_COUNT, CHANGES, SYNOPS, MULTIPLIES, UPDATES, LAYER_FIELDS = range(15, 21)
 # A level of clusters, on a grid with a border of cells that stay empty. Level 0 has only its layers.
 FIRST_LAYER, END_LAYER, SIZE, COLUMNS, OCCUPIED, MEMBERS, PARENTS, STEPS_TO, LEVEL_FIELDS = range(9)
 
-STEPS_A_WORD = 4
+STEPS_A_WORD, WORD_BITS = 4, 64
 NO_TIME = -(2**63)
 
 
@@ -99,24 +100,24 @@ def make_plan(network: GraphNetwork) -> StreamPlan:
         nodes = node_counts[level]
         keeps_sums = level and (row[IS_POOL] or rule.is_past_only)
         row[SPIKES] = memory.zeros(nodes * row[WORDS])
-        row[SUMS] = memory.zeros(nodes * steps * row[WIDTH] * bool(keeps_sums), np.int32)
+        row[SUMS] = memory.zeros(nodes * row[WORDS] * WORD_BITS * bool(keeps_sums), np.int32)
         row[[DIRTY, FLAGS]] = memory.zeros(nodes, np.int32), memory.zeros(nodes, np.int8)
     for row, nodes in zip(levels[1:], node_counts[1:], strict=True):
         row[MEMBERS] = memory.zeros(nodes, np.int32)
-    edges, widest = ring * rule.edges.most_neighbours * (not rule.is_past_only), layers[:, WIDTH].max()
+    edges, most_bits = ring * rule.edges.most_neighbours * (not rule.is_past_only), layers[:, WORDS].max() * WORD_BITS
     sources = max(rule.edges.highest_degree, len(DIRECTIONS)) + 1
     for field, count, dtype in (
         (TOTALS, len(readout.bias), np.int64),
         (LATEST, neighbours.pixel_count(rule), np.int64),
         *((field, ring, np.int64) for field in (PREVIOUS, TIMES)),
         *((field, ring, np.int32) for field in (CELLS, EDGE_COUNTS, FIRST_LATER)),
-        (FEATURES, ring * neighbours.MOST_FEATURES, np.uint8),
+        (FEATURES, ring * neighbours.MOST_FEATURES, np.int16),
         (EDGE_NODES, edges, np.int64),
         *((field, edges, np.int32) for field in (EDGE_ATTRIBUTES, NEXT_LATER)),
         *((field, sources, np.int64) for field in (FOUND, ATTRIBUTES)),
-        (ENTRIES, 3 * sources * steps * widest, np.int32),
-        (CURRENTS, steps * widest, np.int32),
-        (NEW_SPIKES, layers[:, WORDS].max(), np.int64),
+        (ENTRIES, 3 * most_bits, np.int32),
+        (CURRENTS, most_bits, np.int32),
+        (NEW_SPIKES, most_bits // WORD_BITS, np.int64),
         (LINKS, node_counts[1] * len(DIRECTIONS), np.int32),
     ):
         header[field] = memory.zeros(count, dtype)
@@ -161,11 +162,15 @@ def _place_constants(network: GraphNetwork, memory: _Memory, layers: np.ndarray)
             else np.concatenate([operation.table, [operation.root]])
         )
         used = sum(map(np.size, weights))
-        row[:BIAS] = is_pool, level, inputs, width, layer.channels, quads * width // BLOCK, len(table) - 1, used
+        row[:PAIRED] = is_pool, level, inputs, width, layer.channels, quads * width // BLOCK, len(table) - 1, used
         row[[BIAS, THRESHOLD]] = (
             memory.put(_padded(operation.bias)),
             memory.put(_padded(np.asarray(layer.threshold), 2)),
         )
-        weights.append(_padded(table))
+        weights += [_padded(table), np.zeros(-_padded(table).size % (2 * BLOCK), np.int16)]  # whole cache lines
+        if not is_pool:
+            row[PAIRED] = sum(map(np.size, weights))
+            rows = np.pad(_padded(table), [(0, 0), (0, -inputs % (BLOCK if used else 2)), (0, 0)])
+            weights.append(rows.reshape(len(rows), -1, 2, width).swapaxes(2, 3))
         inputs = layer.channels
     return weights

@@ -13,14 +13,16 @@ from spikewright.engine.graph.nodes import (
     ints,
     layer_at,
     level_at,
-    list_spikes,
+    list_changes,
     mean_of_members,
     run_neurons,
     spikes_of,
     sums_of,
 )
+from spikewright.engine.graph.plan import STEPS_A_WORD
 from spikewright.engine.jit import Pointer, called, inlined
-from spikewright.engine.vectors import at, view
+from spikewright.engine.layout import BLOCK
+from spikewright.engine.vectors import at, bits_mask, count_bits, keep_rolled, load_rows, store_rows, view, where
 from spikewright.network.graph_network import COUNT_LEVELS
 
 # A node's flags. A past-only model keeps each cluster's sums and adds only what changes; those of a
@@ -81,12 +83,21 @@ def find_neighbours(state: Pointer, level_index: int, node: int) -> int:
 
 
 @inlined
-def add_to_pool(state: Pointer, pool: Pointer, cell: int, count: int, sign: int) -> None:
-    """Add the listed entries to a cluster's sums of spikes."""
-    entries, sums, width = ints(state, state[plan.ENTRIES]), sums_of(state, pool, cell), pool[plan.WIDTH]
-    for entry in range(count):
-        sums[entries[3 * entry] * width + entries[3 * entry + 1]] += sign * entries[3 * entry + 2]
-    pool[plan.SYNOPS] += count
+def add_to_pool(
+    state: Pointer, pool: Pointer, cell: int, new: Pointer, old: Pointer, adds: bool, removes: bool
+) -> None:
+    """Put the `new` spikes into a cluster's sums, take the `old` ones out, or both."""
+    sums, width, lane = sums_of(state, pool, cell), pool[plan.WIDTH], 0
+    for word in range(pool[plan.WORDS]):
+        keep_rolled()
+        coming, going = new[word] if adds else 0, old[word] if removes else 0
+        counts = load_rows(at(sums, lane), width, STEPS_A_WORD, BLOCK)
+        counts = where(bits_mask(coming), counts + 1, counts)
+        store_rows(at(sums, lane), width, STEPS_A_WORD, where(bits_mask(going), counts - 1, counts))
+        pool[plan.SYNOPS] += count_bits(coming ^ going)
+        lane += BLOCK
+        if lane == width:
+            sums, lane = at(sums, STEPS_A_WORD * width), 0
     mark(state, pool, cell, MARKED)
 
 
@@ -146,19 +157,27 @@ def _update(state: Pointer, weights: Pointer, index: int, node: int) -> None:
     else:
         for word in range(layer[plan.WORDS]):
             new[word] = 0
-    count = list_spikes(layer, new, old, True, 0, ints(state, state[plan.ENTRIES]))
+    count = 0
+    for word in range(layer[plan.WORDS]):
+        keep_rolled()
+        count += count_bits(new[word] ^ old[word])
     if count == 0:
         return
     layer[plan.CHANGES] += count
-    for word in range(layer[plan.WORDS]):
-        old[word] = new[word]
-    if index + 1 == state[plan.LAYER_COUNT]:
-        _add_to_readout(state, weights, layer, node, count)
-    elif index + 1 == level[plan.END_LAYER]:
+    is_last, after = index + 1 == state[plan.LAYER_COUNT], layer_at(state, index + 1)
+    if index + 1 == level[plan.END_LAYER] and not is_last:
         cells = ints(state, level[plan.PARENTS] if layer[plan.LEVEL] else state[plan.CELLS])
-        add_to_pool(state, layer_at(state, index + 1), cells[node], count, 1)
+        add_to_pool(state, after, cells[node], new, old, True, True)
     else:
-        _tell_neighbours(state, weights, layer_at(state, index + 1), node, count, members > 0)
+        if is_last or at(state, state[plan.RULE])[neighbours.PAST_ONLY]:
+            list_changes(layer, new, old, ints(state, state[plan.ENTRIES]))
+        if is_last:
+            _add_to_readout(state, weights, layer, node, count)
+        else:
+            _tell_neighbours(state, weights, after, node, count, members > 0)
+    for word in range(layer[plan.WORDS]):
+        keep_rolled()
+        old[word] = new[word]
 
 
 @inlined

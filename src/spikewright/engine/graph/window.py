@@ -4,7 +4,7 @@ import numpy as np
 
 from spikewright.engine.graph import neighbours, plan
 from spikewright.engine.graph.neighbours import MOST_FEATURES, PAST_ONLY, has_left, join, write_features
-from spikewright.engine.graph.nodes import gather, ints, layer_at, level_at, list_spikes, run_neurons, spikes_of
+from spikewright.engine.graph.nodes import gather, ints, layer_at, level_at, run_neurons, spikes_of
 from spikewright.engine.graph.updates import MARKED, add_to_pool, find_neighbours, mark, mark_all_layers, settle
 from spikewright.engine.jit import Pointer, called, entry, inlined
 from spikewright.engine.vectors import at, count_bits, pointer, view
@@ -50,8 +50,7 @@ def _pool_node(state: Pointer, node: int, change: int) -> None:
     """Put a node and the spikes of its last layer into its cluster, or take them out."""
     last, cell = layer_at(state, state[plan.EVENT_LAYERS] - 1), np.int64(ints(state, state[plan.CELLS])[node])
     spikes = spikes_of(state, last, node)
-    count = list_spikes(last, spikes, spikes, False, 0, ints(state, state[plan.ENTRIES]))
-    add_to_pool(state, layer_at(state, state[plan.EVENT_LAYERS]), cell, count, change)
+    add_to_pool(state, layer_at(state, state[plan.EVENT_LAYERS]), cell, spikes, spikes, change > 0, change < 0)
     _count_member(state, cell, change)
 
 
@@ -117,7 +116,7 @@ def _arrive(state: Pointer, weights: Pointer, x: int, y: int, polarity: int) -> 
     ints(state, state[plan.CELLS])[node] = (
         (np.uint32(y) // size + 1) * clusters[plan.COLUMNS] + np.uint32(x) // size + 1
     )
-    features = at(view(at(state, state[plan.FEATURES]), np.uint8), node * MOST_FEATURES)
+    features = at(view(at(state, state[plan.FEATURES]), np.int16), node * MOST_FEATURES)
     write_features(rule, x, y, state[plan.NOW] - state[plan.FIRST_TIME], polarity, features)
     index = at(state, state[plan.LATEST]), at(state, state[plan.PREVIOUS]), times, mask
     found, attributes = at(state, state[plan.FOUND]), at(state, state[plan.ATTRIBUTES])
