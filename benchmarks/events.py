@@ -8,7 +8,7 @@ from time import perf_counter
 
 import numpy as np
 import torch
-from harness import command_seconds, run_peers
+from harness import command, run_peers
 
 import spikewright as sw
 from spikewright.engine.graph.batch import build_graphs
@@ -129,12 +129,12 @@ def commands(path, clips):
         long = np.concatenate(clips * 50)
         long["t"] += np.repeat(np.arange(50 * len(clips)) * 100_000, list(map(len, clips)) * 50)
         np.save(f"{folder}/long.npy", long)
-        for name, seconds in {
-            "one clip, first use": command_seconds("events", "classify", path, runs=1, NUMBA_CACHE_DIR=folder),
-            "one clip": command_seconds("events", "classify", path),
-            f"{len(long):,} events": command_seconds("events", "classify", f"{folder}/long.npy", runs=1),
+        for name, cost in {
+            "one clip, first use": command("events", "classify", path, runs=1, NUMBA_CACHE_DIR=folder),
+            "one clip": command("events", "classify", path),
+            f"{len(long):,} events": command("events", "classify", f"{folder}/long.npy", runs=1),
         }.items():
-            print(f"spikewright events classify, {name}: {seconds:.2f} s")
+            print(f"spikewright events classify, {name}: {cost}")
 
 
 if __name__ == "__main__":

@@ -6,8 +6,6 @@ import subprocess
 import sys
 import tempfile
 from pathlib import Path
-from statistics import median
-from time import perf_counter
 
 import numpy as np
 
@@ -26,12 +24,11 @@ def run_peers(script, arrays, *options):
     return [json.loads(line) for line in output.splitlines() if line.startswith("{")]
 
 
-def command_seconds(*arguments, runs=5, **environment):
-    """The median wall time of `spikewright` as a whole process."""
-    times = []
-    for _ in range(runs):
-        start = perf_counter()
-        command = [Path(sys.executable).with_name("spikewright"), *arguments]
-        subprocess.run(command, capture_output=True, check=True, env=os.environ | environment)
-        times.append(perf_counter() - start)
-    return median(times)
+def command(*arguments, runs=3, **environment):
+    """The median wall time and the peak memory of `spikewright` as a whole process, as text."""
+    # A child's peak starts from its parent's size, so a small process stands between.
+    watcher = "import resource as r, subprocess as s, sys, time; t = time.perf_counter(); s.run(sys.argv[1:], check=True, stdout=s.DEVNULL); print(time.perf_counter() - t, r.getrusage(r.RUSAGE_CHILDREN).ru_maxrss)"
+    line = [sys.executable, "-c", watcher, Path(sys.executable).with_name("spikewright"), *arguments]
+    done = (subprocess.run(line, capture_output=True, check=True, env=os.environ | environment) for _ in range(runs))
+    seconds, kilobytes = np.median([list(map(float, each.stdout.split())) for each in done], axis=0)
+    return f"{seconds:.2f} s, {kilobytes / 1024:.0f} MB"

@@ -6,7 +6,7 @@ import tracemalloc
 from time import perf_counter
 
 import numpy as np
-from harness import command_seconds, run_peers
+from harness import command, run_peers
 from timing import microseconds_each
 
 import spikewright as sw
@@ -52,7 +52,7 @@ def scaling(snn, x):
         seconds = perf_counter() - start
         tracemalloc.start()
         result = snn.run(beats, threads=1)
-        extra = tracemalloc.get_traced_memory()[1] - result.logits.nbytes - result.synops.nbytes
+        extra = tracemalloc.get_traced_memory()[1] - result.logits.nbytes - result.counts.nbytes
         tracemalloc.stop()
         print(f"{len(beats):,} beats: {seconds:.2f} s, {extra / 1e3:.0f} kB beyond input and output")
 
@@ -62,17 +62,23 @@ def commands(x, y, records):
         np.savez(f"{folder}/few.npz", x=x[:100], y=y[:100])
         np.savez(f"{folder}/all.npz", x=x, y=y)
         evaluate = "evaluate", "heartbeat-thesis"
-        for name, seconds in {
-            "--help": command_seconds("--help"),
-            "evaluate, 100 beats, first use": command_seconds(
-                *evaluate, f"{folder}/few.npz", runs=1, NUMBA_CACHE_DIR=folder
+        for name, cost in {
+            "--help": command("--help"),
+            "evaluate, 100 beats, first use": command(*evaluate, f"{folder}/few.npz", runs=1, NUMBA_CACHE_DIR=folder),
+            "evaluate, 100 beats": command(*evaluate, f"{folder}/few.npz"),
+            f"evaluate, {len(x):,} beats": command(*evaluate, f"{folder}/all.npz"),
+            "report, 21,899 beats": command(
+                "report", "heartbeat-thesis", f"{folder}/all.npz", "-o", f"{folder}/a.html"
             ),
-            "evaluate, 100 beats": command_seconds(*evaluate, f"{folder}/few.npz"),
-            f"evaluate, {len(x):,} beats": command_seconds(*evaluate, f"{folder}/all.npz"),
-            "demo": command_seconds("demo", runs=3),
-            "ecg evaluate": command_seconds("ecg", "evaluate", records, runs=1),
+            "convert, 100 beats": command(
+                "convert", "heartbeat-thesis", "--calibration", f"{folder}/few.npz", "-o", f"{folder}/a"
+            ),
+            "hardware map": command("hardware", "map", "heartbeat-thesis"),
+            "export --to c": command("export", "heartbeat-thesis", "--to", "c", "-o", f"{folder}/c"),
+            "demo": command("demo", runs=3),
+            "ecg evaluate": command("ecg", "evaluate", records, runs=1),
         }.items():
-            print(f"spikewright {name}: {seconds:.2f} s")
+            print(f"spikewright {name}: {cost}")
 
 
 if __name__ == "__main__":

@@ -8,7 +8,7 @@ from time import perf_counter
 
 import numpy as np
 import sleepecg
-from harness import command_seconds
+from harness import command
 from scipy.signal import resample_poly
 
 import spikewright as sw
@@ -72,8 +72,10 @@ def speed(signals):
     with tempfile.TemporaryDirectory() as folder:
         for name, signal in (("30 seconds", day[: 30 * FS]), ("24 hours", day)):
             np.save(f"{folder}/ecg.npy", signal.astype(np.float32))
-            taken = command_seconds("ecg", "classify", f"{folder}/ecg.npy", "--fs", "360", runs=3)
-            print(f"spikewright ecg classify, {name}: {taken:.2f} s")
+            taken = command("ecg", "classify", f"{folder}/ecg.npy", "--fs", "360", runs=3)
+            print(f"spikewright ecg classify, {name}: {taken}")
+        taken = command("ecg", "classify", f"{folder}/ecg.npy", "--fs", "360", "--report", f"{folder}/ecg.html", runs=1)
+        print(f"The same with --report: {taken}; the page has {Path(folder, 'ecg.html').stat().st_size / 1e6:.1f} MB")
 
 
 if __name__ == "__main__":

@@ -52,12 +52,12 @@ def aedat2(events, chip=b"eu.seebetter.ini.chips.davis.Davis346red"):
     return b"#!AER-DAT2.0\r\n# AEChip: " + chip + b"\r\n" + frames.astype(">u4").tobytes()
 
 
-def aedat3(events, packet=3):
+def aedat3(events, packet=3, has_frames=True):
     parts = [b"#!AER-DAT3.1\r\n#Format: RAW\r\n#Source 1: DAVIS346B\r\n#!END-HEADER\r\n"]
     cuts = np.union1d(np.flatnonzero(np.diff(events["t"] >> 31)) + 1, np.arange(packet, len(events), packet))
     for part in np.split(events, cuts.astype(int)) if len(events) else ():
         t, x, y, p = columns(part)
-        parts.append(struct.pack("<hhiiiiii", 2, 1, 38, 8, 0, 1, 1, 1) + b"\1" * 38)  # a frame
+        parts += [struct.pack("<hhiiiiii", 2, 1, 38, 8, 0, 1, 1, 1) + b"\1" * 38] * has_frames
         parts.append(struct.pack("<hhiiiiii", 1, 1, 8, 4, t[0] >> 31, len(t) + 1, len(t) + 1, len(t)))
         parts.append(struct.pack("<II", 6, 0))  # not valid
         parts.append(np.column_stack([x << 17 | y << 2 | p << 1 | 1, t & 0x7FFFFFFF]).astype("<u4").tobytes())

@@ -38,7 +38,10 @@ CELL = neuron.IFNode(v_reset=None).eval()
 
 def current(index, values):
     bias, ((weight, source, stride, padding, groups), *shortcuts) = LAYERS[index]
-    total = functional.conv2d(values[source], weight, bias.flatten(), stride, padding, 1, groups)
+    if weight.shape[1:] == values[source].shape[1:] and not padding:
+        total = functional.linear(values[source].flatten(1), weight.flatten(1), bias.flatten())[:, :, None, None]
+    else:
+        total = functional.conv2d(values[source], weight, bias.flatten(), stride, padding, 1, groups)
     for weight, source, stride, padding, groups in shortcuts:
         if weight.shape[1:] == (1, 1, 1):
             total = total.addcmul_(values[source], weight[:, 0])
@@ -64,6 +67,7 @@ torch.set_num_threads(1)
 with torch.inference_mode():
     images, timings = floats("x"), []
     gap = float((run(images[:4]) - floats("logits")[:4]).norm() / floats("logits")[:4].norm())
-    for layout, batch in product((torch.contiguous_format, torch.channels_last), (2, 8, 32)):
-        timings.append((microseconds_each(run, images.contiguous(memory_format=layout), batch, 0.1, 3), batch))
+    layouts = (torch.contiguous_format, torch.channels_last)[: 1 + (images.shape[2] > 1)]
+    for layout, batch in product(layouts, {max(len(images) // share, 1) for share in (1, 4, 16)}):
+        timings.append((microseconds_each(run, images.contiguous(memory_format=layout), batch, 0.05, 3), batch))
     print(json.dumps(dict(zip(("each", "batch"), min(timings), strict=True)) | {"gap": gap}))

@@ -41,6 +41,35 @@ TEXTS = {
         APPLE.format("513,625") + rows(lambda i, v: f"{v * 1000:.3f}".replace(".", ",")),
         513.625,
     ),
+    "apple in Russian": (f"Частота,513,625 герц\nЕдиница,мкВ\n\n{rows(lambda i, v: f'{v * 1000:.3f}')}", 513.625),
+    "apple, saved again": (APPLE.format("512") + rows(lambda i, v: f"{v * 1000:.3f},"), 512),
+    "other frequencies in titles": (
+        "Generated 2024\nBandwidth: 0.05-150 Hz\nRecorder V 2.1\nSampling rate: 1 kHz\n" + rows(lambda i, v: f"{v}"),
+        1000,
+    ),
+    "every second row of a data frame": (",ecg\n" + rows(lambda i, v: f"{2 * i},{v}"), None),
+    "trailing commas": ("time,resp,ecg\n" + rows(lambda i, v: f"{i / 250},{i % 7},{v},"), 250),
+    "spaces and units": (
+        "Time (s)  Resp (V)  ECG (uV)\n" + rows(lambda i, v: f"{i / 250} {i % 7} {v * 1000:.0f}"),
+        250,
+    ),
+    "from R": ('"resp" "ecg"\n' + rows(lambda i, v: f'"{i + 1}" {i % 7} {v}'), None),
+    "a constant and a counter": ("subject,seq,value\n" + rows(lambda i, v: f"119,{i % 16},{v}"), None),
+    "words": ("ecg,label\n" + rows(lambda i, v: f"{v},N"), None),
+    "optional cells": (
+        "time,ecg,hr,rr,marker\n" + rows(lambda i, v: f"{i / 130},{v}" + ",60,1000" * (i % 130 == 5)),
+        130,
+    ),
+    "packets": ("timestamp,ecg\n" + rows(lambda i, v: f"{1_700_000_000_000 + i // 50 * 200},{v}"), 250),
+    "midnight": (
+        "when;ecg\n"
+        + rows(
+            lambda i, v: (
+                f"31.12.2026 {'23:59:' + format(57 + i / 250, '06.3f') if i < 750 else '00:00:' + format(i / 250 - 3, '06.3f')};{v}"
+            )
+        ),
+        250,
+    ),
     "polar": (
         POLAR
         + rows(
@@ -61,7 +90,7 @@ def test_text_as_people_and_devices_save_it(tmp_path, form):
         with pytest.raises(sw.SpikewrightError, match="does not say its sampling rate"):
             read(tmp_path / "a.csv")
     fs, signal = read(tmp_path / "a.csv", fs=None if rate else 200)
-    assert fs == pytest.approx(rate or 200, rel=2e-4)
+    assert fs == pytest.approx(rate or 200, rel=0.04 if form == "packets" else 2e-4)
     assert signal == pytest.approx(X)
 
 
@@ -90,14 +119,29 @@ def test_missing_samples_are_gaps_in_their_place(tmp_path, text):
         ("time,ecg\n" + rows(lambda i, v: f"{i % 1000 / 250},{v}"), {}, "line 1002: the time goes back"),
         (rows(lambda i, v: f"{i / 250},{v}"), {"fs": 360}, "rate is 250 Hz, not 360"),
         ("I,II\n" + rows(lambda i, v: f"{v},{v}"), {"fs": 250, "lead": "V5"}, "no lead 'V5', only I, II"),
+        ("Fs = 500\ntime,ecg\n" + rows(lambda i, v: f"{i / 250},{v}"), {}, "gives 500 Hz, but its times give 250"),
+        (rows(lambda i, v: f'"{900 + round(200 * v):,}"'), {"fs": 250}, "thousands separator"),
+        ("time,ecg\n0,#DIV/0!\n" + rows(lambda i, v: f"{(i + 1) / 250},{v}"), {}, "line 2: column 2 holds '#DIV/0!'"),
         ("", {"fs": 250}, "no table of numbers"),
     ],
-    ids=range(6),
+    ids=range(9),
 )
 def test_faults_are_named(tmp_path, text, options, message):
     (tmp_path / "a.csv").write_text(text)
     with pytest.raises(sw.SpikewrightError, match=message):
         read(tmp_path / "a.csv", **options)
+
+
+def test_long_gaps_at_the_start_and_many_short_ones(tmp_path):
+    (tmp_path / "a.csv").write_text(
+        "time,I,II\n" + "".join(f"{i / 250},{i % 5},{i % 9 if i >= 2500 else ''}\n" for i in range(3000))
+    )
+    assert np.isnan(read(tmp_path / "a.csv")[1]).sum() == 2500
+    (tmp_path / "a.csv").write_text("ecg\n" + '""\n' * 100 + rows(lambda i, v: f"{v}"))
+    assert np.isnan(read(tmp_path / "a.csv", fs=250)[1]).sum() == 100
+    (tmp_path / "a.csv").write_text("".join(f"{i / 360:.6f},{v}\n" for i, v in enumerate(X) if i % 21 != 5))
+    fs, signal = read(tmp_path / "a.csv")
+    assert (fs, np.flatnonzero(np.isnan(signal)).tolist()) == (pytest.approx(360, rel=1e-3), list(range(5, 1500, 21)))
 
 
 def test_edf_and_npy(tmp_path):
@@ -108,7 +152,13 @@ def test_edf_and_npy(tmp_path):
     edfio.Edf(signals, annotations=[edfio.EdfAnnotation(1, None, "note")]).write(tmp_path / "a.edf")
     fs, signal = read(tmp_path / "a.edf")
     assert (fs, signal) == (250, pytest.approx(X, abs=1e-4))
-    np.save(tmp_path / "a.npy", np.column_stack([0 * X, X]))
+    whole = (tmp_path / "a.edf").read_bytes()
+    for damaged in (whole[:244] + b"0       " + whole[252:], whole.replace(b"-1000   ", b"-1,5    "), whole[:700]):
+        (tmp_path / "a.edf").write_bytes(damaged)
+        with pytest.raises(sw.SpikewrightError, match="not a whole EDF"):
+            read(tmp_path / "a.edf")
+    np.save(tmp_path / "a.npy", np.column_stack([np.arange(1500) / 250, X]))
+    assert np.array_equal(read(tmp_path / "a.npy", fs=250)[1], X)
     assert np.array_equal(read(tmp_path / "a.npy", fs=250, lead="1")[1], X)
 
 

@@ -129,6 +129,16 @@ def test_a_late_event_is_neither_a_rollover_nor_moved(tmp_path):
     assert np.array_equal(sw.events.read(tmp_path / "a.dat"), events)
 
 
+def test_zeros_at_the_end_and_a_cut_line_are_no_events(tmp_path):
+    for write in (event_files.dat, event_files.evt2, event_files.atis, event_files.aedat2):
+        (tmp_path / "a.bin").write_bytes(write(np.tile(EVENTS, 2)[:31]) + bytes(4000))
+        with pytest.warns(sw.SpikewrightWarning, match="zero bytes"):
+            assert len(sw.events.read(tmp_path / "a.bin")) == 31
+    (tmp_path / "a.txt").write_text("0.1 2 3 1\n0.2 2 3 0\n0.3 4 4 1\n0.4 2")
+    with pytest.warns(sw.SpikewrightWarning, match="cut off in the middle of line 4"):
+        assert len(sw.events.read(tmp_path / "a.txt")) == 3
+
+
 def test_a_cut_aedat3_packet_and_atis_overflow_marks(tmp_path):
     (tmp_path / "a.aedat").write_bytes(event_files.aedat3(EVENTS)[:-8])
     with pytest.warns(sw.SpikewrightWarning, match="29 whole events"):
@@ -153,6 +163,10 @@ def test_a_raw_header_that_names_no_encoding(tmp_path, write):
         ("\ufeffMy camera, 2026\r\n\r\nPolarity;Y;X;Time (ms)\r\n", "{p};{y};{x};{comma}\r\n"),
         (",timestamp,x,y,on\n", "{n},{t},{x},{y},{flag}"),
         ('"t_ns","x","y","p","note"\n', '"{t}000","{x}","{y}","{p}","none"'),
+        ("t,y,x,p\n", "{t},{y},{x},{p},"),
+        ("t [ms] x y p\n", "{comma} {x} {y} {p}"),
+        ("t,x,y,p\nus,px,px,\n", "{t},{x},{y},{p}"),
+        ("# User name: tobi\n", "{s:.6f} {x} {y} {p}"),
         ("# timestamp x y polarity\n", "{s:.6f} {x} {y} {p}"),
     ],
 )

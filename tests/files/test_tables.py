@@ -16,6 +16,8 @@ from spikewright.files.tables import read_table
         '"0,5","1","2"\n"3","4","0,5"\n',
         "Export of 2 beats, 2024\n\nA,B,Label\n0.5,1,2\n,,\n\n3,4,0.5\n\n",
         "sep=;\n0.5;1;2;\n3;4;0.5;\n",
+        ",0,1,label\n7,0.5,1,2\n7,3,4,0.5\n",
+        ",Unnamed: 0,0,1,2\n0,0,0.5,1,2\n1,1,3,4,0.5\n",
         ",a,b,c\n,0.5,1,2\n,3,4,0.5\n",
     ],
 )

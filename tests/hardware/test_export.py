@@ -94,6 +94,15 @@ def test_exporting_again_keeps_the_users_files(tmp_path):
     assert (tmp_path / "main.c").read_text() == (tmp_path / "mine.c").read_text() == "mine"
 
 
+def test_tflite_takes_features_in_unlike_units(tmp_path):
+    model = nn.Sequential(nn.BatchNorm1d(3), nn.Linear(3, 16), nn.ReLU(), nn.Linear(16, 3))
+    model[0].running_mean[:], model[0].running_var[:] = torch.tensor([[1000, 40, 0], [500**2, 100, 0.01]])
+    np.save(tmp_path / "x.npy", x := normal(200, 3) * [500, 10, 0.1] + [1000, 40, 0])
+    sw.convert(model, x).save(tmp_path / "snn")
+    printed = spikewright("export", "snn", "--to", "tflite", "--data", "x.npy", "-o", "a.tflite", cwd=tmp_path).stdout
+    assert float(printed.split("within ")[1].rstrip("%.\n")) < 8
+
+
 def run_nir(content, x, folder):
     """NIR's equations by Euler's method, with an edge that closes a cycle taking a step."""
     (folder / "graph.nir").write_bytes(content)

@@ -77,6 +77,24 @@ def test_saturation_is_reported():
         longer.run(np.ones((1, 1), np.float32))
 
 
+def test_a_pooled_head_and_outputs_in_unlike_units_keep_their_logits():
+    pooled = nn.Sequential(nn.Conv2d(1, 8, 3), nn.ReLU(), nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(8, 3))
+    unlike = nn.Sequential(nn.Linear(8, 32), nn.ReLU(), nn.Linear(32, 2, bias=False))
+    unlike[2].weight.data[0] *= 1000
+    for model, x in ((pooled, normal(90, 1, 14, 14)), (unlike, normal(200, 8))):
+        snn = sw.convert(model, x, timesteps=64, target="loihi")
+        assert snn.provenance["conversion"]["logit_error"] < 0.2
+        assert sw.convert(snn, x, target="loihi").circuit is snn.circuit
+
+
+def test_a_narrowing_that_loses_much_is_warned_of():
+    model, x = nn.Sequential(nn.Linear(8, 32), nn.ReLU(), nn.Linear(32, 2)), normal(200, 8)
+    model[0].weight.data[:, 0] *= 100  # Beside this input's weights, the others round to nothing.
+    x[:, 0] /= 100
+    with pytest.warns(sw.SpikewrightWarning, match="narrower numbers"):
+        sw.convert(sw.convert(model, x, timesteps=64), x, weight_bits=4)
+
+
 def test_what_loihi_lacks_is_refused():
     model, shape = models.pools()
     with pytest.raises(sw.SpikewrightError, match="layer '1': it has no max pool"):

@@ -17,7 +17,7 @@ from spikewright.cli.output import (
     saturation_text,
     table,
 )
-from spikewright.errors import SpikewrightError
+from spikewright.errors import SpikewrightError, warn
 
 app = typer.Typer(no_args_is_help=True, rich_markup_mode=None, help="Map a network onto a chip, or time it on devices.")
 
@@ -44,6 +44,13 @@ def _devices_text(rows: list[dict[str, Any]]) -> str:
     return table(
         [("Device", "Basis", "Latency ms", "Idle W", "Running W", "Dynamic W", "Energy mJ", "EDP µJ·s"), *cells]
     )
+
+
+def _narrowing_text(loss: dict[str, float] | None) -> str:
+    if loss is None:
+        return ""
+    kept = f"{percent(loss['agreement'])} of its labels stay" if loss else "give samples to see what that changes"
+    return f"The network was narrowed to the chip's numbers: {kept}."
 
 
 def _published() -> list[dict[str, Any]]:
@@ -82,12 +89,15 @@ def map_(
         as_json,
         f"{snn} takes {len(cores)} of {chips * found.chip.limits.cores} cores of {found.chip.name}, "
         f"and {figures['run_steps']} steps a sample.\n{table([header, *cores])}",
+        _narrowing_text(found.narrowing),
         saturation_text(found.saturation),
         f"Estimated from {'spikes counted on ' + str(data) if data else 'the firing rates recorded at conversion'}:\n"
         f"Latency: {latencies}. "
         f"The largest part is {_PARTS[figures['bottleneck']]}.\n"
         f"Dynamic power: neuron cores {found.neuron_mw:.0f} mW, x86 cores {figures['x86_mw']:.0f} mW, both taken "
-        f"to last the whole latency.\nThe counted operations alone take {found.counted_energy_mj:.3g} mJ.",
+        f"to last the whole latency.\nThe neuron cores' operations alone take {found.counted_energy_mj:.3g} mJ.\n"
+        f"The first layer's {found.operations['input_multiply']:,} multiplies are the host's, which writes their sums as "
+        "biases. They add no time here.",
         _devices_text([found.figures.as_dict(), *_published()]) + "\nPublished rows are of the thesis's heartbeat CNN.",
         "\n".join(f"{name.replace('_', ' ').capitalize()}: {source}." for name, source in found.chip.sources.items()),
     )
@@ -119,6 +129,7 @@ def bench(
         each.as_dict() | {"samples": str(data or "noise")}
         for each in timing.bench(network, x, y, runner or (), protocol)
     ]
+    rows = rows if data else [row | {"agreement": None} for row in rows]  # On noise it says nothing.
     for row in [*rows, *_published()] if as_json else ():
         emit(row, as_json)
     checks = [(row["device"], percent(row["agreement"]), percent(row["accuracy"])) for row in rows]
@@ -126,10 +137,11 @@ def bench(
         emit(
             {},
             as_json,
-            table([("Checked first", "Agreement with float", "Accuracy"), *checks]),
+            table([("Checked first", "Agreement with float", "Accuracy"), *checks]) * bool(data),
             _devices_text([*rows, *_published()]),
             f"{trials} trials of {samples:,} samples. Published rows are of the thesis's heartbeat CNN."
-            + "\nThe samples were noise. Give real ones: a spiking network's time depends on them." * (data is None),
+            + "\nThe samples were noise. Give real ones: they show accuracy, and a spiking network's time depends on them."
+            * (data is None),
         )
 
 
@@ -155,11 +167,11 @@ def export(
         return
     path, advice = checked_output(output, "", snn, data or snn), ""
     if to == "nir":
-        from spikewright.hardware.export.to_nir import to_nir
+        from spikewright.hardware.export.to_nir import input_advice, to_nir
 
         content = to_nir(network)
         advice = (
-            f"Import it with dt=1. Feed a sample, channel-first, at each of {network.timesteps} steps: "
+            f"Import it with dt=1. Feed a sample, {input_advice(network)}, at each of {network.timesteps} steps: "
             "the mean output is its logits."
         )
     elif to == "onnx":
@@ -169,11 +181,23 @@ def export(
     elif x is None:
         raise SpikewrightError("INT8 needs typical samples to set its ranges: give them with --data")
     else:
-        from spikewright.hardware.export.to_tflite import to_tflite
-
-        content = to_tflite(network.float_network, x)
+        content, advice = _checked_tflite(network, x)
     write_atomically(path, content)
     emit({"path": str(path), "format": to, "timesteps": network.timesteps}, as_json, f"Wrote {path}. {advice}".strip())
+
+
+def _checked_tflite(network: Any, x: Any) -> tuple[bytes, str]:
+    from spikewright.engine.result import labels_of
+    from spikewright.evaluation.metrics import worst_error
+    from spikewright.hardware.export.to_tflite import to_tflite
+    from spikewright.hardware.runners import checked_logits, litert_runner
+
+    content, x = to_tflite(network.float_network, x), x[:: -(-len(x) // 1000)]
+    logits = checked_logits(litert_runner(content), x, expected := network.float_network.run(x))
+    if (error := worst_error(logits, expected)) > 0.25:
+        warn(f"eight bits leave the worst output {error:.0%} off")
+    agreement = (labels_of(logits) == labels_of(expected)).mean()
+    return content, f"It agrees with the float network on {agreement:.2%}, and its worst output is within {error:.1%}."
 
 
 def _export_c(network: Any, x: Any, folder: Path, name: str, as_json: bool) -> None:

@@ -8,7 +8,7 @@ import numpy as np
 
 from spikewright.conversion.calibrate import CORRECTIONS
 from spikewright.conversion.diagnosis import diagnose, where_error_enters
-from spikewright.conversion.finishing import EXIT_LOSS, Finish
+from spikewright.conversion.finishing import EXIT_LOSS, Finish, narrowing_loss
 from spikewright.conversion.fold import fold_batch_norm
 from spikewright.conversion.lowering import lower
 from spikewright.conversion.search import Search
@@ -75,8 +75,18 @@ def convert(
     stages = lower(fold_batch_norm(imported.network), x)
     search = Search(stages, x, normalise, percentile, None if calibrate == "none" else calibrate, finish)
     source = imported.converted
-    if only_narrows and source and source.circuit.neuron in neurons and timesteps in (None, source.timesteps):
-        return _narrowed(source, search, finish, x)
+    if only_narrows and source:
+        own = source.circuit.neuron
+        if (
+            own.target in (None, target)
+            and replace(own, target=None) in neurons
+            and timesteps in (None, source.timesteps)
+        ):
+            return _narrowed(source, search, finish, x)
+        if "finetuning" in source.provenance:
+            warn(
+                "the model's steps or neurons are not those asked for, so it is converted anew, without its fine-tuning"
+            )
     held = len(search.held_out) * (search.held_out is not search.fitted)
     can_judge = held and (search.held_out != search.held_out[0]).any()
     fewest = 1 if can_judge else _STEPS_WITHOUT_EVIDENCE
@@ -108,9 +118,7 @@ def _narrowed(source: SpikingNetwork, search: Search, finish: Finish, x: np.ndar
     del figures["gross_error"]
     record = source.provenance.get("conversion", {}) | {"samples": len(x), "held_out": len(search.held_out), **figures}
     snn = replace(source, circuit=trial.circuit, provenance=source.provenance | {"conversion": record})
-    changed = (snn.run(search.held_out).labels != source.run(search.held_out).labels).mean()
-    if changed > _BROKEN_LOSS:
-        warn(f"the narrower numbers change {changed:.1%} of the labels on held-out calibration samples")
+    narrowing_loss(source, snn, search.held_out)
     return finish.measured(snn, x)
 
 
@@ -121,6 +129,9 @@ def _fault(snn: SpikingNetwork, x: np.ndarray, figures: dict[str, float]) -> str
     )
     layers = diagnose(snn, x[:_DIAGNOSED_SAMPLES])
     name = where_error_enters(layers)
+    if name is not None and max(layer.error for layer in layers.values()) < figures["logit_error"] / 10:
+        cause = "Loihi's 8-bit weights" if snn.circuit.neuron.target else "its weights, or outputs that barely vary"
+        return f"{text}; the error enters in the readout, through {cause}"
     return (
         text
         if name is None

@@ -129,7 +129,9 @@ def _circuit_pupil(snn: SpikingNetwork, samples: Any) -> _Pupil:
                 new = replace(new, unit=old.unit, start=(old.start / old.threshold * new.threshold).astype(np.int32))
             populations.append(new)
         finish, neuron = Finish.of(snn), replace(circuit.neuron, target=None)
-        tuned = finish.narrowed(replace(circuit, populations=tuple(populations), neuron=neuron), np.abs(teacher).max())
+        tuned = finish.narrowed(
+            replace(circuit, populations=tuple(populations), neuron=neuron), np.abs(teacher).max(axis=0)
+        )
         return finish.measured(replace(snn, circuit=tuned), x)
 
     batch_size = int(np.clip(min(_UPDATES_A_BATCH // circuit.updates, max(len(x) // 64, 16)), 1, 256))

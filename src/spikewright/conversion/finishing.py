@@ -10,6 +10,7 @@ from spikewright.conversion.early_exit import with_exit_margins
 from spikewright.conversion.narrowing import for_loihi, with_weight_bits
 from spikewright.engine.model import SpikingNetwork
 from spikewright.errors import SpikewrightError, require_choice, require_count, warn
+from spikewright.evaluation.metrics import worst_error
 from spikewright.network import loihi
 from spikewright.network.batches import spans
 from spikewright.network.circuit import Circuit
@@ -38,9 +39,9 @@ class Finish:
         record = snn.provenance
         return Finish(snn.circuit.neuron.target, record.get("weight_bits", 16), record.get("exit_loss", EXIT_LOSS))
 
-    def narrowed(self, circuit: Circuit, largest_logit: float) -> Circuit:
+    def narrowed(self, circuit: Circuit, largest_logits: Any) -> Circuit:
         if self.target:
-            return circuit if circuit.neuron.target else for_loihi(circuit, largest_logit)
+            return circuit if circuit.neuron.target else for_loihi(circuit, largest_logits)
         return circuit if self.weight_bits == 16 else with_weight_bits(circuit, self.weight_bits)
 
     def measured(self, snn: SpikingNetwork, x: np.ndarray) -> SpikingNetwork:
@@ -57,16 +58,30 @@ class Finish:
         return replace(snn, provenance=snn.provenance | record)
 
 
+def narrowing_loss(wide: SpikingNetwork, narrow: SpikingNetwork, x: np.ndarray) -> dict[str, float]:
+    """What narrower numbers change, with a warning if that is much."""
+    before, after = (snn.run(x) for snn in (wide, narrow))
+    agreement, error = float((before.labels == after.labels).mean()), worst_error(after.logits, before.logits)
+    # Any change moves spikes about, so some difference is only the noise of the steps that was there before.
+    errors = [worst_error(each.logits, wide.float_network.run(x)) for each in (before, after)]
+    if errors[1] > 1.25 * errors[0] + 0.1:
+        warn(
+            f"the narrower numbers change {1 - agreement:.1%} of the labels, and take the error of the worst "
+            f"output from {errors[0]:.0%} to {errors[1]:.0%}"
+        )
+    return {"agreement": agreement, "logit_error": error}
+
+
 def spread_samples(snn: SpikingNetwork, x: np.ndarray) -> np.ndarray:
     """As many as run in a moment."""
     return x[:: -(-len(x) // max(_MOST_UPDATES // snn.circuit.updates, 8))]
 
 
 def typical_activity(snn: SpikingNetwork, x: np.ndarray) -> dict[str, Any]:
-    """Each layer's spikes a neuron and step, and the largest logit: enough to estimate costs without the data."""
+    """Each layer's spikes a neuron and step, and each logit's largest size: enough to estimate costs without the data."""
     (result, sent), circuit = snn.compiled.activity(x, None), snn.circuit
     rates = {name: sent[name].mean() / len(x) / (circuit.run_steps - delay) for name, delay in circuit.delays.items()}
-    return {"rates": rates, "largest_logit": float(np.abs(result.logits).max())}
+    return {"rates": rates, "largest_logit": np.abs(result.logits).max(axis=0).tolist()}
 
 
 def saturation(snn: SpikingNetwork, x: np.ndarray) -> dict[str, dict[str, float]]:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
@@ -32,6 +33,13 @@ def _room(limit: float, used: np.ndarray) -> np.ndarray:
     return limit / np.maximum(used, 1e-9)
 
 
+def _whole(weights: np.ndarray) -> np.ndarray:
+    """An average pool repeats one weight over many taps. There the error is carried along, or it would add up."""
+    taps = weights.reshape(*weights.shape[:2], -1)
+    carried = np.diff(np.rint(taps.cumsum(axis=2)), prepend=0)
+    return np.where(np.ptp(taps, axis=2, keepdims=True) == 0, carried, np.rint(taps)).reshape(weights.shape)
+
+
 def _rescaled(
     population: Population, gain: np.ndarray, threshold: np.ndarray, rounded: Callable[[np.ndarray, str], np.ndarray]
 ) -> Population:
@@ -53,7 +61,7 @@ def with_weight_bits(circuit: Circuit, bits: int) -> Circuit:
     limit, populations = 2 ** (bits - 1) - 1, []
 
     def rounded(weights: np.ndarray, source: str) -> np.ndarray:
-        return np.rint(weights if source == INPUT else np.clip(weights, -limit, limit))
+        return np.rint(weights) if source == INPUT else np.clip(_whole(weights), -limit, limit)
 
     for population in circuit.populations:
         largest = np.abs(_by_channel(population.heard, population.grid[0])).max(axis=1)
@@ -65,8 +73,8 @@ def with_weight_bits(circuit: Circuit, bits: int) -> Circuit:
     return replace(circuit, populations=tuple(populations))
 
 
-def for_loihi(circuit: Circuit, largest_logit: float) -> Circuit:
-    """The readout is scaled to hold a few times `largest_logit` for the whole run."""
+def for_loihi(circuit: Circuit, largest_logits: Any) -> Circuit:
+    """The readout is scaled to hold a few times the size of each logit for the whole run."""
     if circuit.neuron.signed:
         raise SpikewrightError("Loihi has no signed spikes: convert the network with the target loihi")
     populations = []
@@ -75,7 +83,11 @@ def for_loihi(circuit: Circuit, largest_logit: float) -> Circuit:
             raise SpikewrightError(f"Loihi cannot run layer {population.name!r}: it has no max pool. Use average pools")
         gain, threshold = _largest_loihi_gain(population), population.threshold
         if population is circuit.readout:
-            potentials = _LOGIT_ROOM * largest_logit * circuit.timesteps / population.unit
+            # A rare class may go as high as any other; an output in other units will not.
+            sizes = np.zeros(population.grid)
+            sizes.flat[circuit.output_order] = largest_logits
+            largest = np.minimum(8 * sizes.max(axis=(1, 2)), sizes.max())
+            potentials = _LOGIT_ROOM * largest * circuit.timesteps / population.unit
             most = loihi.LARGEST_BIAS * circuit.timesteps if population.takes_input else np.inf
             gain = np.minimum(gain, _room(min(loihi.STATE_LIMIT, most), potentials))
         else:
@@ -89,7 +101,7 @@ def for_loihi(circuit: Circuit, largest_logit: float) -> Circuit:
 
 def _loihi_weights(weights: np.ndarray, source: str) -> np.ndarray:
     step, limit = (1, WEIGHT_LIMIT) if source == INPUT else (loihi.WEIGHT_STEP, loihi.LARGEST_WEIGHT)
-    return np.clip(np.rint(weights / step) * step, -limit, limit)
+    return np.clip(_whole(weights / step) * step, -limit, limit)
 
 
 def _largest_loihi_gain(population: Population) -> np.ndarray:

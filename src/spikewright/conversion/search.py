@@ -79,7 +79,7 @@ class Search:
         return self.judged(circuit, method | {"calibrate": self._correction})
 
     def judged(self, circuit: Circuit, method: dict[str, Any]) -> Trial:
-        circuit = self._finish.narrowed(circuit, float(np.abs(self._expected).max()))
+        circuit = self._finish.narrowed(circuit, np.abs(self._expected).max(axis=0))
         fidelity = measure_fidelity(SpikingNetwork(circuit, self._stages.network), self.held_out, self._expected)
         return Trial(circuit, method, fidelity)
 

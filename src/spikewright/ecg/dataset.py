@@ -109,8 +109,8 @@ def read_record_beats(header: Path, preprocessing: str = KACHUEE) -> Beats:
 def read_kachuee_table(path: Path) -> Beats:
     """Rows of 187 samples and a class number."""
     table, _ = read_table(path)
-    if table.shape[1] == BEAT_SAMPLES + 2 and len(np.unique(table[:, 0].round())) == len(table):
-        table = table[:, 1:]  # pandas numbers the rows
+    if table.shape[1] == BEAT_SAMPLES + 2 and (table[:, 0] == table[:, 0].round()).all() and table[:, 0].max() > 1:
+        table = table[:, 1:]  # pandas numbers the rows, also where it writes no header
     if table.shape[1] != BEAT_SAMPLES + 1:
         raise SpikewrightError(f"{path} has {table.shape[1]} columns, not {BEAT_SAMPLES} samples and a class")
     x, y = table[:, :-1], table[:, -1]

@@ -7,12 +7,13 @@ from typing import Any
 
 import numpy as np
 
-from spikewright.ecg.records import MILLIVOLTS, default_lead
+from spikewright.ecg.records import MILLIVOLTS, default_lead, is_named_ecg
 from spikewright.errors import SpikewrightError, naming, warn
 from spikewright.files.folders import children
 from spikewright.files.samples import read_samples
 from spikewright.network.batches import as_numbers
 
+RATE_TOLERANCE = 0.01
 _SAMPLES_A_CHUNK = 1 << 19
 _SUFFIXES = (".hea", ".edf", ".bdf", ".csv", ".tsv", ".txt", ".npy")
 _LONGEST_LINE = 1 << 16
@@ -29,13 +30,19 @@ class Recording:
     length: int | None = None
 
 
+def could_be_ecg(values: np.ndarray) -> bool:
+    """Not a constant, a clock, or a counter that starts again."""
+    steps = np.diff(values[np.isfinite(values)].astype(float))
+    return bool(steps.any() and (steps < 0).any() and (steps == 1).mean() < 0.7)
+
+
 def choose_lead(names: list[str], wanted: str | None, candidates: list[int] | None = None) -> int:
-    """By name, in any letter case, or by number from 0. By default lead II, or else the first."""
+    """By name, in any letter case, or by number from 0. By default lead II, one named as an ECG, or the first of the `candidates`."""
     candidates = list(range(len(names))) if candidates is None else candidates
     if not candidates:
         raise SpikewrightError("it holds no signal")
     if wanted is None:
-        return candidates[default_lead([names[index] for index in candidates])]
+        return default_lead(names) if default_lead(["", *names]) else candidates[0]
     for index, name in enumerate(names):
         if name and wanted.lower() in (name.lower(), name.lower().removeprefix("lead ").removeprefix("ecg ")):
             return index
@@ -84,7 +91,7 @@ def open_recording(path: Path, fs: float | None = None, lead: str | None = None)
         raise SpikewrightError(f"{path} is neither a file nor the name of a WFDB record")
     if recording.fs is None and fs is None:
         raise SpikewrightError(f"{path} does not say its sampling rate: give it with --fs")
-    if recording.fs and fs and abs(fs / recording.fs - 1) > 0.01:
+    if recording.fs and fs and abs(fs / recording.fs - 1) > RATE_TOLERANCE:
         raise SpikewrightError(f"{path} says that its rate is {recording.fs:g} Hz, not {fs:g}")
     return replace(recording, fs=recording.fs or fs)
 
@@ -96,7 +103,9 @@ def _wfdb(path: Path, lead: str | None) -> Recording:
         try:
             return call(path, **options)
         except (ValueError, LookupError, TypeError, OSError, MemoryError) as error:
-            raise SpikewrightError(f"cannot read the record {path.with_suffix('')}: {error}") from error
+            raise SpikewrightError(
+                f"the header or signal file of {path.with_suffix('')} is damaged or missing ({error})"
+            ) from error
 
     header = guarded(wfdb.read_header)
     signals = getattr(guarded(wfdb.read_channel_header), "signals", ())
@@ -128,20 +137,23 @@ def _edf(path: Path, lead: str | None) -> Recording:
     with naming(path):
         try:
             with path.open("rb") as file:
-                read = edfio.read_bdf if file.read(1) == b"\xff" else edfio.read_edf
-            edf = read(path, header_encoding="latin-1")
+                start = file.read(256)
+            if not float(start[244:252]) > 0:
+                raise ValueError("its data records have no duration")
+            edf = (edfio.read_bdf if start[0] == 255 else edfio.read_edf)(path, header_encoding="latin-1")
             signals, duration, is_continuous = edf.signals, edf.duration, edf.is_continuous
-            names = [each.label for each in signals]
+            # edfio would give the stored integers where these cannot be read.
+            names = [each.label for each in signals if each.physical_range and each.digital_range]
         except (ValueError, LookupError, ArithmeticError, MemoryError) as error:
             raise SpikewrightError(f"it is not a whole EDF file ({error})") from error
         if not is_continuous:
             raise SpikewrightError("it is a discontinuous EDF+ file; export each continuous part by itself")
-        hearts = [index for index, name in enumerate(names) if "ecg" in name.lower() or "ekg" in name.lower()]
+        hearts = [index for index, name in enumerate(names) if is_named_ecg(name)]
         if lead is None and not hearts and len(names) > 1 and default_lead(["", *names]) == 0:
             raise SpikewrightError(
                 f"none of its signals is named as an ECG: choose one of {', '.join(names)} with --lead"
             )
-        signal = signals[choose_lead(names, lead, hearts or None)]
+        signal = signals[choose_lead(names, lead)]
     fs, gain = signal.sampling_frequency, MILLIVOLTS.get(signal.physical_dimension.lower(), 1)
     length = round(duration * fs)
     ends = ((start, min(start + _SAMPLES_A_CHUNK, length)) for start in range(0, length, _SAMPLES_A_CHUNK))
@@ -157,7 +169,8 @@ def _array(path: Path, lead: str | None) -> Recording:
         if array.ndim != 2 or min(array.shape) > 16:
             raise SpikewrightError(f"an array of shape {array.shape} is no recording of up to 16 leads")
         leads = array.T if array.shape[0] > array.shape[1] > 0 else array
-        index = choose_lead([""] * len(leads), lead)
+        likely = [index for index, values in enumerate(leads) if could_be_ecg(values[:_SAMPLES_A_CHUNK])]
+        index = choose_lead([""] * len(leads), lead, likely or None)
     chunks = (leads[index, start : start + _SAMPLES_A_CHUNK] for start in range(0, leads.shape[1], _SAMPLES_A_CHUNK))
     return Recording(path.stem, None, str(index), chunks, leads.shape[1])
 

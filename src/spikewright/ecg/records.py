@@ -13,9 +13,14 @@ _LEAD_II = ("mlii", "ii", "lead ii", "ecg ii", "ecg lead ii")
 _UNKNOWN_BEATS = {"B": 0, "n": 1, "r": 2, "?": 4}  # in other databases than MIT-BIH
 
 
+def is_named_ecg(name: str) -> bool:
+    return "ecg" in name.lower() or "ekg" in name.lower()
+
+
 def default_lead(names: list[str]) -> int:
-    """Lead II or, where there is none, the first."""
-    return next((index for index, name in enumerate(names) if name.strip().lower() in _LEAD_II), 0)
+    """Lead II or, where there is none, the first that is named as an ECG, or the first."""
+    ranks = [0 if name.strip().lower() in _LEAD_II else 1 if is_named_ecg(name) else 2 for name in names]
+    return int(np.argmin(ranks))
 
 
 @dataclass(frozen=True, eq=False)

@@ -26,6 +26,16 @@ def checked_labels(y: Any, samples: int, classes: int) -> np.ndarray:
     return labels.ravel().astype(np.int64)
 
 
+def worst_error(found: np.ndarray, expected: np.ndarray) -> float:
+    """The largest root mean square error of an output, relative to how much that output varies."""
+    found, expected = (each.reshape(len(each), -1).astype(np.float64) for each in (found, expected))
+    spreads = expected.std(axis=0)
+    spreads = np.where(
+        spreads > 1e-5 * np.abs(expected).mean(axis=0), spreads, expected.std() or np.abs(expected).max() or 1
+    )
+    return float((np.sqrt(((found - expected) ** 2).mean(axis=0)) / spreads).max())
+
+
 def _ratio(part: np.ndarray, whole: np.ndarray) -> np.ndarray:
     return np.divide(part, whole, out=np.full(len(part), np.nan), where=whole > 0)
 

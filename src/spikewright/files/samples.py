@@ -7,14 +7,14 @@ from pathlib import Path
 
 import numpy as np
 
-from spikewright.errors import SpikewrightError
+from spikewright.errors import SpikewrightError, warn
 from spikewright.files.arrays import is_numpy, stored_arrays
 from spikewright.files.tables import read_table
 
 Samples = tuple[np.ndarray, np.ndarray | None]
-_NAME_PAIRS = (("x", "y"), ("x_test", "y_test"), ("arr_0", "arr_1"), ("images", "labels"), ("data", "labels"))
+_SAMPLE_ARRAYS = ("x", "x_test", "arr_0", "images", "data", "samples", "features", "inputs")
+_LABEL_ARRAYS = ("y", "y_test", "arr_1", "labels", "label", "targets", "target")
 _LABEL_NAME = re.compile(r"(labels?|class(es)?|targets?|y|category)([\W_].*|\d+)?", re.IGNORECASE)
-_INDEX_NAME = re.compile(r"|id|idx|index|unnamed: 0", re.IGNORECASE)
 
 
 def read_samples(path: Path, shape: Callable[[], tuple[int, ...] | None] = lambda: None) -> Samples:
@@ -24,10 +24,12 @@ def read_samples(path: Path, shape: Callable[[], tuple[int, ...] | None] = lambd
     arrays = stored_arrays(path)
     if len(arrays) == 1:
         return arrays.popitem()[1].whole(), None
-    for x, y in _NAME_PAIRS:
-        if x in arrays:
-            return arrays[x].whole(), arrays[y].whole() if y in arrays else None
-    raise SpikewrightError(f"{path} must hold samples as 'x' and labels as 'y', but holds {list(arrays)}")
+    x, y = (next((name for name in names if name in arrays), None) for names in (_SAMPLE_ARRAYS, _LABEL_ARRAYS))
+    if x is None:
+        raise SpikewrightError(f"{path} must hold samples as 'x' and labels as 'y', but holds {list(arrays)}")
+    if y is None:
+        warn(f"{path} holds no labels named 'y'; of {list(arrays)}, only {x!r} is used")
+    return arrays[x].whole(), None if y is None else arrays[y].whole()
 
 
 def _from_table(path: Path, shape: tuple[int, ...] | None) -> Samples:
@@ -37,11 +39,12 @@ def _from_table(path: Path, shape: tuple[int, ...] | None) -> Samples:
     is_label = np.array([bool(_LABEL_NAME.fullmatch(name)) for name in names]) & (len(names) != size)
     if names[0].lower() == "x" and len(names) > 2:  # x, y and z are coordinates.
         is_label &= np.array(names) != "y"
-    is_index = np.arange(len(names)) == 0
-    is_index &= bool(_INDEX_NAME.fullmatch(names[0])) and len(names) - is_label.sum() != size
-    is_index &= any(names) and len(np.unique(rows[:, 0].round())) == len(rows)
-    x, y = rows[:, ~is_label & ~is_index], rows[:, is_label]
+    x, y = rows[:, ~is_label], rows[:, is_label]
     if size and x.shape[1] > size and not is_label.any():
+        is_one_hot = np.isin(x[:, size:], (0, 1)).all() and (x[:, size:].sum(axis=1) == 1).all()
+        is_counting = len(x) > 2 and np.array_equal(x[:, 0], np.arange(len(x)))
+        if is_counting or (x.shape[1] > size + 1 and not is_one_hot and _could_be_labels(x[:, 0])):
+            x = x[:, 1:]  # an index without a header
         x, y = x[:, :size], x[:, size:]
         if (
             y.shape[1] == 1

@@ -11,12 +11,12 @@ import numpy as np
 
 from spikewright.engine.model import SpikingNetwork
 from spikewright.engine.result import labels_of
-from spikewright.errors import SpikewrightError, require_count
+from spikewright.errors import SpikewrightError, require_count, warn
 from spikewright.evaluation.metrics import checked_labels
 from spikewright.files.progress import note, progress
 from spikewright.hardware import power
 from spikewright.hardware.devices import DeviceFigures
-from spikewright.hardware.runners import MODULES, Runner, is_installed, make_runner
+from spikewright.hardware.runners import MODULES, Runner, checked_logits, is_installed, make_runner
 from spikewright.network.batches import as_float32, checked_samples
 from spikewright.network.circuit import INPUT_FRACTION_BITS
 
@@ -68,9 +68,17 @@ def bench(
     truth, x = None if y is None else checked_labels(y, len(x), snn.class_count)[rows], as_float32(x[rows])
     if not runners and (missing := [kind for kind in MODULES if not is_installed(kind)]):
         note(f"Not installed: {', '.join(missing)}. In Spikewright's source folder, run: pip install '.[bench]'")
-    made = [make_runner(spec, snn, x) for spec in runners or filter(is_installed, MODULES)]
-    meters, expected = [_meter(protocol.sensor, runner) for runner in made], snn.float_network.run(x)
-    labels = [_checked_labels(runner, x, expected) for runner in made]
+    expected, made, labels = snn.float_network.run(x), [], []
+    for spec in runners or filter(is_installed, MODULES):
+        try:
+            runner = make_runner(spec, snn, x)
+            labels.append(labels_of(checked_logits(runner, x, expected)))
+            made.append(runner)
+        except SpikewrightError as error:
+            if runners:
+                raise
+            warn(f"{spec} is left out: {error}")
+    meters = [_meter(protocol.sensor, runner) for runner in made]
     pending = [_measure(runner, x, protocol, meter) for runner, meter in zip(made, meters, strict=True)]
     return [
         Benchmark(
@@ -91,18 +99,6 @@ def _meter(sensor: str, runner: Runner) -> power.Meter | None:
     if sensor in ("rapl", "nvml"):
         return power.rapl() if sensor == "rapl" else power.nvml()
     return None if sensor == "none" else power.MeterLog(Path(sensor))
-
-
-def _checked_labels(runner: Runner, x: np.ndarray, expected: np.ndarray) -> np.ndarray:
-    logits = np.concatenate(
-        [np.array(runner.run(sample)) for sample in progress(x[:, None], f"Checking {runner.name}")]
-    )
-    error = np.sqrt(np.mean((logits - expected) ** 2)) / (expected.std() or np.abs(expected).max() or 1)
-    if not error <= runner.tolerance:
-        raise SpikewrightError(
-            f"the logits of {runner.name} are {error:.1%} from the float network's, so it was not timed"
-        )
-    return labels_of(logits)
 
 
 def _measure(

@@ -7,11 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from spikewright.conversion.finishing import Finish, saturation, spread_samples, typical_activity
+from spikewright.conversion.finishing import Finish, narrowing_loss, saturation, spread_samples, typical_activity
 from spikewright.engine.loading import load_as
 from spikewright.engine.model import SpikingNetwork
 from spikewright.errors import SpikewrightError, require_count
-from spikewright.evaluation.costs import MULTIPLY_PJ
 from spikewright.hardware.chip import Chip, load_chip
 from spikewright.hardware.devices import DeviceFigures
 from spikewright.hardware.mapping import Core, partition
@@ -31,8 +30,9 @@ class Estimate:
     management_ms: float
     host_io_ms: float
     operations: dict[str, float]
-    counted_energy_mj: float  # of the operations alone
+    counted_energy_mj: float  # of the neuron cores' operations alone
     saturation: dict[str, dict[str, float]] | None
+    narrowing: dict[str, float] | None  # what the chip's arithmetic changed; empty without samples to tell by
 
     @property
     def neuron_mw(self) -> float:
@@ -63,6 +63,7 @@ class Estimate:
             "counted_energy_mj": self.counted_energy_mj,
             "operations": self.operations,
             "saturation": self.saturation,
+            "narrowing": self.narrowing,
             "core_use": cores,
             "sources": self.chip.sources,
         }
@@ -80,8 +81,10 @@ def estimate(
     if (x is None and "activity" not in snn.provenance) or (x is not None and len(x) == 0):
         raise SpikewrightError("give some typical samples, to count the spikes on")
     typical = snn.provenance["activity"] if x is None else typical_activity(snn, spread_samples(snn, x))
-    if chip.arithmetic == "loihi":
-        snn = replace(snn, circuit=Finish("loihi").narrowed(snn.circuit, typical["largest_logit"]))
+    narrowing: dict[str, float] | None = None
+    if chip.arithmetic == "loihi" and not snn.circuit.neuron.target:
+        wide, snn = snn, replace(snn, circuit=Finish("loihi").narrowed(snn.circuit, typical["largest_logit"]))
+        narrowing = {} if x is None else narrowing_loss(wide, snn, spread_samples(snn, x))
     circuit, cores = snn.circuit, partition(snn.circuit, chip, chips)
     if x is None:
         steps = {name: circuit.run_steps - delay for name, delay in circuit.delays.items()}
@@ -94,9 +97,7 @@ def estimate(
     counts = [_operations(core, spikes, circuit.run_steps) for core in cores]
     totals = {name: sum(each[name] for each in counts) for name in counts[0]}
     multiplies = sum(p.kernel.multiplies for each in circuit.populations for p in each.projections if p.source == INPUT)
-    picojoules = multiplies * MULTIPLY_PJ + sum(
-        count * getattr(chip.operations, name)[0] for name, count in totals.items()
-    )
+    picojoules = sum(count * getattr(chip.operations, name)[0] for name, count in totals.items())
     barriers, tiles = chip.operations.barrier_us, -(-len(cores) // chip.limits.cores_a_tile)
     barrier_us = barriers[max(size for size in barriers if size <= tiles)]
     values = prod(snn.input_shape) + circuit.output_order.size
@@ -112,6 +113,7 @@ def estimate(
         operations=totals | {"input_multiply": multiplies},
         counted_energy_mj=picojoules / 1e9,
         saturation=saturated,
+        narrowing=narrowing,
     )
 
 

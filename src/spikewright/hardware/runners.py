@@ -11,6 +11,7 @@ import numpy as np
 
 from spikewright.engine.model import SpikingNetwork
 from spikewright.errors import SpikewrightError, import_extra, require_choice
+from spikewright.files.progress import progress
 from spikewright.importers.onnx_runtime import onnx_session
 
 _EDGE_TPU = {"darwin": "libedgetpu.1.dylib", "win32": "edgetpu.dll"}.get(sys.platform, "libedgetpu.so.1")
@@ -29,6 +30,15 @@ class Runner:
     run: Callable[[np.ndarray], Any]  # on a batch of one
     tolerance: float  # of the logits' error against the float network's, relative to their spread
     is_on_cpu: bool = True
+
+
+def checked_logits(runner: Runner, x: np.ndarray, expected: np.ndarray) -> np.ndarray:
+    samples = progress(x[:, None], f"Checking {runner.name}")
+    logits = np.concatenate([np.array(runner.run(sample)) for sample in samples])
+    error = np.sqrt(np.mean((logits - expected) ** 2)) / (expected.std() or np.abs(expected).max() or 1)
+    if not error <= runner.tolerance:
+        raise SpikewrightError(f"the logits of {runner.name} are {error:.1%} from the float network's")
+    return logits
 
 
 def is_installed(kind: str) -> bool:
@@ -103,10 +113,14 @@ def _openvino(snn: SpikingNetwork, _x: np.ndarray, device: str) -> Runner:
 
 
 def _litert(snn: SpikingNetwork, x: np.ndarray, device: str) -> Runner:
-    library = import_extra("ai_edge_litert.interpreter", "bench", "The LiteRT runner")
     from spikewright.hardware.export.to_tflite import to_tflite
 
-    content = Path(device).read_bytes() if device else to_tflite(snn.float_network, x)
+    return litert_runner(Path(device).read_bytes() if device else to_tflite(snn.float_network, x), device)
+
+
+def litert_runner(content: bytes, device: str = "") -> Runner:
+    """`device` names the file if it was compiled for an Edge TPU."""
+    library = import_extra("ai_edge_litert.interpreter", "bench", "The LiteRT runner")
     try:
         delegates = [library.load_delegate(_EDGE_TPU)] if device else None
         interpreter = library.Interpreter(model_content=content, experimental_delegates=delegates, num_threads=1)

@@ -12,6 +12,7 @@ from spikewright.events.arrays import EVENT, as_events
 from spikewright.events.formats import atis, columns, inivation, prophesee
 from spikewright.events.formats.source import BLOCK, EventFile, Sensor
 from spikewright.files.folders import children
+from spikewright.files.parallel import attempt
 from spikewright.network.event_graph import MOST_LATENESS
 
 __all__ = ["SUFFIXES", "EventFile", "Sensor", "files_in", "open_events", "read", "read_chunks", "read_in_order"]
@@ -54,17 +55,7 @@ def read(source: Any) -> np.ndarray:
 
     `source` may also be a structured array with such fields, as tonic gives.
     """
-    if not isinstance(source, str | PathLike):
-        return as_events(source)
-    # Pairs of integers copy far quicker than records, and growing in place needs no second copy of it all.
-    words, used = np.zeros(0, np.int64), 0
-    for block in open_events(Path(source)).blocks():
-        if used + 2 * len(block) > len(words):
-            words.resize(used + max(2 * len(block), used // 4), refcheck=False)
-        words[used : used + 2 * len(block)] = block.view(np.int64)
-        used += 2 * len(block)
-    words.resize(used, refcheck=False)
-    return words.view(EVENT)
+    return open_events(Path(source)).whole() if isinstance(source, str | PathLike) else as_events(source)
 
 
 def read_chunks(path: str | Path, size: int = BLOCK) -> Iterator[np.ndarray]:
@@ -96,7 +87,10 @@ def read_in_order(path: Path) -> np.ndarray:
 
 
 def files_in(folder: Path) -> list[Path]:
-    """A folder's own event files. Beside binary recordings, text files are taken as notes and labels."""
+    """A folder's own event files. Beside binary recordings, text that holds no events is taken as notes or labels."""
     files = [path for path in children(folder) if path.suffix.lower() in SUFFIXES and path.is_file()]
     files = [path for path in files if not path.stem.lower().startswith(("readme", "licen"))]
-    return [path for path in files if path.suffix.lower() not in _TEXT_SUFFIXES] or files
+    binary = {path for path in files if path.suffix.lower() not in _TEXT_SUFFIXES}
+    return [
+        path for path in files if not binary or path in binary or not isinstance(attempt(open_events, path), Exception)
+    ]

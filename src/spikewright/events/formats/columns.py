@@ -8,11 +8,12 @@ from typing import Any
 
 import numpy as np
 
-from spikewright.errors import SpikewrightError
+from spikewright.errors import SpikewrightError, warn
 from spikewright.events.arrays import checked_events, find_fields
 from spikewright.events.formats.prophesee import stated_sensor
-from spikewright.events.formats.source import EventFile, Sensor
+from spikewright.events.formats.source import EventFile, Room, Sensor
 from spikewright.files.arrays import Stored, stored_arrays
+from spikewright.files.table_form import INDEX_NAME
 from spikewright.files.tables import Table, seconds_in
 
 Columns = Callable[[int], Iterator[list[np.ndarray]]]
@@ -29,9 +30,9 @@ def _from_columns(
     if any(each.ndim != 1 or each.dtype.kind not in "biuf" for each in head):
         raise SpikewrightError("its t, x, y and p must each be one column of numbers")
     order = find_fields(names) or _by_content(head, names)
-    unit = _microseconds_each(names[order[0]], head[order[0]])
+    unit = _microseconds_each(path, names[order[0]], head[order[0]])
 
-    def blocks(records: int) -> Iterator[np.ndarray]:
+    def blocks(records: int, room: Room) -> Iterator[np.ndarray]:
         count = 0
         for chunk in columns(records):
             t, x, y, p = (chunk[index] for index in order)
@@ -50,7 +51,7 @@ def _from_columns(
 
 def _by_content(head: list[np.ndarray], names: list[str]) -> list[int]:
     """Time is the column that rises, polarity the one with two values, and x comes before y."""
-    if len(head) == 4 and not any(names):
+    if len(head) == 4 and not {"x", "y"} & {name.lower() for name in names}:
         is_polarity = [np.isin(each, (-1, 0, 1)).all() for each in head]
         rises = [(each[1:] >= each[:-1]).sum() >= 0.95 * (len(each) - 1) for each in head]
         # With few events, coordinates may rise too. Then the usual order holds, if it can.
@@ -67,19 +68,32 @@ def _by_content(head: list[np.ndarray], names: list[str]) -> list[int]:
     )
 
 
-def _microseconds_each(name: str, times: np.ndarray) -> float:
+def _microseconds_each(path: Path, name: str, times: np.ndarray) -> float:
     """By the column's name; otherwise fractions are seconds, and whole numbers microseconds."""
     if seconds := seconds_in(name):
         return round(seconds * 1e6, 3)
-    times = times[np.isfinite(times)].astype(np.float64)
-    if (times == np.floor(times)).all():
-        return 1e-3 if times.max(initial=0) > 1e17 else 1  # A date in microseconds would be in the year 5000.
-    if len(times) >= 100 and np.ptp(times) > 0.2 * len(times):
-        raise SpikewrightError(
-            "its times have fractions, but as seconds they give under five events a second: name their unit, "
-            "as in t_ms or t_us"
+    numbers = times[np.isfinite(times)].astype(np.float64)
+    is_whole = (numbers == np.floor(numbers)).all()
+    # Past 1e17, a date in microseconds would be after the year 5000.
+    unit, word = (
+        (1e6, "seconds")
+        if not is_whole
+        else (1e-3, "nanoseconds")
+        if numbers.max(initial=0) > 1e17
+        else (1, "microseconds")
+    )
+    if (
+        times.dtype.kind == "f"
+        and len(numbers) >= 100
+        and (spacing := np.median(np.diff(numbers[::20])) / 20 * unit) > 1e4
+    ):
+        advice = (
+            f"as {word} its times give only {1e6 / spacing:.2g} events a second; name their unit, as in t_ms or t_ns"
         )
-    return 1e6
+        if spacing > 2e5:
+            raise SpikewrightError(advice)
+        warn(f"{path}: {advice}")
+    return unit
 
 
 def open_text(path: Path) -> EventFile:
@@ -88,9 +102,15 @@ def open_text(path: Path) -> EventFile:
     size = re.search(r"(?m)^\s*(\d{1,9})[\s,;]+(\d{1,9})[\s,;]*$", titles)  # E2VID's files start with one.
     names = [table.names[column] for column in table.columns]
     sensor = (int(size[1]), int(size[2])) if size else stated_sensor(titles)
-    wanted = [table.columns[index] for index in find_fields(names) or range(len(names))]
+    others = [index for index, name in enumerate(names) if not INDEX_NAME.fullmatch(name)]
+    wanted = [table.columns[index] for index in find_fields(names) or others]
+    last_title = next((line for line in reversed(table.titles) if line.strip()), "")
+    if not wanted or (not any(names) and re.search(r"(?i)\bx\W+y\b|\by\W+x\b", last_title)):
+        raise SpikewrightError(f"its header {last_title[:60]!r} does not fit its {len(names)} columns")
     names = ["t_s" if table.is_clock(column) and any(table.names) else table.names[column] for column in wanted]
-    return _from_columns(path, "text", names, lambda _: (list(rows.T) for rows in table.full_rows(wanted)), sensor)
+    return _from_columns(
+        path, "text", names, lambda _: (list(rows.T) for rows in table.full_rows(wanted, may_be_cut=True)), sensor
+    )
 
 
 def open_numpy(path: Path) -> EventFile:

@@ -12,7 +12,7 @@ import numpy as np
 from spikewright.errors import SpikewrightError
 from spikewright.events.arrays import EVENT
 from spikewright.events.formats import decoders
-from spikewright.events.formats.source import EventFile, Sensor, decoded, first_words, read_header, warn_of_cut
+from spikewright.events.formats.source import EventFile, Room, Sensor, decoded, first_words, read_header, warn_of_cut
 
 _SENSORS = {
     "dvs128": (128, 128),
@@ -42,10 +42,15 @@ def _camera(header: str) -> tuple[str, Sensor | None]:
 
 def _aedat2(path: Path) -> EventFile:
     header, start = read_header(path, b"#", b"#end of ascii header")
+    following = np.fromfile(path, np.uint8, 4096, offset=start).tobytes()
+    if following.startswith(b"#") and following.isascii() and b"\0" not in following:
+        raise SpikewrightError("its header is cut off")
     (name, sensor), words = _camera(header), first_words(path, start, ">u4")[::2]
     events = words[words >> 31 == 0]
     # Converters write DAVIS addresses under a header that names no camera. Their lowest ten bits are unused.
     is_davis = bool(re.search("davis|sbret", name) or (not name and (events >> 16).any() and not (events & 1023).any()))
+    if name and not is_davis and not re.search("dvs128|tmpdiff128", name):
+        raise SpikewrightError(f"its chip is {name[-60:]}; of AEDAT 2.0, DVS128 and DAVIS cameras can be read")
     blocks = decoded(path, start, decoders.aedat2, ">u4", 2, decoders.DAVIS if is_davis else decoders.DVS128)
     return EventFile(path, "AEDAT 2.0", sensor if is_davis else (128, 128), blocks)
 
@@ -99,10 +104,12 @@ def _aedat4(path: Path) -> EventFile:
     if not 0 <= compression <= 4:
         raise SpikewrightError(f"it has the unknown compression {compression}")
     blocks = partial(_packets, path, range(start, index if index >= start else 2**62), numbers[0], compression)
-    return EventFile(path, "AEDAT 4", (sizes[0], sizes[1]) if any(sizes) else None, blocks)
+    return EventFile(path, "AEDAT 4", (sizes[0], sizes[1]) if any(sizes) else None, blocks, 5)
 
 
-def _packets(path: Path, places: range, stream: int, compression: int, records: int) -> Iterator[np.ndarray]:
+def _packets(
+    path: Path, places: range, stream: int, compression: int, records: int, room: Room
+) -> Iterator[np.ndarray]:
     import cramjam
 
     codec = (None, cramjam.lz4, cramjam.lz4, cramjam.zstd, cramjam.zstd)[compression]

@@ -46,7 +46,6 @@ def open_prophesee(path: Path) -> EventFile:
         if len(found) == 0 and not named:
             raise SpikewrightError("its header is cut off")
         if np.isin(found, kinds).sum() >= 0.98 * len(found) and (len(found) == 0 or (found == 8).any()):
-            return EventFile(
-                path, f"Prophesee RAW ({name})", stated_sensor(header), decoded(path, start, decoder, word, 1)
-            )
+            blocks = decoded(path, start, decoder, word, 1)
+            return EventFile(path, f"Prophesee RAW ({name})", stated_sensor(header), blocks, np.dtype(word).itemsize)
     raise SpikewrightError(f"what follows its header is not {' or '.join(names)} with time words")

@@ -17,7 +17,9 @@ BLOCK = 1 << 16
 _LONGEST_HEADER = 1 << 24
 _LARGEST_SIDE = 1 << 15
 Sensor = tuple[int, int]
-Blocks = Callable[[int], Iterator[np.ndarray]]
+Room = Callable[[int], np.ndarray]
+"""Gives so many int64 words for a decoder to write to."""
+Blocks = Callable[[int, Room], Iterator[np.ndarray]]
 
 
 @dataclass(frozen=True)
@@ -26,15 +28,35 @@ class EventFile:
     format: str
     sensor: Sensor | None  # where the file states it
     decode: Blocks
+    bytes_an_event: int = 8  # roughly, to tell how much memory a whole file will need
 
     def __post_init__(self) -> None:
         if self.sensor and not all(0 < side <= _LARGEST_SIDE for side in self.sensor):
             raise SpikewrightError("its header claims a sensor of {}x{} pixels".format(*self.sensor))
 
-    def blocks(self, records: int = BLOCK) -> Iterator[np.ndarray]:
+    def blocks(
+        self, records: int = BLOCK, room: Room = lambda words: np.empty(words, np.int64)
+    ) -> Iterator[np.ndarray]:
         """The events in order, from about this many of the file's records at a time. No block is empty."""
         with naming(self.path):
-            yield from (block for block in self.decode(records) if len(block))
+            yield from (block for block in self.decode(records, room) if len(block))
+
+    def whole(self) -> np.ndarray:
+        """Decoded in place into one allocation: touching fresh memory costs more than decoding does."""
+        words, used = np.empty(2 * (self.path.stat().st_size // self.bytes_an_event + 2 * BLOCK), np.int64), 0
+
+        def room(needed: int) -> np.ndarray:
+            nonlocal words
+            if used + needed > len(words):
+                before, words = words, np.empty(2 * used + needed, np.int64)
+                words[:used] = before[:used]
+            return words[used : used + needed]
+
+        for block in self.blocks(room=room):
+            room(2 * len(block))[:] = block.view(np.int64)  # NumPy skips a copy onto itself.
+            used += 2 * len(block)
+        words.resize(used, refcheck=False)
+        return words.view(EVENT)
 
 
 def warn_of_cut(path: Path, count: int) -> None:
@@ -67,29 +89,48 @@ def decoded(
 ) -> Blocks:
     """`decoder(words, state, out)` gives how many words it used and events it wrote; the rest comes round again."""
 
-    def blocks(records: int) -> Iterator[np.ndarray]:
+    def blocks(records: int, room: Room) -> Iterator[np.ndarray]:
         kind, state, count = np.dtype(word), decoders.fresh_state(*settings), 0
         size = kind.itemsize * words_a_record * records
-        buffer, held = np.empty(min(size, path.stat().st_size) + decoders.LONGEST_RECORD, np.uint8), 0
+        unread = path.stat().st_size - start
+        if decoder is not decoders.aedat3 and (zeros := _zeros_at_end(path, start)):
+            warn(f"{path} ends in {zeros:,} zero bytes, as an interrupted write leaves them; they are no events")
+            unread -= zeros
+            unread += -unread % (kind.itemsize * words_a_record)
+        buffer, held = np.empty(min(size, unread) + decoders.LONGEST_RECORD, np.uint8), 0
         # Room for all that a block usually holds; a decoder stops early if it runs out.
-        room = 2 * (len(buffer) // kind.itemsize // words_a_record + decoders.MOST_EVENTS_A_RECORD)
+        needed = 2 * (len(buffer) // kind.itemsize // words_a_record + decoders.MOST_EVENTS_A_RECORD)
         with path.open("rb", buffering=0) as file:
             file.seek(start)
             while True:
-                held += file.readinto(buffer[held : max(size, held + kind.itemsize)].data) or 0
-                words, out = buffer[: held - held % kind.itemsize].view(kind), np.empty(room, np.int64)
+                taken = file.readinto(buffer[held : min(max(size, held + kind.itemsize), held + unread)].data) or 0
+                held, unread = held + taken, unread - taken
+                words, out = buffer[: held - held % kind.itemsize].view(kind), room(needed)
                 used, written = _call(decoder, words.astype(kind.newbyteorder("="), copy=False), state, out)
                 if state[decoders.FAULT]:
                     raise SpikewrightError(f"after event {count + written:,}, {decoders.FAULTS[state[decoders.FAULT]]}")
                 count, used = count + written, used * kind.itemsize
                 yield out[: 2 * written].view(EVENT)
                 buffer[: held - used], held = buffer[used:held].copy(), held - used
-                if (not used or not held) and file.tell() >= path.stat().st_size:
+                if not (used or taken) or not (held or unread):
                     break
         if held or state[decoders.LEFT]:
             warn_of_cut(path, count)
 
     return blocks
+
+
+def _zeros_at_end(path: Path, start: int) -> int:
+    """Zero, unless there are too many for chance."""
+    end = size = path.stat().st_size
+    with path.open("rb") as file:
+        while end > start:
+            length = file.seek(max(end - (256 if end == size else 1 << 20), start))
+            kept = len(file.read(end - length).rstrip(b"\0"))
+            end = length + kept
+            if kept:
+                break
+    return size - end if size - end >= 64 else 0
 
 
 def _call(decoder: Callable[..., tuple[int, int]], *arrays: np.ndarray) -> tuple[int, int]:

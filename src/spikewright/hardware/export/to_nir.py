@@ -22,7 +22,7 @@ _MOST_WEIGHTS = 1 << 28
 
 
 def to_nir(snn: SpikingNetwork) -> bytes:
-    """Feed a sample at each of `timesteps` steps: the mean of the outputs is its logits."""
+    """Feed `sample.flat[input_order]`, from the graph's metadata, at each of `timesteps` steps: the mean of the outputs is its logits."""
     circuit = snn.circuit
     if circuit.neuron.signed:
         raise SpikewrightError("NIR has no signed neurons: convert the network with binary ones")
@@ -37,6 +37,12 @@ def to_nir(snn: SpikingNetwork) -> bytes:
     content = io.BytesIO()
     nir.write(content, nir.NIRGraph(graph.nodes, graph.edges, metadata=metadata))
     return content.getvalue()
+
+
+def input_advice(snn: SpikingNetwork) -> str:
+    order, shape = snn.circuit.input.order, _shape(snn.circuit.grids[INPUT])
+    is_plain = np.array_equal(order.ravel(), np.arange(order.size))
+    return f"reshaped to {shape}" if is_plain else f"as sample.flat[metadata['input_order']], of shape {shape}"
 
 
 def _shape(grid: Grid) -> tuple[int, ...]:
@@ -148,7 +154,9 @@ class _Graph:
             return
         ones = np.ones(shape, np.float32)
         if circuit.neuron.reset == "hard":
-            rest = _floats(-population.start * gain).reshape(-1, *[1] * (len(shape) - 1))
+            rest = -population.start * gain
+            # They differ only by rounding unless calibration moved them, and importers want one value.
+            rest = _floats(rest.mean() if np.ptp(rest) < 0.05 else rest).reshape(-1, *[1] * (len(shape) - 1))
             self._add(name, nir.IF(ones, ones, rest * ones), *currents)
             return
         self._add(name, nir.CubaLIF(_FOREVER * ones, ones, ones, 0 * ones, ones, 0 * ones, _FOREVER * ones), *currents)

@@ -34,7 +34,20 @@ _MOST_SAMPLES = 1000
 
 
 def to_tflite(network: Network, x: np.ndarray) -> bytes:
-    return _Writer(network, _ranges(network, x[:: -(-len(x) // _MOST_SAMPLES)])).content
+    x, scaling = as_float32(x[:: -(-len(x) // _MOST_SAMPLES)]), None
+    readers = network.readers[INPUT]
+    if len(network.input_shape) == 1 and all(isinstance(node.layer, Dense) for node in readers):
+        # Features in unlike units cannot share eight bits, so each is first put on 0 to 1, in float.
+        low, reach = x.min(axis=0), np.where(np.ptp(x, axis=0) > 0, np.ptp(x, axis=0), 1)
+        nodes = (
+            replace(node, layer=Dense(layer.weight * reach, layer.bias + layer.weight @ low))
+            if node in readers and isinstance(layer := node.layer, Dense)
+            else node
+            for node in network.nodes
+        )
+        network, scaling = replace(network, nodes=tuple(nodes)), Affine(1 / reach, -low / reach)
+        x = scaling.apply(x)
+    return _Writer(network, _ranges(network, x), scaling).content
 
 
 def _ranges(network: Network, x: np.ndarray) -> dict[str, tuple[float, float]]:
@@ -53,10 +66,14 @@ def _ranges(network: Network, x: np.ndarray) -> dict[str, tuple[float, float]]:
 class _Writer:
     """A tensor is kept in the network's own order of axes or, around windows, as (1, height, width, channels)."""
 
-    def __init__(self, network: Network, ranges: dict[str, tuple[float, float]]) -> None:
+    def __init__(self, network: Network, ranges: dict[str, tuple[float, float]], scaling: Affine | None) -> None:
         self._network, self._ranges, self._file = network, ranges, File()
-        source = self._file.tensor((1, *network.input_shape), None)
-        self._plain = {INPUT: self._file.operator("QUANTIZE", [source], source.shape, scale_of(*ranges[INPUT]))}
+        source = x = self._file.tensor((1, *network.input_shape), None)
+        for name, values in (("MUL", scaling.gain), ("ADD", scaling.shift)) if scaling else ():
+            x = self._file.operator(
+                name, [x, self._file.constant(values[None], np.float32)], x.shape, None, name.title()
+            )
+        self._plain = {INPUT: self._file.operator("QUANTIZE", [x], source.shape, scale_of(*ranges[INPUT]))}
         self._images: dict[str, Tensor] = {}
         for node in network.nodes:
             self._write(node)
