@@ -9,7 +9,6 @@ from pathlib import Path
 from time import perf_counter
 
 import numpy as np
-import onnxruntime
 import torch
 from harness import run_peers
 from timing import microseconds_each
@@ -168,6 +167,7 @@ def fast(data):
         np.random.default_rng(0).permutation(sw.ecg.load_splits(data / "mitdb", form).test.x)
         for form in (snn.preprocessing, "kachuee-187")
     )
+    onnxruntime = quiet_onnxruntime()
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = options.inter_op_num_threads = 1
     with tempfile.TemporaryDirectory() as folder:

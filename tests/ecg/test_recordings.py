@@ -63,11 +63,7 @@ TEXTS = {
     "packets": ("timestamp,ecg\n" + rows(lambda i, v: f"{1_700_000_000_000 + i // 50 * 200},{v}"), 250),
     "midnight": (
         "when;ecg\n"
-        + rows(
-            lambda i, v: (
-                f"31.12.2026 {'23:59:' + format(57 + i / 250, '06.3f') if i < 750 else '00:00:' + format(i / 250 - 3, '06.3f')};{v}"
-            )
-        ),
+        + rows(lambda i, v: f"31.12.2026 {'23:59' if i < 750 else '00:00'}:{(57 + i / 250) % 60:06.3f};{v}"),
         250,
     ),
     "polar": (

@@ -96,8 +96,8 @@ def map_(
         f"The largest part is {_PARTS[figures['bottleneck']]}.\n"
         f"Dynamic power: neuron cores {found.neuron_mw:.0f} mW, x86 cores {figures['x86_mw']:.0f} mW, both taken "
         f"to last the whole latency.\nThe neuron cores' operations alone take {found.counted_energy_mj:.3g} mJ.\n"
-        f"The first layer's {found.operations['input_multiply']:,} multiplies are the host's, which writes their sums as "
-        "biases. They add no time here.",
+        f"The first layer's {found.operations['input_multiply']:,} multiplies are the host's, which writes their "
+        "sums as biases. They add no time here.",
         _devices_text([found.figures.as_dict(), *_published()]) + "\nPublished rows are of the thesis's heartbeat CNN.",
         "\n".join(f"{name.replace('_', ' ').capitalize()}: {source}." for name, source in found.chip.sources.items()),
     )
@@ -125,7 +125,7 @@ def bench(
 
     protocol, (network, x, y) = timing.Protocol(trials, samples, power, power_seconds), network_and_samples(snn, data)
     x = timing.noise_for(network, min(samples, 1000)) if x is None else x
-    rows = [
+    rows: list[dict[str, Any]] = [
         each.as_dict() | {"samples": str(data or "noise")}
         for each in timing.bench(network, x, y, runner or (), protocol)
     ]
@@ -140,7 +140,7 @@ def bench(
             table([("Checked first", "Agreement with float", "Accuracy"), *checks]) * bool(data),
             _devices_text([*rows, *_published()]),
             f"{trials} trials of {samples:,} samples. Published rows are of the thesis's heartbeat CNN."
-            + "\nThe samples were noise. Give real ones: they show accuracy, and a spiking network's time depends on them."
+            + "\nThe samples were noise. Give real ones: they show accuracy, and the spiking time depends on them."
             * (data is None),
         )
 

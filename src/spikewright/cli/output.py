@@ -101,7 +101,8 @@ def network_and_samples(snn: str, data: Path | None) -> tuple[Any, Any, Any]:
     from spikewright.files.samples import read_samples
 
     network = load_as(SpikingNetwork, snn)
-    return network, *(read_samples(data, lambda: network.input_shape) if data else (None, None))
+    x, y = read_samples(data, lambda: network.input_shape) if data else (None, None)
+    return network, x, y
 
 
 def save_trained(model: Any, path: Path, checkpoint: Path) -> None:

@@ -78,7 +78,7 @@ def spread_samples(snn: SpikingNetwork, x: np.ndarray) -> np.ndarray:
 
 
 def typical_activity(snn: SpikingNetwork, x: np.ndarray) -> dict[str, Any]:
-    """Each layer's spikes a neuron and step, and each logit's largest size: enough to estimate costs without the data."""
+    """Each layer's spikes a neuron and step, and each logit's largest size: what costs are estimated from."""
     (result, sent), circuit = snn.compiled.activity(x, None), snn.circuit
     rates = {name: sent[name].mean() / len(x) / (circuit.run_steps - delay) for name, delay in circuit.delays.items()}
     return {"rates": rates, "largest_logit": np.abs(result.logits).max(axis=0).tolist()}

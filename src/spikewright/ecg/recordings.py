@@ -37,7 +37,10 @@ def could_be_ecg(values: np.ndarray) -> bool:
 
 
 def choose_lead(names: list[str], wanted: str | None, candidates: list[int] | None = None) -> int:
-    """By name, in any letter case, or by number from 0. By default lead II, one named as an ECG, or the first of the `candidates`."""
+    """By name, in any letter case, or by number from 0.
+
+    By default lead II, one named as an ECG, or the first of the `candidates`.
+    """
     candidates = list(range(len(names))) if candidates is None else candidates
     if not candidates:
         raise SpikewrightError("it holds no signal")

@@ -88,7 +88,7 @@ def open_stream(model: EventNetwork, view: View, path: Path) -> tuple[Stream, It
             raise SpikewrightError("it holds no events")
         sensor = view.sensor or file.sensor
         if sensor is None and view.region is None:
-            found = describe(EventFile(path, file.format, None, lambda _: iter(held)) if is_clip else file)
+            found = describe(EventFile(path, file.format, None, lambda *_: iter(held)) if is_clip else file)
             sensor = found["width"], found["height"]
         window = max(trained, duration + 1) if is_clip else view.window
         stream = Stream(model, window=window, sensor=sensor, region=view.region)

@@ -49,7 +49,7 @@ class Table:
         return bool(re.search(r":\d\d(\.\d+)? ?(Z|[-+]\d\d:?\d\d)$", self._form.first_cells[column]))
 
     def is_clock(self, column: int) -> bool:
-        """Whether a column holds dates or times of day. It is read as seconds; of a date like 01/02/27, only the time."""
+        """Whether a column holds dates or times of day. It is read as seconds, without a date like 01/02/27."""
         return is_clock(self._form.first_cells[column])
 
     def chunks(self, columns: Sequence[int]) -> Iterator[tuple[np.ndarray, np.ndarray, np.ndarray]]:
@@ -141,7 +141,7 @@ def read_table(path: Path) -> tuple[np.ndarray, list[str]]:
     table = Table(path)
     columns = [column for column in table.columns if not INDEX_NAME.fullmatch(table.names[column])]
     with np.errstate(over="ignore"):
-        rows = np.concatenate([chunk.astype(np.float32) for chunk in table.full_rows(columns)] if columns else [[]])
-    if rows.size == 0:
+        chunks = [chunk.astype(np.float32) for chunk in table.full_rows(columns)] if columns else []
+    if not any(map(len, chunks)):
         raise SpikewrightError(f"{path} holds no rows of numbers")
-    return rows, [table.names[column] for column in columns]
+    return np.concatenate(chunks), [table.names[column] for column in columns]

@@ -33,8 +33,8 @@ def chart(across: str, up: str, size: tuple[float, float] = (4.8, 3.3)) -> tuple
 
 def add_legend(figure: Figure, axes: Axes) -> None:
     """Above the axes, where it covers nothing."""
-    handles = [each for each in (*axes.lines, *axes.containers) if hasattr(each, "legend_label")]
-    names = [plain(each.legend_label) for each in handles]  # type: ignore[union-attr]
+    handles: list[Any] = [each for each in (*axes.lines, *axes.containers) if hasattr(each, "legend_label")]
+    names = [plain(each.legend_label) for each in handles]
     columns = int(np.clip(figure.get_figwidth() * 11 // (max(map(len, names), default=0) + 7), 1, 6))
     figure.legend(handles, names, loc="outside upper left", ncols=columns, frameon=False, fontsize=9)
 

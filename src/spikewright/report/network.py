@@ -90,9 +90,9 @@ def spike_raster(snn: SpikingNetwork, sample: Any) -> Figure:
     for sign, title, colour, marker in ((1, "Spike", BLUE, "s"), (-1, "Spike taken back", VERMILION, "x"))[
         : 1 + snn.circuit.neuron.signed
     ]:
-        rows, steps = np.nonzero(trains.reshape(-1, trains.shape[2]) == sign)
-        style: dict[str, Any] = {"color": colour, "markersize": 2 if sign > 0 else 4, "rasterized": len(rows) > 3000}
-        named(axes.plot(steps + 1, rows / trains.shape[1], marker, **style)[0], title)
+        places, steps = np.nonzero(trains.reshape(-1, trains.shape[2]) == sign)
+        style: dict[str, Any] = {"color": colour, "markersize": 2 if sign > 0 else 4, "rasterized": len(steps) > 3000}
+        named(axes.plot(steps + 1, places / trains.shape[1], marker, **style)[0], title)
     axes.set_yticks(np.arange(len(names)) + 0.5, map(plain, names))
     axes.set(ylim=(max(len(names), 1), 0), xlim=(0.5, trains.shape[2] + 0.5))
     axes.hlines(range(1, len(names)), 0, trains.shape[2] + 1, "#bbbbbb", linewidth=0.6)
@@ -175,8 +175,8 @@ def network_page(
         page.figure("The first sample's spikes", spike_raster(snn, x[0]))
     page.section(
         "Costs",
-        f"Operations are counted. Energy is estimated from them, at {MULTIPLY_PJ} pJ a multiply and {ADD_PJ} pJ an add. "
-        f"The float network in INT8 would take {result.costs.int8_energy_nj:,.1f} nJ.",
+        f"Operations are counted. Energy is estimated from them, at {MULTIPLY_PJ} pJ a multiply and {ADD_PJ} pJ an add."
+        f" The float network in INT8 would take {result.costs.int8_energy_nj:,.1f} nJ.",
     )
     page.figure("Operations", operations_by_layer(result.costs))
     page.figure("Energy", energy_by_layer(result.costs))

@@ -56,7 +56,8 @@ def _stream_figures(model: EventNetwork, test: list[Recording]) -> dict[str, Any
 
 def _with_batch_norm_apart(trained: GraphModel, model: EventNetwork, recordings: list[Recording]) -> EventNetwork:
     """Each threshold is the largest output of its convolution, before the batch norm that the current then passes."""
-    network, largest = model.float_network, {}
+    network = model.float_network
+    largest: dict[str, np.ndarray] = {}
 
     def note_largest(name: str, _module: Any, _inputs: Any, output: torch.Tensor) -> None:
         largest[name] = np.maximum(largest.get(name, 1e-3), output.numpy().max(axis=0, initial=0))

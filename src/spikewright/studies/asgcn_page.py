@@ -90,7 +90,8 @@ def claims(results: dict[str, Any]) -> list[dict[str, str]]:
         claim(
             "It takes 0.04 M operations an event",
             event["operations"] <= 40_000,
-            f"{event['operations'] / 1e6:.3f} M a kept event, all counted; {paper['formula_per_kept_event'] / 1e6:.3f} M by its formula",
+            f"{event['operations'] / 1e6:.3f} M a kept event, all counted; "
+            f"{paper['formula_per_kept_event'] / 1e6:.3f} M by its formula",
         ),
         claim("10,000 times less energy, an event against a frame", *against_frames(event["energy_nj"])),
         claim(
@@ -154,8 +155,10 @@ def page(study: Study, results: dict[str, Any]) -> Page:
         {"Paper's pipeline": results["paper"]} | ({"Shipped ncars": results["ncars"]} if "ncars" in results else {}),
     )
     method = (
-        "The paper's pipeline was trained on {:,} recordings and scored on {:,}. It gives no widths, time scale, clusters "
-        "or steps, so a claim that does not hold here may hold with other choices.".format(*results["recordings"])
+        "The paper's pipeline was trained on {:,} recordings and scored on {:,}. It gives no widths, time scale, "
+        "clusters or steps, so a claim that does not hold here may hold with other choices.".format(
+            *results["recordings"]
+        )
     )
     made = study.page("ASGCN, reproduced", method, results["claims"])
     _add_tables(made, results, models)

@@ -120,8 +120,8 @@ def claims(results: dict[str, Any]) -> list[dict[str, str]]:
 
 def page(study: Study, results: dict[str, Any], examples: dict[str, np.ndarray]) -> Page:
     method = (
-        f"Five networks were trained by the thesis's recipe and scored on {results['test_beats']:,} test beats. As in the "
-        "thesis, the same patients are on both sides of the split. Pairs are accuracy / macro-F1 in percent."
+        f"Five networks were trained by the thesis's recipe and scored on {results['test_beats']:,} test beats. "
+        "As in the thesis, the same patients are on both sides of the split. Pairs are accuracy / macro-F1 in percent."
     )
     made = study.page("Heartbeat classification on Loihi, reproduced", method, results["claims"])
     made.section("Steps and resets", "Measured, with thresholds by layer and 8-bit weights.")
@@ -134,7 +134,7 @@ def page(study: Study, results: dict[str, Any], examples: dict[str, np.ndarray])
             f"Figure {number}: {name.replace('-', ' with ').replace(name[:3], name[:3].upper())}, {reset} reset",
         )
         curves = (run[reset][score][:steps] for score in ("accuracy", "macro_f1"))
-        made.figure(title, score_curves(*curves, run["float"]["accuracy"], run["float"]["macro_f1"]))  # type: ignore[call-arg, arg-type]
+        made.figure(title, score_curves(*curves, run["float"]["accuracy"], run["float"]["macro_f1"]))  # type: ignore[call-arg]
         rows.append(
             (
                 title,

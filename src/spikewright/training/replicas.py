@@ -16,7 +16,7 @@ from spikewright.files.ranks import rank_count
 class _Loss(nn.Module):
     def __init__(self, model: nn.Module, loss: Callable[[Any], Tensor]) -> None:
         super().__init__()
-        self.model, self.forward = model, loss  # type: ignore[method-assign, assignment]
+        self.model, self.forward = model, loss
 
 
 @contextmanager

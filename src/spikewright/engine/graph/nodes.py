@@ -115,7 +115,7 @@ def _add_features(state: Pointer, weights: Pointer, layer: Pointer, first: int, 
 
 @inlined
 def _add_spikes(state: Pointer, weights: Pointer, index: int, first: int, end: int, sums: Pointer) -> int:
-    """The same for the spikes of the layer before. Multiplying by all of a word's 64 beats finding the few that are set."""
+    """The same for the spikes of the layer before. Multiplying by all 64 of a word beats finding the set ones."""
     layer, before = layer_at(state, index), layer_at(state, index - 1)
     found, attributes = at(state, state[plan.FOUND]), at(state, state[plan.ATTRIBUTES])
     spelled, width, blocks = view(at(state, state[plan.ENTRIES]), np.int16), layer[WIDTH], before[WIDTH] >> 4

@@ -1,5 +1,7 @@
 """Compiled decoders of the binary formats. Each takes words, its state, and room for events as pairs of int64."""
 
+from typing import Any
+
 import numpy as np
 
 from spikewright.engine.jit import entry, inlined
@@ -111,7 +113,7 @@ def atis(data: np.ndarray, state: np.ndarray, out: np.ndarray) -> tuple[int, int
             state[FAULT] = _OFF_SENSOR
             break
         _put(out, count, time + (marks << 13), np.int64(data[start]), y, high >> 7)
-        count, marks = count + (y < 240), marks + (y == 240)
+        count, marks = count + int(y < 240), marks + (y == 240)
     state[WRAPS] = marks
     return len(data) - len(data) % 5, count
 
@@ -138,7 +140,7 @@ def aedat2(words: np.ndarray, state: np.ndarray, out: np.ndarray) -> tuple[int, 
 
 
 @inlined
-def _int32(data: np.ndarray, at: int) -> int:
+def _int32(data: np.ndarray, at: int) -> Any:
     low = np.int64(data[np.uint64(at)]) | np.int64(data[np.uint64(at + 1)]) << 8
     return (low | np.int64(data[np.uint64(at + 2)]) << 16 | np.int64(data[np.uint64(at + 3)]) << 24) << 32 >> 32
 

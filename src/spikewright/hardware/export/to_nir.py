@@ -22,7 +22,10 @@ _MOST_WEIGHTS = 1 << 28
 
 
 def to_nir(snn: SpikingNetwork) -> bytes:
-    """Feed `sample.flat[input_order]`, from the graph's metadata, at each of `timesteps` steps: the mean of the outputs is its logits."""
+    """Feed `sample.flat[input_order]`, from the graph's metadata, at each of `timesteps` steps.
+
+    The mean of the outputs is its logits.
+    """
     circuit = snn.circuit
     if circuit.neuron.signed:
         raise SpikewrightError("NIR has no signed neurons: convert the network with binary ones")
