@@ -17,6 +17,7 @@ from torch import nn
 import spikewright as sw
 from spikewright.ecg.architectures import cnn
 from spikewright.importers.any_model import import_model
+from spikewright.importers.onnx_runtime import onnx_session
 
 CALIBRATION = 200
 MNIST_MODELS = ("mnist_allconv.h5", "mnist_cnn.keras", "mnist_mlp.onnx", "snntoolbox/models/lenet5/keras/98.96.h5")
@@ -167,14 +168,11 @@ def fast(data):
         np.random.default_rng(0).permutation(sw.ecg.load_splits(data / "mitdb", form).test.x)
         for form in (snn.preprocessing, "kachuee-187")
     )
-    onnxruntime = quiet_onnxruntime()
-    options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads = options.inter_op_num_threads = 1
     with tempfile.TemporaryDirectory() as folder:
         torch.onnx.export(
             cnn().eval(), (torch.from_numpy(theirs[:1]),), f"{folder}/cnn.onnx", input_names=["x"], dynamo=False
         )
-        session = onnxruntime.InferenceSession(f"{folder}/cnn.onnx", options)
+        session = onnx_session(Path(folder, "cnn.onnx").read_bytes())
     for _ in range(3):
         spiking = microseconds_each(lambda beat: snn.run(beat, threads=1).logits, ours, 1)
         peer = microseconds_each(lambda beat: session.run(None, {"x": beat}), theirs, 1)

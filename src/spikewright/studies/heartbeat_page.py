@@ -46,7 +46,7 @@ _CURVES = {
 }
 
 
-def _best(run: dict[str, Any], reset: str, steps: int = 1024) -> tuple[float, float]:
+def _best(run: dict[str, Any], reset: str, steps: int) -> tuple[float, float]:
     """The thesis quotes the highest scores over a run's steps, on the test set."""
     return 100 * max(run[reset]["accuracy"][:steps]), 100 * max(run[reset]["macro_f1"][:steps])
 
@@ -60,10 +60,14 @@ def claims(results: dict[str, Any]) -> list[dict[str, str]]:
     cnn, mlp, main = results["cnn"], results["mlp"], results["cnn-dropout"]
     chip, found = main["loihi_by_layer"], main["estimate"]
     gaps = {
-        title: 100 * results[name]["float"]["macro_f1"] - _best(results[name], "soft")[1]
+        title: 100 * results[name]["float"]["macro_f1"] - _best(results[name], "soft", 80)[1]
         for name, title in _VARIANTS.items()
     }
-    curve = 100 * np.array(cnn["soft"]["accuracy"])
+    curve = 100 * np.array(cnn["soft"]["accuracy"][:80])
+    resets = {
+        name: (_best(run, "soft", steps), _best(run, "hard", 1024))
+        for name, run, steps in (("CNN", cnn, 80), ("MLP", mlp, 96))
+    }
     cpu, loihi, stick, tpu = (each.edp_ujs or 0 for each in THESIS_DEVICES)
     return [
         claim("The float CNN reaches 98.4% (to 0.2 points)", main["float"]["accuracy"] >= 0.982, _pair(main["float"])),
@@ -79,11 +83,8 @@ def claims(results: dict[str, Any]) -> list[dict[str, str]]:
         ),
         claim(
             "The soft reset beats the hard one",
-            all(_best(run, "soft")[1] > _best(run, "hard")[1] for run in (cnn, mlp)),
-            "; ".join(
-                f"{name} {_pair(_best(run, 'soft'))} against {_pair(_best(run, 'hard'))}"
-                for name, run in (("CNN", cnn), ("MLP", mlp))
-            ),
+            all(soft[1] > hard[1] for soft, hard in resets.values()),
+            "; ".join(f"{name} {_pair(soft)} against {_pair(hard)}" for name, (soft, hard) in resets.items()),
         ),
         claim(
             "The MLP converts almost exactly (macro-F1 to 0.5 points)",
@@ -93,7 +94,7 @@ def claims(results: dict[str, Any]) -> list[dict[str, str]]:
         claim(
             "The baseline CNN loses 8.9 points of macro-F1, and needs dropout or zero biases",
             gaps["Baseline"] > 3 and gaps["Baseline"] == max(gaps.values()),
-            "points lost: " + ", ".join(f"{title.lower()} {gap:.1f}" for title, gap in gaps.items()),
+            "points lost by 80 steps: " + ", ".join(f"{title.lower()} {gap:.1f}" for title, gap in gaps.items()),
         ),
         claim(
             "Spiking takes 0.798 ms on 9 cores",
@@ -143,7 +144,7 @@ def page(study: Study, results: dict[str, Any], examples: dict[str, np.ndarray])
         )
     scores = {
         "Float": [100 * results[name]["float"]["macro_f1"] for name in _VARIANTS],
-        "Spiking, at best": [_best(results[name], "soft")[1] for name in _VARIANTS],
+        "Spiking, at best in 512 steps": [_best(results[name], "soft", 512)[1] for name in _VARIANTS],
         "Spiking, published": [PUBLISHED[name]["soft"][1] if name in PUBLISHED else np.nan for name in _VARIANTS],
     }
     made.figure("Figure 6: biases and dropout", bars("Macro-F1 (%)", "CNN", list(_VARIANTS.values()), scores))
