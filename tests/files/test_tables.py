@@ -42,3 +42,14 @@ def test_faults_are_named_by_line(tmp_path, text, message):
     (tmp_path / "table").write_text(text)
     with pytest.raises(SpikewrightError, match=message):
         read_table(tmp_path / "table")
+
+
+def test_a_lone_quote_in_a_title_takes_no_rows(tmp_path):
+    (path := tmp_path / "a.csv").write_text('Strip,"5 inches\n\na,b\n1,2\n3,4\n"5",6\n7,8\n')
+    assert read_table(path)[0].tolist() == [[1, 2], [3, 4], [5, 6], [7, 8]]
+
+
+def test_a_bad_first_cell_under_a_header_is_no_title(tmp_path):
+    (path := tmp_path / "a.csv").write_text("a,b\n#DIV/0!,2\n3,4\n5,6\n7,8\n")
+    with pytest.raises(SpikewrightError, match="line 2: column 1 holds '#DIV/0!'"):
+        read_table(path)

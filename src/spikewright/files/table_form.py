@@ -75,12 +75,15 @@ def find_form(lines: list[str], is_one_column: bool = False) -> Form | None:
         if {*cells} - {*MISSING} and _value_share(list(cells)) < 0.5
     }
 
-    def is_data(row: Row) -> bool:
+    def is_data(row: Row, before: Row) -> bool:
         share = _value_share([cell for column, cell in enumerate(row) if column not in texts])
         # One bad cell does not make a row a title, but "Software version, 1.9" is one.
-        return 2 * len(row) > width and (share > 0.5 or (share == 0.5 and len(row) == width and _is_value(row[0])))
+        if share == 0.5 and len(row) == width:
+            is_under_header = len(_trimmed(before)) == width and _value_share(before) == 0
+            return _is_value(row[0]) or (is_under_header and any(map(str.isdigit, row[0])))
+        return 2 * len(row) > width and share > 0.5
 
-    start = next((index for index, row in enumerate(rows) if is_data(row)), None)
+    start = next((index for index, row in enumerate(rows) if is_data(row, rows[index - 1] if index else [])), None)
     if start is None:
         return None
     start += len(candidates) > 1 and _is_numbered_header(rows[start])

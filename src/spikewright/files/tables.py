@@ -58,22 +58,18 @@ class Table:
 
         form, width = self._form, len(self.names)
         options: dict[str, Any] = {"sep": form.separator, "decimal": form.decimal, "skipinitialspace": True}
-        options |= {"names": range(width), "index_col": False, "skiprows": form.start, "skip_blank_lines": False}
+        options |= {"names": range(width), "index_col": False, "skip_blank_lines": False, "low_memory": False}
         options |= {
-            "encoding": "utf-8-sig",
-            "encoding_errors": "replace",
-            "na_values": MISSING,
+            "na_values": [*MISSING, ",", ";"],
             "keep_default_na": False,
+            "chunksize": max(_CELLS_A_CHUNK // width, 1),
         }
         line, lines_read = form.start + 1, 0
         try:
-            with (
-                pd.read_csv(
-                    self.path, chunksize=max(_CELLS_A_CHUNK // width, 1), low_memory=False, **options
-                ) as reader,
-                self._open() as text,
-            ):
-                for frame in reader:
+            with self._open() as data, self._open() as text:
+                for _ in self.titles:  # pandas would take a lone quote in a title as opening a cell.
+                    data.readline()
+                for frame in pd.read_csv(data, **options):
                     values = np.column_stack([self._numbers(frame[column], column, line) for column in columns])
                     is_blank = frame.isna().all(axis=1).to_numpy(copy=True)
                     for row in np.flatnonzero(is_blank).tolist():  # pandas reads "nan" and nothing alike
@@ -82,7 +78,8 @@ class Table:
                     yield values, np.arange(line, line + len(frame)), is_blank
                     line += len(frame)
         except pd.errors.ParserError as error:
-            raise SpikewrightError(f"{self.path}: {str(error).strip().rpartition('error: ')[2]}") from None
+            cause = re.sub(r"(?<=line )\d+", lambda number: str(int(number[0]) + form.start), str(error))
+            raise SpikewrightError(f"{self.path}: {cause.strip().rpartition('error: ')[2]}") from None
 
     def _numbers(self, cells: Any, column: int, first_line: int) -> np.ndarray:
         import pandas as pd
