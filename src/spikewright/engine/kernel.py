@@ -15,12 +15,14 @@ from spikewright.engine.vectors import (
     keep_rolled,
     load,
     load_rows,
+    mask_bits,
     pointer,
     resize,
     splat,
     store,
     store_rows,
     total,
+    transposed,
     view,
     where,
 )
@@ -70,28 +72,34 @@ def _update(
     state: Pointer,
     currents: Pointer,
     stride: int,
-    spikes: Pointer,
+    out: tuple,
     steps: int,
     signed: bool,
     hard_reset: bool,
     on_loihi: bool,
+    is_listed: bool,
     traced: int,
     trace: Pointer,
     trace_width: int,
 ) -> Lanes:
     """Run a tile's neurons through the steps. The result is zero for those that stayed silent."""
-    threshold = load(at(fixed, plan.THRESHOLD), TILE)
+    (spikes, bits), threshold = out, load(at(fixed, plan.THRESHOLD), TILE)
     potential, count = load(at(state, plan.POTENTIAL), TILE), load(at(state, plan.COUNT), TILE)
     ups = downs = silence = splat(0, 16, TILE)
     for step in range(steps):
         keep_rolled()
         potential = potential + load(at(currents, step * stride), TILE)
         potential, count, up, down = fire(potential, count, threshold, signed, hard_reset, on_loihi)
-        store(at(spikes, step * TILE), where(down, -1, where(up, 1, silence)))
+        if is_listed:
+            store(at(spikes, step * TILE), where(down, -1, where(up, 1, silence)))
+        if not signed:
+            bits[step] = mask_bits(up)
         ups, downs = where(up, ups + 1, ups), where(down, downs + 1, downs)
         if traced != NOTHING:
             store(at(trace, step * trace_width), count if traced == COUNTS else potential)
     store(at(state, plan.POTENTIAL), potential)
+    if not signed:
+        store(view(bits, np.int8), transposed(load(view(bits, np.int8), TILE)))
     if signed:
         store(at(state, plan.COUNT), count)
         store(at(state, plan.RETRACTED), load(at(state, plan.RETRACTED), TILE) + downs)
@@ -130,7 +138,8 @@ def _run_window(
     states, spikes = at(scratch, table[plan.STATES]), view(at(scratch, table[plan.SPIKES]), np.int16)
     block_starts, active = at(scratch, table[plan.BLOCK_STARTS]), at(scratch, table[plan.ACTIVE_PAIRS])
     coded, runs = view(at(scratch, table[plan.CODED_INPUT]), np.int16), at(table, table[plan.RUNS])
-    memory = runs, weights, spikes, block_starts, active
+    bits = view(at(scratch, table[plan.SPIKE_BITS]), np.int64)
+    memory = runs, weights, spikes, bits, block_starts, active
     for tile in range(table[plan.TILE_COUNT]):
         fixed, state = at(constants, tile * plan.CONSTANT_SIZE), at(states, tile * plan.STATE_SIZE)
         steps = max(min(window, table[table[plan.TILE_STEPS] + tile] - first_step), 0)
@@ -162,18 +171,34 @@ def _run_window(
         if taps:
             end_pool(currents, at(state, plan.COUNT), steps)
 
-        out = at(spikes, tile * WINDOW * TILE)
+        out = at(spikes, tile * WINDOW * TILE), at(bits, tile * WINDOW)
         traced = tracing if tile >= first_traced else NOTHING
         into = at(trace, first_step * trace_width + (tile - first_traced) * TILE)
-        # Constant arguments give the two common cases loops of their own.
+        # Constant arguments give the common cases loops of their own.
         if traced != NOTHING or hard_reset or on_loihi:
             sent = _update(
-                fixed, state, currents, stride, out, steps, signed, hard_reset, on_loihi, traced, into, trace_width
+                fixed,
+                state,
+                currents,
+                stride,
+                out,
+                steps,
+                signed,
+                hard_reset,
+                on_loihi,
+                True,
+                traced,
+                into,
+                trace_width,
             )
         elif signed:
-            sent = _update(fixed, state, currents, stride, out, steps, True, False, False, NOTHING, into, 0)
+            sent = _update(fixed, state, currents, stride, out, steps, True, False, False, True, NOTHING, into, 0)
+        elif table[table[plan.TILE_IS_LISTED] + tile]:
+            sent = _update(fixed, state, currents, stride, out, steps, False, False, False, True, NOTHING, into, 0)
         else:
-            sent = _update(fixed, state, currents, stride, out, steps, False, False, False, NOTHING, into, 0)
+            _update(fixed, state, currents, stride, out, steps, False, False, False, False, NOTHING, into, 0)
+            block_starts[(tile + 1) * (TILE // BLOCK)] = block_starts[tile * (TILE // BLOCK)]
+            continue
         _list_active(sent, tile, block_starts, active)
 
 

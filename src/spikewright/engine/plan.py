@@ -1,7 +1,7 @@
 """A circuit as the flat tables that the compiled engine reads. One compiled kernel serves every network."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -9,6 +9,7 @@ from spikewright.engine.layout import BLOCK, TILE, Layout, round_up, runs_of
 from spikewright.errors import SpikewrightError
 from spikewright.network.circuit import NEVER, Circuit, Projection
 from spikewright.network.graph import INPUT
+from spikewright.network.kernel import Kernel
 
 WINDOW = 8
 """Steps that a layer runs before the next one does."""
@@ -18,16 +19,23 @@ MOST_SLOTS = 1 << 27
 STEPS, LOGIT_STEPS, SIGNED, HARD_RESET, LOIHI, TILE_COUNT, READOUT_TILE, INPUTS, LOGITS = range(9)
 # where each of its own sections starts,
 FIRST_TASKS, TASKS, RUNS, INPUT_ORDER, INPUT_OFFSETS, INPUT_GAINS, LOGIT_SLOTS, LOGIT_UNITS, MARGINS = range(9, 18)
-TILE_STEPS = 18
+TILE_STEPS, TILE_IS_LISTED = 18, 19
 # and where each section of the scratch memory starts.
-STATES, SPIKES, POOL_TOTALS, CODED_INPUT, BLOCK_STARTS, ACTIVE_PAIRS, _HEADER = range(19, 26)
+STATES, SPIKES, SPIKE_BITS, POOL_TOTALS, CODED_INPUT, BLOCK_STARTS, ACTIVE_PAIRS, _HEADER = range(20, 28)
 
 # A tile's currents come from a list of tasks. Each covers runs up to the next task's first.
 KIND, LANE, FIRST_RUN, TASK_FIELDS = range(4)
 FIRST_SOURCE, END_SOURCE, WEIGHTS, RUN_FIELDS = range(4)
-# The kinds: input into 16 neurons; spikes into 16 or 32, or one to one; the end of a max pool's tap.
-# A pool tap's LANE holds the place of its running totals.
-ANALOGUE, NARROW, WIDE, ONE_TO_ONE, POOL_TAP = range(5)
+# The kinds: input into 16 neurons; spikes into 16 or 32, by pairs or through tables; one to one; the end of a
+# max pool's tap. A pool tap's LANE holds the place of its running totals.
+ANALOGUE, NARROW, WIDE, NARROW_TABLES, WIDE_TABLES, ONE_TO_ONE, POOL_TAP = range(7)
+
+# A table holds the summed weights for every pattern of binary spikes that a byte's worth of neurons can send.
+BYTE = 8
+TABLE_ROWS = 2**BYTE + 3  # The spare rows keep the tables' busiest ones out of the same cache sets.
+_PATTERNS = np.arange(TABLE_ROWS, dtype=np.int32)[:, None] >> np.arange(BYTE, dtype=np.int32) & 1
+_MOST_TABLED_WEIGHTS = 4096  # Their tables take half a megabyte, which stays in the second-level cache.
+_FEWEST_TABLE_USES = 8
 
 # Rows of TILE values: what is fixed for a tile, and what changes during a run.
 BIAS, THRESHOLD, START, FAN_OUT, CONSTANT_SIZE = range(0, 5 * TILE, TILE)
@@ -35,6 +43,8 @@ DRIVE, POTENTIAL, COUNT, RETRACTED, STATE_SIZE = range(0, 5 * TILE, TILE)
 # The scratch memory opens with a window of one tile's currents, then of a max pool's largest totals.
 LARGEST = WINDOW * TILE
 _CACHE_LINE = 64
+_Packed = tuple[int, np.ndarray, int, np.ndarray]
+"""A kind, weights as that kind reads them, how many of those a source slot has, and the runs that share them."""
 
 
 def aligned(count: int, dtype: type) -> np.ndarray:
@@ -65,7 +75,7 @@ def make_plan(circuit: Circuit, exit_margins: np.ndarray) -> Plan:
     if slot_count > MOST_SLOTS:
         raise SpikewrightError(f"the network needs {slot_count:,} neurons; the engine's limit is {MOST_SLOTS:,}")
     tiles, readout = slot_count // TILE, layouts[circuit.readout.name]
-    first_tasks, tasks, runs, weights = _tasks(circuit, layouts, tiles)
+    first_tasks, tasks, runs, weights, is_listed = _tasks(circuit, layouts, tiles)
     order, offsets, gains = _input_tables(circuit, layouts[INPUT])
     logit_slots = readout.slots.ravel()[circuit.output_order]
     exit_margins = np.pad(exit_margins, (0, circuit.run_steps - circuit.timesteps), constant_values=np.inf)
@@ -77,11 +87,12 @@ def make_plan(circuit: Circuit, exit_margins: np.ndarray) -> Plan:
     offsets, gains, units, margins = (
         each.ravel().view(np.int64) for each in (offsets, gains, circuit.logit_units, exit_margins)
     )
-    sections = [first_tasks, tasks, runs, order, offsets, gains, logit_slots, units, margins, tile_steps]
+    sections = [first_tasks, tasks, runs, order, offsets, gains, logit_slots, units, margins, tile_steps, is_listed]
     scratch = [
         2 * WINDOW * TILE,
         tiles * STATE_SIZE,
         slot_count * WINDOW // 2,
+        slot_count * WINDOW // 32,
         int(np.count_nonzero(tasks[:, KIND] == POOL_TAP)) * TILE,
         len(order) // 2,
         slot_count // BLOCK + 1,
@@ -121,11 +132,26 @@ def _constants(circuit: Circuit, layouts: dict[str, Layout], tiles: int) -> np.n
     return constants
 
 
-def _packed_runs(
-    projection: Projection, source: Layout, target: Layout
-) -> Iterator[tuple[int, np.ndarray, int, np.ndarray]]:
-    """Each set of runs with its kind, its weights as that kind reads them, and the weights a source slot."""
+def _tabled_runs(kernel: Kernel, source: Layout, target: Layout) -> list[_Packed]:
+    """None unless the tables are small, and many positions share them."""
+    if kernel.weight.size > _MOST_TABLED_WEIGHTS or target.grid[1] * target.row < _FEWEST_TABLE_USES * target.cell:
+        return []
+    found = list(runs_of(kernel, replace(source, granule=BYTE), target))
+    if sum(weights.size for weights, _ in found) > _MOST_TABLED_WEIGHTS:
+        return []
+    kind, width = (
+        (NARROW_TABLES, BLOCK) if all(each.shape[1] == BLOCK for each, _ in found) else (WIDE_TABLES, 2 * BLOCK)
+    )
+    tables = ((_PATTERNS @ weights.reshape(-1, BYTE, width), runs) for weights, runs in found)
+    return [(kind, table.view(np.int16), 2 * TABLE_ROWS * width // BYTE, runs) for table, runs in tables]
+
+
+def _packed_runs(projection: Projection, source: Layout, target: Layout, is_binary: bool) -> Iterator[_Packed]:
     one_to_one = projection.kernel.is_depthwise and source.positions == target.positions == 1
+    may_be_tabled = is_binary and projection.source != INPUT and not one_to_one
+    if may_be_tabled and (tabled := _tabled_runs(projection.kernel, source, target)):
+        yield from tabled
+        return
     for weights, runs in runs_of(projection.kernel, source, target):
         width = weights.shape[1]
         paired = weights.reshape(-1, 2, width).swapaxes(1, 2)
@@ -138,19 +164,22 @@ def _packed_runs(
             yield NARROW if width == BLOCK else WIDE, paired, width, runs
 
 
-def _tasks(
-    circuit: Circuit, layouts: dict[str, Layout], tiles: int
-) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
-    """Each tile's first task, the tasks, their runs, and the weights that the runs point into."""
+def _tasks(circuit: Circuit, layouts: dict[str, Layout], tiles: int) -> tuple[np.ndarray, ...]:
+    """Each tile's first task, the tasks, their runs, the weights that those point into, and which tiles are heard
+    other than through tables."""
+    is_listed = np.zeros(tiles, np.int64)
     # Rows of tile, pool tap, kind and lane, which name a task, and then a run's fields. The first closes the list.
     rows, weights, used = [np.array([[tiles, 0, ANALOGUE, 0, 0, 0, 0]])], [np.zeros(0, np.int16)], 0
     for population in circuit.populations:
         target = layouts[population.name]
         for index, projection in enumerate(population.projections):
             source, tap = layouts[projection.source], index * population.is_max_pool
-            for kind, packed, width, runs in _packed_runs(projection, source, target):
-                slot, first, end, origin = runs.T
-                run = first // source.granule, end // source.granule, used - origin * width
+            for kind, packed, width, runs in _packed_runs(projection, source, target, not circuit.neuron.signed):
+                (slot, first, end, origin), is_tabled = runs.T, kind in (NARROW_TABLES, WIDE_TABLES)
+                granule = BYTE if is_tabled else source.granule
+                run = first // granule, end // granule, used - origin * width
+                if kind != ANALOGUE and not is_tabled:
+                    is_listed[source.first // TILE : source.end // TILE] = 1
                 rows.append(np.stack(np.broadcast_arrays(slot // TILE, tap, kind, slot % TILE, *run), axis=1))
                 weights.append(packed.ravel())
                 used += packed.size
@@ -167,4 +196,4 @@ def _tasks(
     pool_taps = np.flatnonzero(tasks[:, KIND] == POOL_TAP)
     tasks[pool_taps, LANE] = np.arange(len(pool_taps)) * TILE
     first_tasks = np.searchsorted(table[first_runs, 0], np.arange(tiles + 1))
-    return first_tasks, tasks, table[:, 4:], np.concatenate(weights, out=aligned(used, np.int16))
+    return first_tasks, tasks, table[:, 4:], np.concatenate(weights, out=aligned(used, np.int16)), is_listed

@@ -3,6 +3,9 @@
 Spikes are int16 in (tile, step, neuron) order. Pairs of neighbouring neurons that spiked at all in the
 window are listed in order, each by slot and place. Each listed pair adds its weights times its spikes to
 every step's current, held in registers; silent pairs cost nothing.
+
+Binary spikes are also kept as bits: a word for each eight neurons, with a byte a step. A small kernel looks each
+byte up in a table of summed weights.
 """
 
 from collections.abc import Callable
@@ -10,13 +13,15 @@ from collections.abc import Callable
 import numpy as np
 
 from spikewright.engine import plan
-from spikewright.engine.jit import Pointer, inlined
+from spikewright.engine.jit import Lanes, Pointer, inlined
 from spikewright.engine.layout import BLOCK, TILE
 from spikewright.engine.plan import (
+    BYTE,
     END_SOURCE,
     FIRST_RUN,
     FIRST_SOURCE,
     RUN_FIELDS,
+    TABLE_ROWS,
     TASK_FIELDS,
     WEIGHTS,
     WINDOW,
@@ -28,9 +33,11 @@ from spikewright.engine.vectors import (
     load,
     load_rows,
     pair_products,
+    pick_rows,
     splat,
     store,
     store_rows,
+    view,
     where,
 )
 from spikewright.network.circuit import INPUT_FRACTION_BITS
@@ -55,39 +62,76 @@ def _place_of(slot: int) -> int:
     return (slot & -TILE) * WINDOW + (slot & TILE - 1)
 
 
-def _pair_adder(width: int, steps_a_pass: int) -> Callable[..., None]:
+def _pair_sum(width: int, steps: int) -> Callable[..., Lanes]:
     row_size = 2 * width
 
     @inlined
-    def add_pairs(task: Pointer, steps: int, memory: tuple, currents: Pointer) -> None:
-        runs, weights, spikes, block_starts, active = memory
-        for step in range(0, steps, steps_a_pass):
-            lanes = at(currents, step * TILE + task[plan.LANE])
-            sums, heard = load_rows(lanes, TILE, steps_a_pass, width), at(spikes, step * TILE)
-            for index in range(task[FIRST_RUN], task[TASK_FIELDS + FIRST_RUN]):
-                run = at(runs, index * RUN_FIELDS)
-                rows = at(weights, run[WEIGHTS])
-                listed, end = (
-                    np.int64(block_starts[run[FIRST_SOURCE]]),
-                    np.int64(block_starts[run[END_SOURCE]]),
-                )
-                while listed < end:
-                    keep_rolled()
-                    row = load(at(rows, active[listed] * width), row_size)
-                    sums = sums + pair_products(row, at(heard, active[listed + 1]), TILE, steps_a_pass)
-                    listed += 2
-            store_rows(lanes, TILE, steps_a_pass, sums)
+    def add_pairs(sums: Lanes, run: Pointer, step: int, memory: tuple) -> Lanes:
+        _, weights, spikes, _, block_starts, active = memory
+        rows, heard = at(weights, run[WEIGHTS]), at(spikes, step * TILE)
+        listed, end = np.int64(block_starts[run[FIRST_SOURCE]]), np.int64(block_starts[run[END_SOURCE]])
+        while listed < end:
+            keep_rolled()
+            row = load(at(rows, active[listed] * width), row_size)
+            sums = sums + pair_products(row, at(heard, active[listed + 1]), TILE, steps)
+            listed += 2
+        return sums
 
     return add_pairs
 
 
-_narrow_by_4, _narrow_by_8 = (_pair_adder(BLOCK, steps) for steps in (4, 8))
-_wide_by_2, _wide_by_4, _wide_by_8 = (_pair_adder(2 * BLOCK, steps) for steps in (2, 4, 8))
+def _table_sum(width: int, steps: int) -> Callable[..., Lanes]:
+    @inlined
+    def add_table_rows(sums: Lanes, run: Pointer, step: int, memory: tuple) -> Lanes:
+        _, weights, _, bits, _, _ = memory
+        tables = view(at(weights, run[WEIGHTS]), np.int32)
+        for byte in range(run[FIRST_SOURCE], run[END_SOURCE]):
+            keep_rolled()
+            sums = sums + pick_rows(at(tables, byte * TABLE_ROWS * width), bits[byte] >> BYTE * step, steps, width)
+        return sums
+
+    return add_table_rows
+
+
+def _adder(run_sum: Callable[[int, int], Callable[..., Lanes]], width: int) -> Callable[..., None]:
+    """Does a task with as many steps a pass as the registers hold."""
+
+    def in_passes(steps_a_pass: int) -> Callable[..., None]:
+        add_run = run_sum(width, steps_a_pass)
+
+        @inlined
+        def add_runs(task: Pointer, steps: int, memory: tuple, currents: Pointer) -> None:
+            for step in range(0, steps if steps_a_pass < WINDOW else 1, steps_a_pass):
+                lanes = at(currents, step * TILE + task[plan.LANE])
+                sums = load_rows(lanes, TILE, steps_a_pass, width)
+                for index in range(task[FIRST_RUN], task[TASK_FIELDS + FIRST_RUN]):
+                    sums = add_run(sums, at(memory[0], index * RUN_FIELDS), step, memory)
+                store_rows(lanes, TILE, steps_a_pass, sums)
+
+        return add_runs
+
+    by_8, by_4, by_2 = map(in_passes, (8, 4, 2))
+
+    @inlined
+    def add(task: Pointer, steps: int, memory: tuple, currents: Pointer) -> None:
+        if has_wide_registers() and steps > 4:
+            by_8(task, steps, memory, currents)
+        elif has_wide_registers() or width == BLOCK:
+            by_4(task, steps, memory, currents)
+        else:
+            by_2(task, steps, memory, currents)
+
+    return add
+
+
+_narrow, _wide, _narrow_tables, _wide_tables = (
+    _adder(run_sum, width) for run_sum in (_pair_sum, _table_sum) for width in (BLOCK, 2 * BLOCK)
+)
 
 
 @inlined
 def _add_one_to_one(task: Pointer, memory: tuple, currents: Pointer) -> None:
-    runs, weights, spikes, _, _ = memory
+    runs, weights, spikes, _, _, _ = memory
     lanes = at(currents, task[plan.LANE])
     sums = load_rows(lanes, TILE, WINDOW, BLOCK)
     for index in range(task[FIRST_RUN], task[TASK_FIELDS + FIRST_RUN]):
@@ -101,20 +145,14 @@ def _add_one_to_one(task: Pointer, memory: tuple, currents: Pointer) -> None:
 
 @inlined
 def add_spikes(task: Pointer, steps: int, memory: tuple, currents: Pointer) -> None:
-    """Do one task, with as many steps a pass as the registers hold."""
-    whole_window = has_wide_registers() and steps > 4
     if task[plan.KIND] == plan.NARROW:
-        if whole_window:
-            _narrow_by_8(task, steps, memory, currents)
-        else:
-            _narrow_by_4(task, steps, memory, currents)
+        _narrow(task, steps, memory, currents)
     elif task[plan.KIND] == plan.WIDE:
-        if whole_window:
-            _wide_by_8(task, steps, memory, currents)
-        elif has_wide_registers():
-            _wide_by_4(task, steps, memory, currents)
-        else:
-            _wide_by_2(task, steps, memory, currents)
+        _wide(task, steps, memory, currents)
+    elif task[plan.KIND] == plan.NARROW_TABLES:
+        _narrow_tables(task, steps, memory, currents)
+    elif task[plan.KIND] == plan.WIDE_TABLES:
+        _wide_tables(task, steps, memory, currents)
     else:
         _add_one_to_one(task, memory, currents)
 

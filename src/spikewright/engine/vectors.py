@@ -6,6 +6,7 @@ AVX2 or NEON. Nothing here checks bounds; the code that builds a kernel's tables
 
 import operator
 from collections.abc import Callable
+from math import isqrt
 from typing import Any
 
 from llvmlite import ir
@@ -134,6 +135,28 @@ def load_rows(_typing: Any, address: Any, stride: Any, rows: Any, lanes: Any) ->
         return _joined(builder, [builder.load(place, align=1, typ=kind) for place in places])
 
     return Vector.at(address, count * kind.count)(address, types.int64, rows, lanes), generate
+
+
+@intrinsic(prefer_literal=True)
+def pick_rows(_typing: Any, address: Any, picks: Any, rows: Any, lanes: Any) -> Any:
+    """The rows of a table that the lowest bytes of the integer `picks` name, as one vector."""
+    kind = Vector.at(address, lanes.literal_value).llvm
+    count = rows.literal_value
+
+    def generate(_context: Any, builder: Any, _signature: Any, args: Any) -> Any:
+        table, word = builder.bitcast(args[0], kind.as_pointer()), args[1].type
+        numbers = [builder.and_(builder.lshr(args[1], word(8 * row)), word(255)) for row in range(count)]
+        places = [builder.gep(table, [each], source_etype=kind) for each in numbers]
+        return _joined(builder, [builder.load(place, align=1, typ=kind) for place in places])
+
+    return Vector.at(address, count * kind.count)(address, types.int64, rows, lanes), generate
+
+
+@intrinsic
+def transposed(_typing: Any, square: Any) -> Any:
+    side = isqrt(square.lanes)
+    order = ir.VectorType(_INDEX, square.lanes)([lane % side * side + lane // side for lane in range(square.lanes)])
+    return square(square), lambda _context, builder, _signature, args: builder.shuffle_vector(args[0], args[0], order)
 
 
 @intrinsic(prefer_literal=True)
