@@ -86,20 +86,22 @@ def early_exit(data):
         ("ResNet-20", resnet, images[CALIBRATION:], labels[CALIBRATION:]),
     ):
         by_step = snn.run(x, record=True).labels_by_step
-        early, curve = snn.run(x, early_exit=True), (by_step == y[:, None]).mean(axis=0)
-        accuracy = (early.labels == y).mean()
-        steps = int(np.argmax(curve >= min(accuracy, curve.max()))) + 1
-        fixed = replace(snn, circuit=replace(snn.circuit, timesteps=steps))
+        early, floats = snn.run(x, early_exit=True), snn.float_network.run(x).argmax(axis=1)
         print(
-            f"{name}: {curve[-1]:.2%} at {snn.timesteps} steps; early exit changes {(early.labels != by_step[:, -1]).mean():.2%}"
+            f"{name}, {snn.timesteps} steps: early exit changes {(early.labels != by_step[:, -1]).mean():.2%} of labels"
         )
-        for title, network, exits in (("fewest fixed steps", fixed, False), ("early exit", snn, True)):
+        rows = [("early exit", snn, True)]
+        for title, truth in (("fixed, as accurate", y), ("fixed, as faithful", floats)):
+            curve = (by_step == truth[:, None]).mean(axis=0)
+            steps = int(np.argmax(curve >= min((early.labels == truth).mean(), curve.max()))) + 1
+            rows.append((title, replace(snn, circuit=replace(snn.circuit, timesteps=steps)), False))
+        for title, network, exits in rows:
             network.run(x[:1], early_exit=exits)
             start = perf_counter()
             result = network.run(x, threads=1, early_exit=exits)
             each = (perf_counter() - start) / len(x) * 1e6
             print(
-                f"  {title:20}{(result.labels == y).mean():8.2%}{result.steps.mean():7.1f} steps{result.synops.mean():14,.0f} synops{each:9,.1f} us"
+                f"  {title:20}{(result.labels == y).mean():8.2%} right{(result.labels == floats).mean():8.2%} as float{result.steps.mean():7.1f} steps{result.synops.mean():14,.0f} synops{each:9,.1f} us"
             )
 
 

@@ -204,3 +204,11 @@ def test_a_dense_layer_on_a_sequence_costs_only_its_own_multiplies():
     model, x = nn.Sequential(nn.Linear(64, 16), nn.ReLU(), nn.Flatten(), nn.Linear(3200, 3)), normal(9, 200, 64)
     multiplies = sw.evaluate(convert_roughly(model, x, timesteps=2), x).costs.total.multiplies
     assert multiplies == pytest.approx(200 * 64 * 16, rel=0.01)
+
+
+def test_changed_labels_are_foreseen():
+    model = nn.Sequential(nn.Linear(16, 48), nn.ReLU(), nn.Linear(48, 4))
+    model[2].weight.data *= 40  # sure of most answers
+    snn, x = sw.convert(model, normal(3000, 16), timesteps=24), normal(20_000, 16, seed=1)
+    changed = (snn.run(x).labels != snn.float_network.run(x).argmax(axis=1)).mean()
+    assert snn.provenance["conversion"]["changes"] == pytest.approx(changed, rel=0.4)

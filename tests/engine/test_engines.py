@@ -12,6 +12,7 @@ from hypothesis import strategies as st
 from torch import nn
 
 import spikewright as sw
+from spikewright.ecg.architectures import cnn
 
 NEURONS = [{"neuron": "binary"}, {"neuron": "signed"}, {"reset": "hard"}]
 
@@ -68,7 +69,9 @@ def test_engines_agree_on_generated_networks(network, neuron, timesteps, samples
     x = normal(samples, *shape, seed=1)
     recording = snn.run(x, record=True, threads=threads)
     assert_same_recordings(recording, snn.run(x, record=True, engine="tensor"))
-    assert np.array_equal(snn.run(x).synops, recording.synops)
+    plain = snn.run(x)
+    assert np.array_equal(plain.synops, recording.synops)
+    assert np.array_equal(plain.logits, recording.logits)
 
 
 def test_engines_agree_on_every_test_beat(thesis, mitdb):
@@ -100,13 +103,16 @@ def test_processors_without_avx512_give_the_same_results(tmp_path, features):
     if features and "+avx2" not in pytest.importorskip("llvmlite.binding").get_host_cpu_features().flatten():
         pytest.skip("this processor has no AVX2")
     expected = []
-    for build in (models.residual, models.depthwise):
-        model, shape = build()
-        snn = convert_roughly(model, normal(20, *shape), timesteps=13, neuron="signed")
-        snn.save(tmp_path / build.__name__)
-        np.save(tmp_path / f"{build.__name__}.npy", normal(3, *shape))
+    for name, (model, shape), neuron in (
+        ("residual", models.residual(), "signed"),
+        ("depthwise", models.depthwise(), "signed"),
+        ("tabled", (cnn(), (1, 187)), "binary"),
+    ):
+        snn = convert_roughly(model, normal(20, *shape), timesteps=13, neuron=neuron)
+        snn.save(tmp_path / name)
+        np.save(tmp_path / f"{name}.npy", normal(3, *shape))
         expected.append(str(snn.run(normal(3, *shape)).logits.tolist()))
-    code = "import spikewright as sw, numpy as np\nfor n in 'residual', 'depthwise': print(sw.load(n).run(np.load(n + '.npy')).logits.tolist())"  # fmt: skip  # noqa: E501
+    code = "import spikewright as sw, numpy as np\nfor n in 'residual', 'depthwise', 'tabled': print(sw.load(n).run(np.load(n + '.npy')).logits.tolist())"  # fmt: skip  # noqa: E501
     options = {"NUMBA_CPU_NAME": "generic", "NUMBA_CPU_FEATURES": features, "NUMBA_CACHE_DIR": str(tmp_path)}
     done = python("-c", code, cwd=tmp_path, **options)
     assert done.stdout.splitlines() == expected

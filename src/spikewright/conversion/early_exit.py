@@ -1,10 +1,10 @@
 """Early exit: a sample stops once its two highest logits are further apart than the steps left could undo."""
 
 from dataclasses import replace
-from math import erfc
 
 import numpy as np
 
+from spikewright.conversion.fidelity import chance_of_overtaking, with_rival
 from spikewright.engine.model import SpikingNetwork
 from spikewright.engine.result import margins_of
 from spikewright.network.batches import spans
@@ -36,7 +36,7 @@ def with_exit_margins(snn: SpikingNetwork, x: np.ndarray, loss: float) -> Spikin
         slope = (now * finally_).sum(axis=0) / np.maximum((now**2).sum(axis=0), 1e-30)
         scatter = (finally_ - slope * now).std(axis=0) + 1e-6 * np.abs(finally_).mean() + 1e-30
         noise = np.where(slope > 0, scatter / np.maximum(slope, 1e-30), np.inf)
-        risks = np.vectorize(erfc)(now / noise / np.sqrt(2)) / 2
+        risks = chance_of_overtaking(now, noise)
         for deviations in _DEVIATIONS:
             leaves = now > deviations * noise
             exits = leaves & (leaves.cumsum(axis=1) == 1)
@@ -53,7 +53,7 @@ def _leads(snn: SpikingNetwork, x: np.ndarray, checks: np.ndarray) -> np.ndarray
     recording = snn.run(x, record=True)
     logits = recording.logits_by_step.reshape(len(x), snn.timesteps, -1)
     now = margins_of(logits[:, checks])
-    final = logits[:, -1] if logits.shape[2] > 1 else np.column_stack([np.zeros(len(x)), logits[:, -1]])
+    final = with_rival(logits[:, -1])
     leaders = recording.labels_by_step[:, checks]
     rival = np.where(leaders == final.argmax(axis=1)[:, None], *np.sort(final, axis=1)[:, -2:].T[:, :, None])
     return np.stack([now, np.take_along_axis(final, leaders, axis=1) - rival]).astype(np.float64)

@@ -15,6 +15,7 @@ from spikewright.conversion.normalise import Normalisation, find_scales, normali
 from spikewright.conversion.quantise import HEADROOM_STEPS, code_input, quantise
 from spikewright.conversion.thresholds import ThresholdSearch
 from spikewright.engine.model import SpikingNetwork
+from spikewright.engine.result import margins_of
 from spikewright.files.progress import progress
 from spikewright.network.circuit import Circuit, Neuron
 
@@ -59,6 +60,8 @@ class Search:
             partial(find_scales, stages, self.fitted)
         )
         self._expected = stages.network.run(self.held_out)
+        more = stages.network.run(self.fitted[:: -(-len(self.fitted) // _MOST_HELD_OUT)])
+        self._leads = margins_of(np.concatenate([self._expected, more]).reshape(len(self._expected) + len(more), -1))
 
     @cached_property
     def _thresholds(self) -> ThresholdSearch:
@@ -80,8 +83,8 @@ class Search:
 
     def judged(self, circuit: Circuit, method: dict[str, Any]) -> Trial:
         circuit = self._finish.narrowed(circuit, np.abs(self._expected).max(axis=0))
-        fidelity = measure_fidelity(SpikingNetwork(circuit, self._stages.network), self.held_out, self._expected)
-        return Trial(circuit, method, fidelity)
+        snn = SpikingNetwork(circuit, self._stages.network)
+        return Trial(circuit, method, measure_fidelity(snn, self.held_out, self._expected, self._leads))
 
     def best(self, neurons: list[Neuron], timesteps: int | None, fewest: int) -> Trial:
         """`neurons` go from the one preferred in a tie to the one most likely to do, which is tried first."""

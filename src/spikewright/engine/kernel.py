@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from spikewright.engine import plan
+from spikewright.engine import packing, plan
 from spikewright.engine.jit import Lanes, Pointer, entry, inlined
 from spikewright.engine.layout import BLOCK, TILE
 from spikewright.engine.neurons import clipped, fire
@@ -153,7 +153,7 @@ def _run_window(
         currents, stride, taps = at(state, plan.DRIVE), 0, 0
         for index in range(first_tasks[tile], first_tasks[tile + 1]):
             task = at(tasks, index * TASK_FIELDS)
-            if task[plan.KIND] == plan.ANALOGUE:
+            if task[plan.KIND] == packing.ANALOGUE:
                 if first_step == 0:
                     add_input(task, runs, weights, coded, at(state, plan.DRIVE))
                     if on_loihi:
@@ -162,7 +162,7 @@ def _run_window(
             if stride == 0:
                 store_rows(scratch, TILE, WINDOW, load_rows(currents, 0, WINDOW, TILE))
                 currents, stride = scratch, TILE
-            if task[plan.KIND] == plan.POOL_TAP:
+            if task[plan.KIND] == packing.POOL_TAP:
                 totals = at(scratch, table[plan.POOL_TOTALS] + task[plan.LANE])
                 end_pool_tap(currents, totals, steps, first_step == 0, taps == 0)
                 taps += 1

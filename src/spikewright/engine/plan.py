@@ -1,15 +1,14 @@
 """A circuit as the flat tables that the compiled engine reads. One compiled kernel serves every network."""
 
-from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 
-from spikewright.engine.layout import BLOCK, TILE, Layout, round_up, runs_of
+from spikewright.engine.layout import BLOCK, TILE, Layout, round_up
+from spikewright.engine.packing import ANALOGUE, BYTE, NARROW_TABLES, POOL_TAP, WIDE_TABLES, packed_runs
 from spikewright.errors import SpikewrightError
-from spikewright.network.circuit import NEVER, Circuit, Projection
+from spikewright.network.circuit import NEVER, Circuit
 from spikewright.network.graph import INPUT
-from spikewright.network.kernel import Kernel
 
 WINDOW = 8
 """Steps that a layer runs before the next one does."""
@@ -26,16 +25,6 @@ STATES, SPIKES, SPIKE_BITS, POOL_TOTALS, CODED_INPUT, BLOCK_STARTS, ACTIVE_PAIRS
 # A tile's currents come from a list of tasks. Each covers runs up to the next task's first.
 KIND, LANE, FIRST_RUN, TASK_FIELDS = range(4)
 FIRST_SOURCE, END_SOURCE, WEIGHTS, RUN_FIELDS = range(4)
-# The kinds: input into 16 neurons; spikes into 16 or 32, by pairs or through tables; one to one; the end of a
-# max pool's tap. A pool tap's LANE holds the place of its running totals.
-ANALOGUE, NARROW, WIDE, NARROW_TABLES, WIDE_TABLES, ONE_TO_ONE, POOL_TAP = range(7)
-
-# A table holds the summed weights for every pattern of binary spikes that a byte's worth of neurons can send.
-BYTE = 8
-TABLE_ROWS = 2**BYTE + 3  # The spare rows keep the tables' busiest ones out of the same cache sets.
-_PATTERNS = np.arange(TABLE_ROWS, dtype=np.int32)[:, None] >> np.arange(BYTE, dtype=np.int32) & 1
-_MOST_TABLED_WEIGHTS = 4096  # Their tables take half a megabyte, which stays in the second-level cache.
-_FEWEST_TABLE_USES = 8
 
 # Rows of TILE values: what is fixed for a tile, and what changes during a run.
 BIAS, THRESHOLD, START, FAN_OUT, CONSTANT_SIZE = range(0, 5 * TILE, TILE)
@@ -43,8 +32,6 @@ DRIVE, POTENTIAL, COUNT, RETRACTED, STATE_SIZE = range(0, 5 * TILE, TILE)
 # The scratch memory opens with a window of one tile's currents, then of a max pool's largest totals.
 LARGEST = WINDOW * TILE
 _CACHE_LINE = 64
-_Packed = tuple[int, np.ndarray, int, np.ndarray]
-"""A kind, weights as that kind reads them, how many of those a source slot has, and the runs that share them."""
 
 
 def aligned(count: int, dtype: type) -> np.ndarray:
@@ -132,38 +119,6 @@ def _constants(circuit: Circuit, layouts: dict[str, Layout], tiles: int) -> np.n
     return constants
 
 
-def _tabled_runs(kernel: Kernel, source: Layout, target: Layout) -> list[_Packed]:
-    """None unless the tables are small, and many positions share them."""
-    if kernel.weight.size > _MOST_TABLED_WEIGHTS or target.grid[1] * target.row < _FEWEST_TABLE_USES * target.cell:
-        return []
-    found = list(runs_of(kernel, replace(source, granule=BYTE), target))
-    if sum(weights.size for weights, _ in found) > _MOST_TABLED_WEIGHTS:
-        return []
-    kind, width = (
-        (NARROW_TABLES, BLOCK) if all(each.shape[1] == BLOCK for each, _ in found) else (WIDE_TABLES, 2 * BLOCK)
-    )
-    tables = ((_PATTERNS @ weights.reshape(-1, BYTE, width), runs) for weights, runs in found)
-    return [(kind, table.view(np.int16), 2 * TABLE_ROWS * width // BYTE, runs) for table, runs in tables]
-
-
-def _packed_runs(projection: Projection, source: Layout, target: Layout, is_binary: bool) -> Iterator[_Packed]:
-    one_to_one = projection.kernel.is_depthwise and source.positions == target.positions == 1
-    may_be_tabled = is_binary and projection.source != INPUT and not one_to_one
-    if may_be_tabled and (tabled := _tabled_runs(projection.kernel, source, target)):
-        yield from tabled
-        return
-    for weights, runs in runs_of(projection.kernel, source, target):
-        width = weights.shape[1]
-        paired = weights.reshape(-1, 2, width).swapaxes(1, 2)
-        if projection.source == INPUT:
-            for lane in range(0, width, BLOCK):
-                yield ANALOGUE, paired[:, lane : lane + BLOCK], BLOCK, runs + np.array([lane, 0, 0, 0])
-        elif one_to_one:
-            yield ONE_TO_ONE, weights.reshape(-1, BLOCK, BLOCK).diagonal(axis1=1, axis2=2), 1, runs
-        else:
-            yield NARROW if width == BLOCK else WIDE, paired, width, runs
-
-
 def _tasks(circuit: Circuit, layouts: dict[str, Layout], tiles: int) -> tuple[np.ndarray, ...]:
     """Each tile's first task, the tasks, their runs, the weights that those point into, and which tiles are heard
     other than through tables."""
@@ -174,7 +129,7 @@ def _tasks(circuit: Circuit, layouts: dict[str, Layout], tiles: int) -> tuple[np
         target = layouts[population.name]
         for index, projection in enumerate(population.projections):
             source, tap = layouts[projection.source], index * population.is_max_pool
-            for kind, packed, width, runs in _packed_runs(projection, source, target, not circuit.neuron.signed):
+            for kind, packed, width, runs in packed_runs(projection, source, target, not circuit.neuron.signed):
                 (slot, first, end, origin), is_tabled = runs.T, kind in (NARROW_TABLES, WIDE_TABLES)
                 granule = BYTE if is_tabled else source.granule
                 run = first // granule, end // granule, used - origin * width

@@ -12,16 +12,15 @@ from collections.abc import Callable
 
 import numpy as np
 
-from spikewright.engine import plan
+from spikewright.engine import packing, plan
 from spikewright.engine.jit import Lanes, Pointer, inlined
 from spikewright.engine.layout import BLOCK, TILE
+from spikewright.engine.packing import BYTE, TABLE_ROWS
 from spikewright.engine.plan import (
-    BYTE,
     END_SOURCE,
     FIRST_RUN,
     FIRST_SOURCE,
     RUN_FIELDS,
-    TABLE_ROWS,
     TASK_FIELDS,
     WEIGHTS,
     WINDOW,
@@ -145,13 +144,13 @@ def _add_one_to_one(task: Pointer, memory: tuple, currents: Pointer) -> None:
 
 @inlined
 def add_spikes(task: Pointer, steps: int, memory: tuple, currents: Pointer) -> None:
-    if task[plan.KIND] == plan.NARROW:
+    if task[plan.KIND] == packing.NARROW:
         _narrow(task, steps, memory, currents)
-    elif task[plan.KIND] == plan.WIDE:
+    elif task[plan.KIND] == packing.WIDE:
         _wide(task, steps, memory, currents)
-    elif task[plan.KIND] == plan.NARROW_TABLES:
+    elif task[plan.KIND] == packing.NARROW_TABLES:
         _narrow_tables(task, steps, memory, currents)
-    elif task[plan.KIND] == plan.WIDE_TABLES:
+    elif task[plan.KIND] == packing.WIDE_TABLES:
         _wide_tables(task, steps, memory, currents)
     else:
         _add_one_to_one(task, memory, currents)
