@@ -83,7 +83,7 @@ def _update(
     trace_width: int,
 ) -> Lanes:
     """Run a tile's neurons through the steps. The result is zero for those that stayed silent."""
-    (spikes, bits), threshold = out, load(at(fixed, plan.THRESHOLD), TILE)
+    (spikes, bits, is_looked_up), threshold = out, load(at(fixed, plan.THRESHOLD), TILE)
     potential, count = load(at(state, plan.POTENTIAL), TILE), load(at(state, plan.COUNT), TILE)
     ups = downs = silence = splat(0, 16, TILE)
     for step in range(steps):
@@ -92,13 +92,13 @@ def _update(
         potential, count, up, down = fire(potential, count, threshold, signed, hard_reset, on_loihi)
         if is_listed:
             store(at(spikes, step * TILE), where(down, -1, where(up, 1, silence)))
-        if not signed:
+        if not signed and (is_looked_up or not is_listed):
             bits[step] = mask_bits(up)
         ups, downs = where(up, ups + 1, ups), where(down, downs + 1, downs)
         if traced != NOTHING:
             store(at(trace, step * trace_width), count if traced == COUNTS else potential)
     store(at(state, plan.POTENTIAL), potential)
-    if not signed:
+    if is_looked_up:  # The bits were written by step, and are read by neuron.
         store(view(bits, np.int8), transposed(load(view(bits, np.int8), TILE)))
     if signed:
         store(at(state, plan.COUNT), count)
@@ -171,7 +171,11 @@ def _run_window(
         if taps:
             end_pool(currents, at(state, plan.COUNT), steps)
 
-        out = at(spikes, tile * WINDOW * TILE), at(bits, tile * WINDOW)
+        out = (
+            at(spikes, tile * WINDOW * TILE),
+            at(bits, tile * WINDOW),
+            table[table[plan.TILE_IS_LOOKED_UP] + tile] != 0,
+        )
         traced = tracing if tile >= first_traced else NOTHING
         into = at(trace, first_step * trace_width + (tile - first_traced) * TILE)
         # Constant arguments give the common cases loops of their own.

@@ -76,6 +76,7 @@ def runs_of(kernel: Kernel, source: Layout, target: Layout) -> Iterator[tuple[np
             row_slots = source.first + source_rows[rows, tap_row, None] * source.row
             targets = target.first + rows[:, None] * target.row + columns * target.cell + lane * width
             lanes = weights[tap_row, :, lane * width : (lane + 1) * width]
+            lanes = lanes if lanes[:, BLOCK:].any() else lanes[:, :BLOCK]  # The second block may be all padding.
             for stretch in _stretches(lanes, offsets, source.granule):
                 origins = bases + offsets[stretch.start]
                 starts, ends = np.clip([origins, origins + stretch.stop - stretch.start], 0, source.row)

@@ -32,11 +32,12 @@ def _tabled_runs(kernel: Kernel, source: Layout, target: Layout) -> list[_Packed
     found = list(runs_of(kernel, replace(source, granule=BYTE), target))
     if sum(weights.size for weights, _ in found) > _MOST_TABLED_WEIGHTS:
         return []
-    kind, width = (
-        (NARROW_TABLES, BLOCK) if all(each.shape[1] == BLOCK for each, _ in found) else (WIDE_TABLES, 2 * BLOCK)
-    )
-    tables = ((_PATTERNS @ weights.reshape(-1, BYTE, width), runs) for weights, runs in found)
-    return [(kind, table.view(np.int16), 2 * TABLE_ROWS * width // BYTE, runs) for table, runs in tables]
+    packed = []
+    for weights, runs in found:
+        width = weights.shape[1]
+        tables = (_PATTERNS @ weights.reshape(-1, BYTE, width)).view(np.int16)
+        packed.append((NARROW_TABLES if width == BLOCK else WIDE_TABLES, tables, 2 * TABLE_ROWS * width // BYTE, runs))
+    return packed
 
 
 def packed_runs(projection: Projection, source: Layout, target: Layout, is_binary: bool) -> Iterator[_Packed]:

@@ -18,9 +18,9 @@ MOST_SLOTS = 1 << 27
 STEPS, LOGIT_STEPS, SIGNED, HARD_RESET, LOIHI, TILE_COUNT, READOUT_TILE, INPUTS, LOGITS = range(9)
 # where each of its own sections starts,
 FIRST_TASKS, TASKS, RUNS, INPUT_ORDER, INPUT_OFFSETS, INPUT_GAINS, LOGIT_SLOTS, LOGIT_UNITS, MARGINS = range(9, 18)
-TILE_STEPS, TILE_IS_LISTED = 18, 19
+TILE_STEPS, TILE_IS_LISTED, TILE_IS_LOOKED_UP = range(18, 21)
 # and where each section of the scratch memory starts.
-STATES, SPIKES, SPIKE_BITS, POOL_TOTALS, CODED_INPUT, BLOCK_STARTS, ACTIVE_PAIRS, _HEADER = range(20, 28)
+STATES, SPIKES, SPIKE_BITS, POOL_TOTALS, CODED_INPUT, BLOCK_STARTS, ACTIVE_PAIRS, _HEADER = range(21, 29)
 
 # A tile's currents come from a list of tasks. Each covers runs up to the next task's first.
 KIND, LANE, FIRST_RUN, TASK_FIELDS = range(4)
@@ -62,7 +62,7 @@ def make_plan(circuit: Circuit, exit_margins: np.ndarray) -> Plan:
     if slot_count > MOST_SLOTS:
         raise SpikewrightError(f"the network needs {slot_count:,} neurons; the engine's limit is {MOST_SLOTS:,}")
     tiles, readout = slot_count // TILE, layouts[circuit.readout.name]
-    first_tasks, tasks, runs, weights, is_listed = _tasks(circuit, layouts, tiles)
+    first_tasks, tasks, runs, weights, is_read = _tasks(circuit, layouts, tiles)
     order, offsets, gains = _input_tables(circuit, layouts[INPUT])
     logit_slots = readout.slots.ravel()[circuit.output_order]
     exit_margins = np.pad(exit_margins, (0, circuit.run_steps - circuit.timesteps), constant_values=np.inf)
@@ -74,7 +74,7 @@ def make_plan(circuit: Circuit, exit_margins: np.ndarray) -> Plan:
     offsets, gains, units, margins = (
         each.ravel().view(np.int64) for each in (offsets, gains, circuit.logit_units, exit_margins)
     )
-    sections = [first_tasks, tasks, runs, order, offsets, gains, logit_slots, units, margins, tile_steps, is_listed]
+    sections = [first_tasks, tasks, runs, order, offsets, gains, logit_slots, units, margins, tile_steps, *is_read]
     scratch = [
         2 * WINDOW * TILE,
         tiles * STATE_SIZE,
@@ -120,9 +120,8 @@ def _constants(circuit: Circuit, layouts: dict[str, Layout], tiles: int) -> np.n
 
 
 def _tasks(circuit: Circuit, layouts: dict[str, Layout], tiles: int) -> tuple[np.ndarray, ...]:
-    """Each tile's first task, the tasks, their runs, the weights that those point into, and which tiles are heard
-    other than through tables."""
-    is_listed = np.zeros(tiles, np.int64)
+    """Each tile's first task, the tasks, their runs, the weights that those point into, and how each tile is read."""
+    is_read = np.zeros((2, tiles), np.int64)  # as listed pairs, and through tables
     # Rows of tile, pool tap, kind and lane, which name a task, and then a run's fields. The first closes the list.
     rows, weights, used = [np.array([[tiles, 0, ANALOGUE, 0, 0, 0, 0]])], [np.zeros(0, np.int16)], 0
     for population in circuit.populations:
@@ -133,8 +132,8 @@ def _tasks(circuit: Circuit, layouts: dict[str, Layout], tiles: int) -> tuple[np
                 (slot, first, end, origin), is_tabled = runs.T, kind in (NARROW_TABLES, WIDE_TABLES)
                 granule = BYTE if is_tabled else source.granule
                 run = first // granule, end // granule, used - origin * width
-                if kind != ANALOGUE and not is_tabled:
-                    is_listed[source.first // TILE : source.end // TILE] = 1
+                if kind != ANALOGUE:
+                    is_read[int(is_tabled), source.first // TILE : source.end // TILE] = 1
                 rows.append(np.stack(np.broadcast_arrays(slot // TILE, tap, kind, slot % TILE, *run), axis=1))
                 weights.append(packed.ravel())
                 used += packed.size
@@ -151,4 +150,4 @@ def _tasks(circuit: Circuit, layouts: dict[str, Layout], tiles: int) -> tuple[np
     pool_taps = np.flatnonzero(tasks[:, KIND] == POOL_TAP)
     tasks[pool_taps, LANE] = np.arange(len(pool_taps)) * TILE
     first_tasks = np.searchsorted(table[first_runs, 0], np.arange(tiles + 1))
-    return first_tasks, tasks, table[:, 4:], np.concatenate(weights, out=aligned(used, np.int16)), is_listed
+    return first_tasks, tasks, table[:, 4:], np.concatenate(weights, out=aligned(used, np.int16)), is_read
