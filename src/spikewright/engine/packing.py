@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from spikewright.engine.layout import BLOCK, Layout, runs_of
-from spikewright.network.circuit import Projection
+from spikewright.network.circuit import Circuit, Projection
 from spikewright.network.graph import INPUT
 from spikewright.network.kernel import Kernel
 
@@ -18,7 +18,7 @@ ANALOGUE, NARROW, WIDE, NARROW_TABLES, WIDE_TABLES, ONE_TO_ONE, POOL_TAP = range
 BYTE = 8
 TABLE_ROWS = 2**BYTE + 3  # The spare rows keep the tables' busiest ones out of the same cache sets.
 _PATTERNS = np.arange(TABLE_ROWS, dtype=np.int32)[:, None] >> np.arange(BYTE, dtype=np.int32) & 1
-_MOST_TABLED_WEIGHTS = 4096  # Their tables take half a megabyte, which stays in the second-level cache.
+_MOST_TABLED_WEIGHTS = 12288  # Their tables take 1.5 MB, whose busy rows stay in the second-level cache.
 _FEWEST_TABLE_USES = 8
 
 _Packed = tuple[int, np.ndarray, int, np.ndarray]
@@ -40,10 +40,11 @@ def _tabled_runs(kernel: Kernel, source: Layout, target: Layout) -> list[_Packed
     return packed
 
 
-def packed_runs(projection: Projection, source: Layout, target: Layout, is_binary: bool) -> Iterator[_Packed]:
+def packed_runs(circuit: Circuit, projection: Projection, source: Layout, target: Layout) -> Iterator[_Packed]:
     one_to_one = projection.kernel.is_depthwise and source.positions == target.positions == 1
-    may_be_tabled = is_binary and projection.source != INPUT and not one_to_one
-    if may_be_tabled and (tabled := _tabled_runs(projection.kernel, source, target)):
+    # In a step or two, so few neurons fire that listing them is quicker.
+    may_be_tabled = not circuit.neuron.signed and circuit.timesteps > 2 and projection.source != INPUT
+    if may_be_tabled and not one_to_one and (tabled := _tabled_runs(projection.kernel, source, target)):
         yield from tabled
         return
     for weights, runs in runs_of(projection.kernel, source, target):

@@ -128,7 +128,7 @@ def _tasks(circuit: Circuit, layouts: dict[str, Layout], tiles: int) -> tuple[np
         target = layouts[population.name]
         for index, projection in enumerate(population.projections):
             source, tap = layouts[projection.source], index * population.is_max_pool
-            for kind, packed, width, runs in packed_runs(projection, source, target, not circuit.neuron.signed):
+            for kind, packed, width, runs in packed_runs(circuit, projection, source, target):
                 (slot, first, end, origin), is_tabled = runs.T, kind in (NARROW_TABLES, WIDE_TABLES)
                 granule = BYTE if is_tabled else source.granule
                 run = first // granule, end // granule, used - origin * width
