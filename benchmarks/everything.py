@@ -1,4 +1,4 @@
-"""Every timing of docs/performance.md, in about a quarter of an hour. Run it on a quiet machine."""
+"""Every timing of docs/performance.md, in about ten minutes. Run it on a quiet machine."""
 
 import argparse
 import os

@@ -144,7 +144,7 @@ def page(study: Study, results: dict[str, Any], examples: dict[str, np.ndarray])
         )
     scores = {
         "Float": [100 * results[name]["float"]["macro_f1"] for name in _VARIANTS],
-        "Spiking, at best in 512 steps": [_best(results[name], "soft", 512)[1] for name in _VARIANTS],
+        "Spiking, best by 512": [_best(results[name], "soft", 512)[1] for name in _VARIANTS],
         "Spiking, published": [PUBLISHED[name]["soft"][1] if name in PUBLISHED else np.nan for name in _VARIANTS],
     }
     made.figure("Figure 6: biases and dropout", bars("Macro-F1 (%)", "CNN", list(_VARIANTS.values()), scores))
