@@ -105,3 +105,12 @@ def test_a_page_for_any_ecg(signal, tmp_path):
 def test_a_report_never_replaces_a_recording(pages):
     done = spikewright("ecg", "classify", "--fs", 360, "--report", "beats", f"{HOSTILE}.npy", cwd=pages)
     assert "ends in .html" in done.stderr
+
+
+def test_figures_of_a_monitors_own_beats():
+    signal, fs = sleepecg.get_toy_ecg()
+    monitor = sw.ecg.Monitor(fs)
+    beats = [*monitor.push(signal), *monitor.flush()]
+    log = sw.ecg.BeatLog.of(monitor, beats)
+    assert log.summary()["counts"]["V"] == sum(beat.label == "V" for beat in beats) > 50
+    assert sw.report.heart_rate(log).axes[0].lines

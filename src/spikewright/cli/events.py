@@ -33,7 +33,7 @@ Files = Annotated[
     list[Path], Argument(help="Prophesee DAT or RAW, ATIS, AEDAT, HDF5, text or NumPy files, or folders.")
 ]
 Folder = Annotated[Path, Argument(help="Class folders of event files, alone or in train and test folders.")]
-Model = Annotated[str, Option(help="A stored model, or a shipped one: ncars, nmnist.")]
+Model = Annotated[str, Option(help="A stored model, or a shipped one: ncars, ncars-paper, nmnist.")]
 SensorSize = Annotated[str | None, Option("--sensor", metavar="WxH", help="The sensor's size, such as 640x480.")]
 
 
@@ -211,14 +211,14 @@ def evaluate(
 
 
 def _evaluation_text(figures: dict[str, Any], every_event: bool) -> list[str]:
-    totals = [(each.replace("_", " "), figures[f"per_{each}"]) for each in ("kept_event", "event", "recording")]
+    totals = [
+        (f"Total per {each.replace('_', ' ')}", figures[f"per_{each}"]) for each in ("kept_event", "event", "recording")
+    ]
     paragraphs = [
         f"{figures['model']}, {figures['timesteps']} steps, on {figures['recordings']:,} recordings (measured): "
         f"accuracy {percent(figures['accuracy'])}, macro-F1 {percent(figures['macro_f1'])}",
         f"With a prediction after each {'kept event' if every_event else 'recording'} (energy is estimated):\n"
-        + operations_table(
-            "Counted a kept event", [*figures["layers"].items(), *((f"Total a {name}", each) for name, each in totals)]
-        ),
+        + operations_table("Counted a kept event", [*figures["layers"].items(), *totals]),
     ]
     if "ann_accuracy" in figures:
         rows = [

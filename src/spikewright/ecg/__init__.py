@@ -5,10 +5,12 @@ from spikewright.ecg.beats import CLASSES, cut_beats, cut_centred_beats
 from spikewright.ecg.dataset import Beats, Splits, load_splits
 from spikewright.ecg.frontend import Span
 from spikewright.ecg.monitor import Beat, Monitor
+from spikewright.ecg.summary import BeatLog
 
 __all__ = [
     "CLASSES",
     "Beat",
+    "BeatLog",
     "Beats",
     "Monitor",
     "Span",

@@ -2,7 +2,7 @@
 
 import tempfile
 from array import array
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from itertools import chain
 from pathlib import Path
@@ -28,6 +28,12 @@ class BeatLog:
     samples: np.ndarray
     labels: np.ndarray  # indices into CLASSES
     unreadable: list[Span]
+
+    @staticmethod
+    def of(monitor: Monitor, beats: Sequence[Beat]) -> "BeatLog":
+        """From all the beats that the monitor has given."""
+        samples, labels = np.array([(each.sample, CLASSES.index(each.label)) for each in beats], int).reshape(-1, 2).T
+        return BeatLog(monitor.fs, monitor.sample_count, samples, labels, list(monitor.unreadable))
 
     @property
     def intervals(self) -> np.ndarray:

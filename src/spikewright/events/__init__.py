@@ -1,8 +1,9 @@
 """Object recognition from event cameras. Training is in `spikewright.events.training`, which imports torch."""
 
 from spikewright.events.arrays import EVENT
+from spikewright.events.classify import Verdict
 from spikewright.events.formats import read, read_chunks
 from spikewright.events.simulate import from_frames, from_image
 from spikewright.events.stream import Prediction, Stream
 
-__all__ = ["EVENT", "Prediction", "Stream", "from_frames", "from_image", "read", "read_chunks"]
+__all__ = ["EVENT", "Prediction", "Stream", "Verdict", "from_frames", "from_image", "read", "read_chunks"]
