@@ -148,6 +148,15 @@ def test_ctrl_c_ends_a_command_within_two_seconds(work, tmp_path, command, cue):
     assert {path.name for path in Path(tmp_path).iterdir()} <= {"cache", "model.checkpoint"}
 
 
+def test_ctrl_c_within_a_callback_from_c_ends_quietly():
+    code = """import ctypes, signal
+from spikewright.cli.interrupt import end_promptly_on_interrupt
+end_promptly_on_interrupt()
+ctypes.CFUNCTYPE(None)(lambda: signal.default_int_handler(signal.SIGINT, None))()"""
+    done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
+    assert (done.returncode, done.stderr) == (130, "")
+
+
 def test_a_missing_extra_names_its_install_command(tmp_path):
     code = "import sys; sys.modules['nir'] = None; from spikewright.cli.main import main; main()"
     done = python("-c", code, "export", "heartbeat", "--to", "nir", "-o", tmp_path / "a.nir")

@@ -3,12 +3,19 @@
 import os
 import signal
 import socket
+import sys
 import threading
 import time
 
 from spikewright.files.atomic import unfinished
 
 _GRACE_SECONDS = 0.8
+
+
+def _end_now() -> None:
+    for path in list(unfinished):
+        path.unlink(missing_ok=True)
+    os._exit(130)
 
 
 def end_promptly_on_interrupt() -> None:
@@ -21,8 +28,8 @@ def end_promptly_on_interrupt() -> None:
         while signal.SIGINT not in heard.recv(64):
             pass
         time.sleep(_GRACE_SECONDS)
-        for path in list(unfinished):
-            path.unlink(missing_ok=True)
-        os._exit(130)
+        _end_now()
 
+    # Within a callback from the compiler it cannot unwind: Python would print it and carry on.
+    sys.unraisablehook = lambda lost: _end_now() if lost.exc_type is KeyboardInterrupt else sys.__unraisablehook__(lost)
     threading.Thread(target=watch, daemon=True).start()
