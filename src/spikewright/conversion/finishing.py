@@ -63,7 +63,8 @@ def narrowing_loss(wide: SpikingNetwork, narrow: SpikingNetwork, x: np.ndarray) 
     before, after = (snn.run(x) for snn in (wide, narrow))
     agreement, error = float((before.labels == after.labels).mean()), worst_error(after.logits, before.logits)
     # Any change moves spikes about, so some difference is only the noise of the steps that was there before.
-    errors = [worst_error(each.logits, wide.float_network.run(x)) for each in (before, after)]
+    expected = wide.float_network.run(x)
+    errors = [worst_error(each.logits, expected) for each in (before, after)]
     if errors[1] > 1.25 * errors[0] + 0.1:
         warn(
             f"the narrower numbers change {1 - agreement:.1%} of the labels, and take the error of the worst "
