@@ -1,4 +1,6 @@
+import copy
 import tracemalloc
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -37,7 +39,7 @@ def kept_share(before, after, scale=1.0):
 
 
 @settings(max_examples=15)
-@given(st.lists(st.integers(0, 30_000), max_size=40), st.sampled_from([100, 360, 513.625, 1000]))
+@given(st.lists(st.integers(0, 30_000), max_size=40), st.sampled_from([100, 360, 513.625, 1000, 1100]))
 def test_chunking_changes_nothing(ecg, cuts, fs):
     signal = np.interp(np.arange(30_000) * FS / fs, np.arange(len(ecg)), ecg)
     signal[9000:9400], signal[20_000:21_000] = np.nan, 0.5
@@ -62,7 +64,7 @@ def test_polarity_gain_and_offset_do_not_matter(ecg, gain):
     assert kept_share(run(ecg)[0], run(gain * ecg + 1024)[0]) >= 0.995
 
 
-@pytest.mark.parametrize("fs", [250, 512])
+@pytest.mark.parametrize("fs", [250, 512, 2048, 8000])
 def test_other_rates_keep_the_labels(ecg, fs):
     assert kept_share(run(ecg)[0], run(resample_poly(ecg, fs, FS), fs)[0], fs / FS) >= 0.98
 
@@ -71,6 +73,20 @@ def test_other_rates_keep_the_labels(ecg, fs):
 def test_hum_and_wander_keep_the_labels(ecg, mains):
     phase = 2 * np.pi * np.arange(len(ecg)) / FS
     assert kept_share(run(ecg)[0], run(ecg + 0.2 * np.sin(mains * phase) + 0.5 * np.sin(0.25 * phase))[0]) >= 0.98
+
+
+def test_threads_that_share_a_monitor_take_turns(ecg):
+    monitor = sw.ecg.Monitor(FS)
+    with ThreadPoolExecutor(4) as pool:
+        parts = list(pool.map(monitor.push, [ecg] * 24))
+    beats = sorted(beat for part in [*parts, monitor.flush()] for beat in part)
+    assert (beats, monitor.unreadable) == run(np.tile(ecg, 24))
+
+
+def test_a_copy_of_a_monitor_goes_on_by_itself(ecg):
+    monitor = sw.ecg.Monitor(FS)
+    monitor.push(ecg[:5000])
+    assert copy.deepcopy(monitor).push(ecg[5000:9000]) == monitor.push(ecg[5000:9000]) != []
 
 
 RNG, TIME = np.random.default_rng(0), np.arange(10 * FS) / FS
@@ -130,8 +146,8 @@ def test_ten_times_the_recording_takes_no_more_memory(ecg):
 @pytest.mark.parametrize(
     ("call", "message"),
     [
-        (lambda: sw.ecg.Monitor(50), "from 100 to 1,000 Hz"),
-        (lambda: sw.ecg.Monitor(float("nan")), "from 100 to 1,000 Hz"),
+        (lambda: sw.ecg.Monitor(50), "from 100 to 8,000 Hz"),
+        (lambda: sw.ecg.Monitor(float("nan")), "from 100 to 8,000 Hz"),
         (lambda: sw.ecg.Monitor(360, "heartbeat-thesis"), "already cut out"),
         (lambda: sw.ecg.Monitor(360).push(np.zeros((9, 2))), "one lead"),
         (lambda: sw.ecg.Monitor(360).push(["a"]), "real numbers"),

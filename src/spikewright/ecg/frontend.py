@@ -10,9 +10,10 @@ from spikewright.ecg.live.state import FEATURES, RATE, REASONS, STATE
 from spikewright.engine.jit import announcing_compilation
 from spikewright.errors import SpikewrightError
 
-LOWEST_RATE, HIGHEST_RATE = 100, 1000
+LOWEST_RATE, HIGHEST_RATE = 100, 8000
 MONITOR_FEATURES = "monitor-154"
 """The name under which a stored model says that it takes this front end's features."""
+_HIGHEST_FILTERED_RATE = 1030  # Faster samples are averaged in groups first, which keeps the filters short.
 _SECONDS_A_CALL = 600
 _MOST_A_SECOND, _MOST_WAITING = 6, 32  # beats
 
@@ -40,8 +41,9 @@ class FrontEnd:
         self.fs: float = float(fs)
         self.sample_count: int = 0
         self.samples_a_call: int = int(_SECONDS_A_CALL * self.fs)
-        self._filters, self._state = resampling_filters(self.fs), np.zeros(1, STATE)
-        self._state["fs"], self._state["usual_interval"] = self.fs, 0.8
+        group = int(np.ceil(self.fs / _HIGHEST_FILTERED_RATE))
+        self._filters, self._state = resampling_filters(self.fs / group), np.zeros(1, STATE)
+        self._state["fs"], self._state["group"], self._state["usual_interval"] = self.fs, group, 0.8
         room = _SECONDS_A_CALL * _MOST_A_SECOND + _MOST_WAITING
         self._out: tuple[np.ndarray, ...] = (
             np.empty(room),

@@ -33,7 +33,8 @@ class BeatLog:
     def of(monitor: Monitor, beats: Sequence[Beat]) -> "BeatLog":
         """From all the beats that the monitor has given."""
         samples, labels = np.array([(each.sample, CLASSES.index(each.label)) for each in beats], int).reshape(-1, 2).T
-        return BeatLog(monitor.fs, monitor.sample_count, samples, labels, list(monitor.unreadable))
+        with monitor.lock:
+            return BeatLog(monitor.fs, monitor.sample_count, samples, labels, list(monitor.unreadable))
 
     @property
     def intervals(self) -> np.ndarray:

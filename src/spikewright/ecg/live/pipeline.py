@@ -111,18 +111,22 @@ def advance(
     """Take samples, and return how many beats (their peaks in ticks, and features) and spans were written."""
     s, taps = state[0], filters.shape[1]
     s.beats_out = s.spans_out = 0
-    step, count = s.fs / RATE, len(samples)
+    step, count = s.fs / s.group / RATE, len(samples)
     place = s.tick * step
     # At the end, the last value is held long enough for the filters and a last beat's wave to pass.
     for index in range(count + (int(0.6 * s.fs) if is_last else 0)):
         value = checked_sample(s, samples[index], spans) if index < count else s.held
-        s.raw[s.samples & RAW_RING - 1] = s.raw[RAW_RING + (s.samples & RAW_RING - 1)] = value - s.offset
-        while place + taps // 2 < s.samples + 1:
+        s.group_sum += value - s.offset
+        s.samples += 1
+        if s.samples < (s.groups + 1) * s.group:
+            continue
+        s.raw[s.groups & RAW_RING - 1] = s.raw[RAW_RING + (s.groups & RAW_RING - 1)] = s.group_sum
+        s.groups, s.group_sum = s.groups + 1, 0.0
+        while place + taps // 2 < s.groups:
             whole = int(place)
             value = _dot(s.raw, (whole + 1 - taps // 2) & RAW_RING - 1, filters[int((place - whole) * _PHASES)])
             _tick(s, value, peaks, features, spans)
             place = s.tick * step
-        s.samples += 1
     if is_last:
         if s.peak_height:
             judge_peak(s, s.peak_tick, s.peak_height)

@@ -22,6 +22,9 @@ STATE = np.dtype(
         # Input. `raw` holds each sample twice, so that any stretch of it is contiguous.
         ("fs", "f8"),
         ("samples", "i8"),
+        ("group", "i8"),  # samples that are averaged into one of `raw`
+        ("group_sum", "f8"),
+        ("groups", "i8"),
         ("raw", "f4", 2 * RAW_RING),
         ("offset", "f8"),
         ("held", "f8"),
