@@ -28,6 +28,14 @@ def data():
 
 
 @pytest.fixture(scope="session")
+def cases(data):
+    """Small files in the layouts of real exports, with their right values in `expected.json`."""
+    if not (data / "cases").is_dir():
+        pytest.skip("SPIKEWRIGHT_TEST_DATA has no folder cases/")
+    return data / "cases"
+
+
+@pytest.fixture(scope="session")
 def mitdb(data):
     import spikewright as sw
 

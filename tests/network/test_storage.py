@@ -5,11 +5,12 @@ import models
 import numpy as np
 import pytest
 import safetensors.numpy
+from event_helpers import recomputed
 from helpers import convert_roughly, normal
 from safetensors import safe_open
 
 import spikewright as sw
-from spikewright.network.storage import locate
+from spikewright.network.storage.files import checksum, locate
 
 STORED = Path(__file__).parent.parent / "stored"
 
@@ -27,20 +28,44 @@ def test_a_saved_network_loads_whole(build, tmp_path):
     assert (tmp_path / "first").read_bytes() == (tmp_path / "second").read_bytes()
 
 
-@pytest.mark.parametrize("name", ["residual", "pools", "branches"])
+@pytest.mark.parametrize("name", ["residual", "pools", "branches", "tuned", "loihi"])
 def test_files_of_format_1_give_the_results_they_gave_when_written(name):
     snn, expected = sw.load(STORED / f"format1-{name}.safetensors"), np.load(STORED / f"format1-{name}.npz")
     assert np.array_equal(snn.run(expected["x"]).logits, expected["logits"])
     assert snn.float_network.run(expected["x"]) == pytest.approx(expected["float_logits"], abs=1e-4)
 
 
-def rewritten(path, change):
-    with safe_open(locate("heartbeat-thesis"), "numpy") as file:
+@pytest.mark.parametrize("name", ["events-past", "events-paper"])
+def test_event_models_of_format_1_give_the_results_they_gave_when_written(name, tmp_path):
+    expected = np.load(STORED / f"format1-{name}.npz")
+    sw.load(STORED / f"format1-{name}.safetensors").save(tmp_path / "migrated")
+    for path in (STORED / f"format1-{name}.safetensors", tmp_path / "migrated"):
+        assert np.array_equal(recomputed(sw.load(path), [expected["events"]])[0], expected["logits"])
+
+
+def test_no_flipped_bit_in_the_header_changes_a_model_unnoticed(tmp_path):
+    sw.load(STORED / "format1-branches.safetensors").save(tmp_path / "whole")
+    whole = (tmp_path / "whole").read_bytes()
+    header_bits = 8 * (8 + int.from_bytes(whole[:8], "little"))
+    stride = 8 * whole.index(b'stride\\": [1') + 8 * len(b'stride\\": [') + 1
+    for bit in [stride, *np.random.default_rng(0).integers(header_bits, size=300)]:
+        flipped = bytearray(whole)
+        flipped[bit // 8] ^= 1 << bit % 8
+        (tmp_path / "flipped").write_bytes(flipped)
+        with pytest.raises(sw.SpikewrightError):
+            sw.load(tmp_path / "flipped")
+
+
+def rewritten(path, change, is_checksummed=True):
+    sw.load("heartbeat-thesis").save(path)
+    with safe_open(path, "numpy") as file:
         document, tensors = (
             json.loads(file.metadata()["spikewright"]),
             {key: file.get_tensor(key) for key in file.offset_keys()},
         )
     change(document, tensors)
+    if is_checksummed:
+        document["crc32"] = checksum(document["model"], tensors)
     safetensors.numpy.save_file(tensors, path, {"spikewright": json.dumps(document)})
     return path
 
@@ -51,12 +76,11 @@ WEIGHT = "model.circuit.populations.1.projections.0.kernel.weight"
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        (lambda document, _: document.update(version=2), "version 2, newer.*upgrade"),
-        (lambda document, _: document["model"].update(type="Popen"), "damaged.*Popen"),
+        (lambda document, _: document.update(version=3), "version 3, newer.*upgrade"),
+        (lambda document, _: document["model"].update(tag="Popen"), "damaged.*Popen"),
         (lambda document, _: document["model"]["circuit"].update(timesteps="64"), "damaged"),
         (lambda document, _: document["model"]["circuit"].update(timesteps=16_000), "could overflow"),
         (lambda _, tensors: tensors.pop(WEIGHT), "damaged"),
-        (lambda _, tensors: tensors[WEIGHT].fill(0), "checksum"),
         (
             lambda _, tensors: tensors.update({WEIGHT: tensors[WEIGHT][:, :4].copy()}),
             "bad shapes in layer 'relu2'",
@@ -67,6 +91,11 @@ WEIGHT = "model.circuit.populations.1.projections.0.kernel.weight"
 def test_altered_files_are_refused(tmp_path, change, message):
     with pytest.raises(sw.SpikewrightError, match=message):
         sw.load(rewritten(tmp_path / "model", change))
+
+
+def test_changed_weights_fail_the_checksum(tmp_path):
+    with pytest.raises(sw.SpikewrightError, match="checksum"):
+        sw.load(rewritten(tmp_path / "model", lambda _, tensors: tensors[WEIGHT].fill(0), is_checksummed=False))
 
 
 @pytest.mark.parametrize("kept", [0, 5, 100, -1000, -1])

@@ -23,7 +23,7 @@ def fold_batch_norm(network: Network) -> Network:
             elif isinstance(node.layer, Dense) and isinstance(before, Affine) and len(shape) == 1:
                 merged = _after_affine(before, node.layer, shape)
         nodes[node.name] = node if merged is None else Node(node.name, merged, nodes.pop(source).inputs)
-    return Network(network.input_shape, tuple(nodes.values()))
+    return replace(network, nodes=tuple(nodes.values()))
 
 
 def _gains_before_pools(network: Network) -> Network:
@@ -41,7 +41,7 @@ def _gains_before_pools(network: Network) -> Network:
             if layer.gain.min() > 0 and all(set(each.shape[-trailing:]) <= {1} for each in (layer.gain, layer.shift)):
                 nodes[pool.name], node = Node(pool.name, layer, pool.inputs), Node(node.name, pool.layer, node.inputs)
         nodes[node.name] = node
-    return Network(network.input_shape, tuple(nodes.values()))
+    return replace(network, nodes=tuple(nodes.values()))
 
 
 def _then_affine(layer: Dense | Conv, affine: Affine, shape: Shape) -> Dense | Conv | None:

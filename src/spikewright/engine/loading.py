@@ -6,7 +6,7 @@ from typing import Any, TypeVar
 from spikewright.engine.graph.model import EventNetwork
 from spikewright.engine.model import SpikingNetwork
 from spikewright.errors import SpikewrightError
-from spikewright.network.storage import locate, read_model
+from spikewright.network.storage.files import locate, read_model
 
 Model = TypeVar("Model", SpikingNetwork, EventNetwork)
 

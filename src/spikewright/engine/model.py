@@ -14,12 +14,14 @@ from spikewright.files.parallel import MOST_THREADS
 from spikewright.network.batches import checked_samples
 from spikewright.network.circuit import Circuit
 from spikewright.network.graph import Network
-from spikewright.network.storage import write_model
+from spikewright.network.storage.files import write_model
+from spikewright.network.storage.records import stored_as
 
 if TYPE_CHECKING:
     from spikewright.engine.compiled import CompiledEngine
 
 
+@stored_as("spiking-network", "circuit float_network class_names preprocessing provenance")
 @dataclass(frozen=True, eq=False, repr=False)
 class SpikingNetwork:
     """The integer circuit, beside the float network that it came from (with batch norm folded)."""

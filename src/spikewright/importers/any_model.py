@@ -14,7 +14,7 @@ from spikewright.engine.model import SpikingNetwork
 from spikewright.errors import SpikewrightError, naming
 from spikewright.network.batches import ShapeError
 from spikewright.network.graph import Network
-from spikewright.network.storage import locate
+from spikewright.network.storage.files import locate
 
 _PICKLED = "PyTorch checkpoints are pickles, which are never loaded: pass the module, or save it with torch.export"
 

@@ -10,6 +10,7 @@ from spikewright.errors import SpikewrightError, require_choice
 from spikewright.network import loihi
 from spikewright.network.graph import INPUT
 from spikewright.network.kernel import Grid, Kernel
+from spikewright.network.storage.records import stored_as
 
 WEIGHT_LIMIT = 2**15 - 1
 POTENTIAL_LIMIT = 2**31 - 2
@@ -21,6 +22,7 @@ INPUT_FRACTION_BITS = 12
 MOST_TIMESTEPS = 16_384
 
 
+@stored_as("integrate-and-fire", "signed reset target")
 @dataclass(frozen=True)
 class Neuron:
     """Integrate-and-fire. Each step adds the input current to the potential v, and then:
@@ -49,6 +51,7 @@ class Neuron:
         return "signed" if self.signed else "binary"
 
 
+@stored_as("input-coding", "shape order offset gain")
 @dataclass(frozen=True, eq=False)
 class InputCoding:
     """cell = clip(round((x.flat[order] - offset) * gain), +-INPUT_LIMIT), in float64, ties to even."""
@@ -59,6 +62,7 @@ class InputCoding:
     gain: np.ndarray  # a channel
 
 
+@stored_as("projection", "source kernel")
 @dataclass(frozen=True, eq=False)
 class Projection:
     source: str
@@ -76,6 +80,7 @@ def peak_current(projections: tuple[Projection, ...], bias: np.ndarray) -> np.nd
     return sum(weights, np.abs(bias, dtype=float).max(axis=(1, 2)))
 
 
+@stored_as("population", "name projections bias threshold start unit is_max_pool")
 @dataclass(frozen=True, eq=False)
 class Population:
     """A grid of neurons.
@@ -114,6 +119,7 @@ class Population:
         return self.grid if height > 1 else (channels, width) if width > 1 else (channels,)
 
 
+@stored_as("circuit", "input populations output_order neuron timesteps exit_margins")
 @dataclass(frozen=True, eq=False)
 class Circuit:
     """The last population is the readout. It never fires, and logits are its potential * unit / steps."""

@@ -6,6 +6,7 @@ from math import ceil
 import numpy as np
 
 from spikewright.errors import SpikewrightError, require_count
+from spikewright.network.storage.records import stored_as
 
 LARGEST_SENSOR = 4096
 LATEST_TIME = 2**61
@@ -26,6 +27,7 @@ def _offsets_within(radius: float) -> np.ndarray:
     return np.array(sorted(offsets, key=lambda offset: offset[0] ** 2 + offset[1] ** 2))
 
 
+@stored_as("past-edges", "radius most_neighbours age_limits")
 @dataclass(frozen=True)
 class PastEdges:
     """An event hears the latest event of each of the nearest pixels that have one in the window.
@@ -55,6 +57,7 @@ class PastEdges:
         return self.most_neighbours
 
 
+@stored_as("radius-edges", "radius most_neighbours time_unit period")
 @dataclass(frozen=True)
 class RadiusEdges:
     """The paper's undirected graph: events closer than `radius`, with `time_unit` microseconds as one pixel.
@@ -89,6 +92,7 @@ class RadiusEdges:
         return 33 * self.most_neighbours
 
 
+@stored_as("graph-rule", "width height keep_every window most_nodes edges")
 @dataclass(frozen=True)
 class GraphRule:
     """Every `keep_every`-th event is a node, from the first on.

@@ -7,13 +7,15 @@ from math import prod
 
 import numpy as np
 
-from spikewright.errors import SpikewrightError
+from spikewright.errors import SpikewrightError, require_choice
 from spikewright.network.batches import as_float32, batches, checked_samples
 from spikewright.network.layers import Conv, Dense, Layer, Shape
+from spikewright.network.storage.records import stored_as
 
 INPUT = "input"
 
 
+@stored_as("node", "name layer inputs")
 @dataclass(frozen=True, eq=False)
 class Node:
     name: str
@@ -21,14 +23,20 @@ class Node:
     inputs: tuple[str, ...]
 
 
+@stored_as("float-network", "input_shape nodes head")
 @dataclass(frozen=True, eq=False)
 class Network:
-    """`nodes` are in an order that can be run, and the last gives the logits."""
+    """`nodes` are in an order that can be run, and the last gives the logits.
+
+    `head` is the "softmax" or "sigmoid" that followed them in the model, and is left off here.
+    """
 
     input_shape: Shape
     nodes: tuple[Node, ...]
+    head: str | None = None
 
     def __post_init__(self) -> None:
+        require_choice("head", self.head, (None, "softmax", "sigmoid"))
         for node in self.nodes:
             for field, value in vars(node.layer).items():
                 if isinstance(value, np.ndarray) and not np.isfinite(value).all():

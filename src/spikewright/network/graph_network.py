@@ -9,6 +9,7 @@ import numpy as np
 from spikewright.errors import SpikewrightError
 from spikewright.network.circuit import POTENTIAL_LIMIT
 from spikewright.network.event_graph import DIRECTIONS, GraphRule
+from spikewright.network.storage.records import stored_as
 
 MOST_GRAPH_STEPS = 256
 MOST_CHANNELS = 1024
@@ -16,6 +17,7 @@ COUNT_LEVELS = 8
 """A cluster's size picks its bias by bit length: 1, 2-3, 4-7, and so on up to 128 and more."""
 
 
+@stored_as("graph-conv", "table root bias")
 @dataclass(frozen=True, eq=False)
 class GraphConv:
     """current[i] = sum over edges j -> i of x[j] @ table[attribute] + x[i] @ root + bias.
@@ -32,6 +34,7 @@ class GraphConv:
         return GraphConv(weights(self.table), weights(self.root), bias)
 
 
+@stored_as("cluster-pool", "size gain bias")
 @dataclass(frozen=True, eq=False)
 class ClusterPool:
     """Squares of `size` cells become nodes: current = gain * mean of the members + bias[size level].
@@ -47,6 +50,7 @@ class ClusterPool:
         return ClusterPool(self.size, weights(self.gain), bias)
 
 
+@stored_as("graph-layer", "name operation cap threshold unit")
 @dataclass(frozen=True, eq=False)
 class GraphLayer:
     """In float, the activation is clip(current, 0, cap). In integers it is binary soft-reset neurons that
@@ -63,6 +67,7 @@ class GraphLayer:
         return self.operation.bias.shape[-1]
 
 
+@stored_as("graph-readout", "table bias unit")
 @dataclass(frozen=True, eq=False)
 class GraphReadout:
     """logits = unit * mean over the last level's nodes and the steps of x @ table[row, column] + bias.
@@ -75,6 +80,7 @@ class GraphReadout:
     unit: np.ndarray  # float
 
 
+@stored_as("graph-network", "rule layers readout timesteps")
 @dataclass(frozen=True, eq=False)
 class GraphNetwork:
     rule: GraphRule

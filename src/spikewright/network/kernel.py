@@ -6,6 +6,8 @@ from math import gcd
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
+from spikewright.network.storage.records import stored_as
+
 Pair = tuple[int, int]
 Grid = tuple[int, int, int]
 """Channels, height, width. A vector is (length, 1, 1) and a 1-D signal (channels, 1, length)."""
@@ -16,6 +18,7 @@ def as_grid(shape: tuple[int, ...]) -> Grid:
     return shape[0], height, width
 
 
+@stored_as("kernel", "weight size stride padding dilation groups")
 @dataclass(frozen=True, eq=False)
 class Kernel:
     """y[o, p] = sum over c, k of weight[o, c, k] * x[c, p * stride - padding + k * dilation].

@@ -9,10 +9,12 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from spikewright.network.kernel import Kernel, as_grid
+from spikewright.network.storage.records import stored_as
 
 Shape = tuple[int, ...]
 
 
+@stored_as("window", "size stride dilation padding_before padding_after")
 @dataclass(frozen=True, eq=False)
 class Window:
     """Where a 1-D or 2-D filter looks; each field has one entry an axis."""
@@ -58,6 +60,7 @@ def _off_grid(y: np.ndarray, like: np.ndarray) -> np.ndarray:
     return y if like.ndim == 4 else y[:, :, 0]
 
 
+@stored_as("dense", "weight bias")
 @dataclass(frozen=True, eq=False)
 class Dense:
     """y = weight @ x + bias, along the last axis."""
@@ -69,6 +72,7 @@ class Dense:
         return x @ self.weight.T + self.bias
 
 
+@stored_as("conv", "weight bias window groups")
 @dataclass(frozen=True, eq=False)
 class Conv:
     """Cross-correlation with zero padding, as PyTorch, ONNX and Keras define convolution."""
@@ -85,6 +89,7 @@ class Conv:
         return _off_grid(self.kernel(x.shape[1:]).apply(_on_grid(x)) + self.bias[:, None, None], x)
 
 
+@stored_as("avg-pool", "window")
 @dataclass(frozen=True, eq=False)
 class AvgPool:
     """The mean of each window; padding counts as zeros."""
@@ -98,6 +103,7 @@ class AvgPool:
         return _off_grid(self.kernel(x.shape[1:]).apply(_on_grid(x)), x)
 
 
+@stored_as("max-pool", "window floor")
 @dataclass(frozen=True, eq=False)
 class MaxPool:
     """The largest value of each window; padding is ignored.
@@ -114,6 +120,7 @@ class MaxPool:
         return _off_grid(windows.max(axis=(3, 4)).transpose(0, 3, 1, 2), x)
 
 
+@stored_as("affine", "gain shift")
 @dataclass(frozen=True, eq=False)
 class Affine:
     """y = x * gain + shift, broadcast: batch norm and input scaling."""
@@ -125,6 +132,7 @@ class Affine:
         return x * self.gain + self.shift
 
 
+@stored_as("relu", "cap")
 @dataclass(frozen=True, eq=False)
 class Relu:
     """y = min(max(x, 0), cap); ReLU6 has a cap of 6."""
@@ -135,6 +143,7 @@ class Relu:
         return np.clip(x, 0, self.cap)
 
 
+@stored_as("slice", "start step shape")
 @dataclass(frozen=True, eq=False)
 class Slice:
     """y[i] = x[start + i * step] on each axis, and zero where that lies outside x: also zero padding."""
@@ -169,6 +178,7 @@ class Slice:
         return y
 
 
+@stored_as("reshape", "shape")
 @dataclass(frozen=True, eq=False)
 class Reshape:
     shape: Shape
@@ -177,6 +187,7 @@ class Reshape:
         return x.reshape(len(x), *self.shape)
 
 
+@stored_as("transpose", "axes")
 @dataclass(frozen=True, eq=False)
 class Transpose:
     axes: Shape
@@ -185,12 +196,14 @@ class Transpose:
         return x.transpose(0, *(axis + 1 for axis in self.axes))
 
 
+@stored_as("add")
 @dataclass(frozen=True, eq=False)
 class Add:
     def apply(self, *inputs: np.ndarray) -> np.ndarray:
         return sum(inputs[1:], inputs[0])
 
 
+@stored_as("concat", "axis")
 @dataclass(frozen=True, eq=False)
 class Concat:
     axis: int

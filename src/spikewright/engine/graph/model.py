@@ -7,12 +7,14 @@ from typing import TYPE_CHECKING, Any
 
 from spikewright.errors import SpikewrightError
 from spikewright.network.graph_network import GraphNetwork
-from spikewright.network.storage import write_model
+from spikewright.network.storage.files import write_model
+from spikewright.network.storage.records import stored_as
 
 if TYPE_CHECKING:
     from spikewright.engine.graph.plan import StreamPlan
 
 
+@stored_as("event-network", "network float_network class_names provenance")
 @dataclass(frozen=True, eq=False, repr=False)
 class EventNetwork:
     """The integer network that `Stream` runs, beside the float one that it came from."""
