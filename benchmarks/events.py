@@ -11,8 +11,8 @@ import torch
 from harness import command, run_peers
 
 import spikewright as sw
-from spikewright.engine.graph.batch import build_graphs
-from spikewright.engine.graph.operations import convolve
+from spikewright.engine.events.batch import build_graphs
+from spikewright.engine.events.operations import convolve
 from spikewright.events.dataset import find_dataset
 from spikewright.network.graph_network import GraphConv
 from spikewright.training.graph_model import kernel_basis

@@ -26,7 +26,7 @@ with nullcontext() if is_replay else atheris.instrument_imports(include=["spikew
     import numpy as np
 
     import spikewright as sw
-    from spikewright.ecg import recordings, text
+    from spikewright.ecg.formats import recordings, text
     from spikewright.events.arrays import make_events
     from spikewright.events.formats import open_events
     from spikewright.files.samples import read_samples

@@ -13,7 +13,7 @@ from networks import samples
 from timing import microseconds_each
 
 import spikewright as sw
-from spikewright.ecg import fast, thesis
+from spikewright.ecg.training import fast, thesis
 from spikewright.events.dataset import find_dataset
 from spikewright.events.evaluation import evaluate_events
 from spikewright.events.presets import Recipe

@@ -11,12 +11,12 @@ import numpy as np
 from harness import HERE, run_peers
 
 import spikewright as sw
-from spikewright.ecg.frontend import find_beats
+from spikewright.ecg.formats.records import read_record
+from spikewright.ecg.live.frontend import find_beats
 from spikewright.ecg.patients import DS2
-from spikewright.ecg.records import read_record
-from spikewright.hardware.export.to_c import to_c
-from spikewright.hardware.export.to_nir import to_nir
-from spikewright.hardware.synapses import by_position, synapse_matrix
+from spikewright.exporters.to_c import to_c
+from spikewright.exporters.to_nir import to_nir
+from spikewright.network.synapses import by_position, synapse_matrix
 
 CUT_BEATS = ("heartbeat-thesis", "heartbeat-fast")
 splits = cache(lambda mitdb, name: sw.ecg.load_splits(mitdb, sw.load(name).preprocessing))

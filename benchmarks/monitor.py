@@ -12,9 +12,9 @@ from harness import command
 from scipy.signal import resample_poly
 
 import spikewright as sw
+from spikewright.ecg.formats.records import read_record
 from spikewright.ecg.matching import match
 from spikewright.ecg.patients import DS2
-from spikewright.ecg.records import read_record
 
 FS = 360
 

@@ -15,7 +15,7 @@ from timing import microseconds_each
 from torch import nn
 
 import spikewright as sw
-from spikewright.ecg.architectures import cnn
+from spikewright.ecg.training.architectures import cnn
 from spikewright.importers.any_model import import_model
 from spikewright.importers.onnx_runtime import onnx_session
 

@@ -5,10 +5,10 @@ import numpy as np
 import torch
 
 from spikewright.conversion.graphs import convert_graph
-from spikewright.engine.graph import tensor
-from spikewright.engine.graph.batch import build_graphs
-from spikewright.engine.graph.model import EventNetwork
+from spikewright.engine.events import tensor
+from spikewright.engine.events.batch import build_graphs
 from spikewright.events.arrays import make_events
+from spikewright.models.events import EventNetwork
 from spikewright.network.event_graph import GraphRule, PastEdges, RadiusEdges
 from spikewright.training.graph_model import Architecture, GraphModel
 

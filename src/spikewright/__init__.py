@@ -10,9 +10,9 @@ if TYPE_CHECKING:
     from spikewright.conversion.convert import convert
     from spikewright.conversion.diagnosis import diagnose
     from spikewright.conversion.finetune import finetune
-    from spikewright.engine.loading import load
-    from spikewright.engine.model import SpikingNetwork
     from spikewright.evaluation.evaluate import evaluate
+    from spikewright.models.loading import load
+    from spikewright.models.spiking import SpikingNetwork
 
 __all__ = [
     "SpikewrightError",
@@ -31,12 +31,12 @@ __all__ = [
 
 # Names resolve on first use, so that `spikewright --help` loads neither NumPy nor Numba.
 _HOMES = {
-    "SpikingNetwork": "engine.model",
+    "SpikingNetwork": "models.spiking",
     "convert": "conversion.convert",
     "diagnose": "conversion.diagnosis",
     "finetune": "conversion.finetune",
     "evaluate": "evaluation.evaluate",
-    "load": "engine.loading",
+    "load": "models.loading",
 }
 
 

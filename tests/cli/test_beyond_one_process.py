@@ -15,7 +15,7 @@ from event_helpers import random_events
 from helpers import normal, python, spikewright
 
 import spikewright as sw
-from spikewright.files.parallel import Workers
+from spikewright.runtime.parallel import Workers
 
 COMMAND = [sys.executable, "-m", "spikewright"]
 

@@ -78,7 +78,7 @@ def test_finetuning_without_labels_nears_the_float_outputs_and_adds_no_synapse()
 
 @pytest.mark.parametrize("preset", ["default", "paper"])
 def test_the_same_call_finetunes_an_event_graph(preset):
-    from spikewright.engine.graph.batch import build_graphs
+    from spikewright.engine.events.batch import build_graphs
 
     model, clips = untrained(preset)[1], [random_events(40, seed) for seed in range(64)]
     labels = np.arange(64) % 2

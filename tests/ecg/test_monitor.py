@@ -10,9 +10,9 @@ from hypothesis import strategies as st
 from scipy.signal import resample_poly
 
 import spikewright as sw
+from spikewright.ecg.formats.records import Record, read_record
 from spikewright.ecg.matching import NO_BEAT, compare, match
 from spikewright.ecg.patients import DS2, figures_of, score_patients
-from spikewright.ecg.records import Record, read_record
 
 FS = 360
 

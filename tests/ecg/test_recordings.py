@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 import spikewright as sw
-from spikewright.ecg.recordings import open_recording, stream_samples
+from spikewright.ecg.formats.recordings import open_recording, stream_samples
 
 X = np.round(np.sin(np.arange(1500) / 7), 3)
 

@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 import spikewright as sw
-from spikewright.ecg.architectures import cnn, mlp
 from spikewright.ecg.dataset import read_kachuee_table, read_record_beats
+from spikewright.ecg.training.architectures import cnn, mlp
 from spikewright.evaluation.metrics import Confusion
 
 

@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 from torch import nn
 
 import spikewright as sw
-from spikewright.ecg.architectures import cnn
+from spikewright.ecg.training.architectures import cnn
 
 NEURONS = [{"neuron": "binary"}, {"neuron": "signed"}, {"reset": "hard"}]
 

@@ -5,9 +5,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import spikewright as sw
-from spikewright.engine.graph.model import EventNetwork
 from spikewright.events import Stream
 from spikewright.events.arrays import make_events
+from spikewright.models.events import EventNetwork
 from spikewright.network.event_graph import GraphRule, PastEdges
 from spikewright.network.graph_network import ClusterPool, GraphConv, GraphLayer, GraphNetwork, GraphReadout
 

@@ -13,9 +13,9 @@ from helpers import convert_roughly, linear, normal, spikewright
 from torch import nn
 
 import spikewright as sw
+from spikewright.exporters.to_c import to_c
+from spikewright.exporters.to_nir import to_nir
 from spikewright.hardware.bench import noise_for
-from spikewright.hardware.export.to_c import to_c
-from spikewright.hardware.export.to_nir import to_nir
 
 STRICT = ["-std=c99", "-O2", "-Wall", "-Wextra", "-Wshadow", "-Wconversion", "-pedantic", "-Werror"]
 BOARD = Path(__file__).parents[2] / "benchmarks/cortex-m4"

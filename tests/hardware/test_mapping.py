@@ -15,7 +15,7 @@ import spikewright as sw
 from spikewright.hardware import chip as chip_module
 from spikewright.hardware.devices import THESIS_DEVICES
 from spikewright.hardware.mapping import partition
-from spikewright.hardware.synapses import by_position, synapse_matrix
+from spikewright.network.synapses import by_position, synapse_matrix
 
 LOIHI = sw.hardware.load_chip()
 LOIHI_TEXT = (Path(chip_module.__file__).parent / "chips/loihi.toml").read_text()

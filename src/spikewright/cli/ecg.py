@@ -26,8 +26,8 @@ from spikewright.cli.output import (
 from spikewright.errors import SpikewrightError, require_count, warn
 
 if TYPE_CHECKING:
-    from spikewright.engine.model import SpikingNetwork
-    from spikewright.files.parallel import Workers
+    from spikewright.models.spiking import SpikingNetwork
+    from spikewright.runtime.parallel import Workers
 
 app = typer.Typer(no_args_is_help=True, rich_markup_mode=None, help="Classify heartbeats.")
 app.command()(classify)
@@ -71,7 +71,8 @@ def train(
     as_json: AsJson = False,
 ) -> None:
     """Train a heartbeat classifier and convert it. If it is stopped, the same command goes on from there."""
-    from spikewright.ecg import beats, fast, inter_patient, patients, thesis
+    from spikewright.ecg import beats, patients
+    from spikewright.ecg.training import fast, inter_patient, thesis
     from spikewright.network.circuit import MOST_TIMESTEPS
 
     path = checked_output(model, "heartbeat.safetensors", *folders)
@@ -125,8 +126,8 @@ def evaluate(
 ) -> None:
     """Score a heartbeat classifier on the test beats, or on people it has not seen."""
     from spikewright.ecg.beats import CUTTERS
-    from spikewright.engine.loading import load_as
-    from spikewright.files.parallel import Workers
+    from spikewright.models.loading import load_as
+    from spikewright.runtime.parallel import Workers
 
     model = model or ("heartbeat" if protocol == "inter-patient" else "heartbeat-thesis")
     snn = load_as(sw.SpikingNetwork, model)

@@ -35,12 +35,12 @@ def classify(
     as_json: AsJson = False,
 ) -> None:
     """Find and label the beats of a raw recording."""
-    from spikewright.ecg.recordings import recordings_in
+    from spikewright.ecg.formats.recordings import recordings_in
     from spikewright.ecg.summary import NOTICE
-    from spikewright.engine.loading import load_as
-    from spikewright.engine.model import SpikingNetwork
     from spikewright.files.atomic import write_atomically
-    from spikewright.files.parallel import Workers
+    from spikewright.models.loading import load_as
+    from spikewright.models.spiking import SpikingNetwork
+    from spikewright.runtime.parallel import Workers
 
     network, written = load_as(SpikingNetwork, model), set()
     files = [path for each in files for path in recordings_in(each)]
@@ -70,9 +70,9 @@ def _label(
     network: Any, fs: float | None, lead: str | None, wants_page: bool, as_json: bool, path: Path
 ) -> tuple[str, str, "BeatLog", str | None]:
     """The recording's name and lead, its beats, and its report."""
-    from spikewright.ecg.recordings import Recording, open_recording, stream_samples
+    from spikewright.ecg.formats.recordings import Recording, open_recording, stream_samples
     from spikewright.ecg.summary import label_recording
-    from spikewright.files.progress import progress
+    from spikewright.runtime.progress import progress
 
     if path != _STDIN:
         recording, watch = open_recording(path, fs, lead), None

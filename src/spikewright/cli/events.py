@@ -70,7 +70,7 @@ def info(files: Files, as_json: AsJson = False) -> None:
     """Print each file's format, sensor size, number of events, duration and rate."""
     from spikewright.events.classify import describe
     from spikewright.events.formats import open_events
-    from spikewright.files.parallel import Workers
+    from spikewright.runtime.parallel import Workers
 
     def show(path: Path, found: dict[str, Any]) -> None:
         emit(
@@ -104,12 +104,12 @@ def classify(
     as_json: AsJson = False,
 ) -> None:
     """Print a label for a clip, and a timeline for a recording longer than the model's window."""
-    from spikewright.engine.graph.model import EventNetwork
-    from spikewright.engine.loading import load_as
     from spikewright.events.classify import View, classify_file, classify_whole
     from spikewright.files.atomic import write_atomically
-    from spikewright.files.parallel import Workers
-    from spikewright.files.progress import note
+    from spikewright.models.events import EventNetwork
+    from spikewright.models.loading import load_as
+    from spikewright.runtime.parallel import Workers
+    from spikewright.runtime.progress import note
 
     place = _numbers(sensor, 2, "640x480"), _numbers(region, 4, "LEFT,TOP,WIDTH,HEIGHT")
     view = View(*place, _microseconds(window, "--window"), _microseconds(every, "--every"))
@@ -190,11 +190,11 @@ def evaluate(
     as_json: AsJson = False,
 ) -> None:
     """Score a model on the test recordings, through its stream, and count what it costs."""
-    from spikewright.engine.graph.model import EventNetwork
-    from spikewright.engine.loading import load_as
     from spikewright.events.dataset import find_dataset
     from spikewright.events.evaluation import evaluate_events
-    from spikewright.files.parallel import Workers
+    from spikewright.models.events import EventNetwork
+    from spikewright.models.loading import load_as
+    from spikewright.runtime.parallel import Workers
 
     first = None if first is None else require_count("--first", first, 2**62)
     network, dataset, workers = load_as(EventNetwork, model), find_dataset(folder), Workers(threads, cluster)

@@ -167,7 +167,7 @@ def export(
         return
     path, advice = checked_output(output, "", snn, data or snn), ""
     if to == "nir":
-        from spikewright.hardware.export.to_nir import input_advice, to_nir
+        from spikewright.exporters.to_nir import input_advice, to_nir
 
         content = to_nir(network)
         advice = (
@@ -175,7 +175,7 @@ def export(
             "the mean output is its logits."
         )
     elif to == "onnx":
-        from spikewright.hardware.export.to_onnx import to_onnx
+        from spikewright.exporters.to_onnx import to_onnx
 
         content = to_onnx(network.float_network)
     elif x is None:
@@ -189,7 +189,7 @@ def export(
 def _checked_tflite(network: Any, x: Any) -> tuple[bytes, str]:
     from spikewright.engine.result import labels_of
     from spikewright.evaluation.metrics import worst_error
-    from spikewright.hardware.export.to_tflite import to_tflite
+    from spikewright.exporters.to_tflite import to_tflite
     from spikewright.hardware.runners import checked_logits, litert_runner
 
     content, x = to_tflite(network.float_network, x), x[:: -(-len(x) // 1000)]
@@ -201,9 +201,9 @@ def _checked_tflite(network: Any, x: Any) -> tuple[bytes, str]:
 
 
 def _export_c(network: Any, x: Any, folder: Path, name: str, as_json: bool) -> None:
+    from spikewright.exporters.to_c import TEST_VECTORS, to_c
     from spikewright.files.atomic import write_atomically
     from spikewright.hardware.bench import noise_for
-    from spikewright.hardware.export.to_c import TEST_VECTORS, to_c
 
     if folder.exists() and not folder.is_dir():
         raise SpikewrightError(f"C is several files, so -o must be a folder, and {folder} is a file")

@@ -96,9 +96,9 @@ def exit_on_faults(figures: dict[str, Any]) -> None:
 
 
 def network_and_samples(snn: str, data: Path | None) -> tuple[Any, Any, Any]:
-    from spikewright.engine.loading import load_as
-    from spikewright.engine.model import SpikingNetwork
     from spikewright.files.samples import read_samples
+    from spikewright.models.loading import load_as
+    from spikewright.models.spiking import SpikingNetwork
 
     network = load_as(SpikingNetwork, snn)
     x, y = read_samples(data, lambda: network.input_shape) if data else (None, None)
@@ -107,7 +107,7 @@ def network_and_samples(snn: str, data: Path | None) -> tuple[Any, Any, Any]:
 
 def save_trained(model: Any, path: Path, checkpoint: Path) -> None:
     """Under `torchrun`, every rank but the first ends here."""
-    from spikewright.files.ranks import rank
+    from spikewright.runtime.ranks import rank
 
     if rank():
         raise typer.Exit

@@ -35,7 +35,7 @@ def heartbeat(
     as_json: AsJson = False,
 ) -> None:
     """Figures 1 to 17 and Tables 3 to 7 of Buettner's thesis. If it is stopped, the same command goes on."""
-    from spikewright.files.parallel import Workers
+    from spikewright.runtime.parallel import Workers
     from spikewright.studies.heartbeat import reproduce
 
     _finish(reproduce(folder, output, quick, Workers(jobs, cluster)), output, as_json)
@@ -54,7 +54,7 @@ def asgcn(
     as_json: AsJson = False,
 ) -> None:
     """Tables 1 to 4 and Figures 1, 3 and 4 of the ASGCN paper. If it is stopped, the same command goes on."""
-    from spikewright.files.parallel import Workers
+    from spikewright.runtime.parallel import Workers
     from spikewright.studies.asgcn import reproduce
 
     given = {"N-MNIST": nmnist, "CIFAR10-DVS": cifar10_dvs, "N-Caltech101": ncaltech101}

@@ -6,10 +6,10 @@ from math import prod
 import numpy as np
 
 from spikewright.conversion.lowering import Stages
-from spikewright.engine.compiled import CompiledEngine
+from spikewright.engine.rate.compiled import CompiledEngine
 from spikewright.network.batches import as_float32, spans
 from spikewright.network.circuit import NEVER, Circuit, InputCoding, Neuron, Population, Projection
-from spikewright.network.graph import INPUT
+from spikewright.network.float_network import INPUT
 from spikewright.network.kernel import Kernel
 
 CORRECTIONS = ("gain", "bias", "potential")

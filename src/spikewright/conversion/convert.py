@@ -12,9 +12,9 @@ from spikewright.conversion.finishing import EXIT_LOSS, Finish, narrowing_loss
 from spikewright.conversion.fold import fold_batch_norm
 from spikewright.conversion.lowering import lower
 from spikewright.conversion.search import Search
-from spikewright.engine.model import SpikingNetwork
 from spikewright.errors import SpikewrightError, require_choice, require_count, warn
 from spikewright.importers.any_model import import_model
+from spikewright.models.spiking import SpikingNetwork
 from spikewright.network.batches import as_numbers, checked_samples
 from spikewright.network.circuit import MOST_TIMESTEPS, Neuron
 

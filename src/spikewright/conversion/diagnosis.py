@@ -8,11 +8,11 @@ from typing import Any
 import numpy as np
 
 from spikewright.conversion.lowering import lower
-from spikewright.engine.loading import load_as
-from spikewright.engine.model import SpikingNetwork
 from spikewright.errors import SpikewrightError
+from spikewright.models.loading import load_as
+from spikewright.models.spiking import SpikingNetwork
 from spikewright.network.batches import as_float32, batches, checked_samples
-from spikewright.network.graph import INPUT
+from spikewright.network.float_network import INPUT
 
 _MOST_NEURONS = 1 << 26  # over all samples
 

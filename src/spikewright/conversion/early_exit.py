@@ -5,8 +5,8 @@ from dataclasses import replace
 import numpy as np
 
 from spikewright.conversion.fidelity import chance_of_overtaking, with_rival
-from spikewright.engine.model import SpikingNetwork
 from spikewright.engine.result import margins_of
+from spikewright.models.spiking import SpikingNetwork
 from spikewright.network.batches import spans
 
 _MOST_SAMPLES = 4096

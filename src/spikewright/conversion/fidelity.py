@@ -5,8 +5,8 @@ from math import erfc
 
 import numpy as np
 
-from spikewright.engine.model import SpikingNetwork
 from spikewright.engine.result import labels_of
+from spikewright.models.spiking import SpikingNetwork
 from spikewright.network.batches import spans
 
 MOST_ACCURACY_LOSS = 0.002

@@ -15,12 +15,12 @@ from spikewright.conversion.finishing import Finish
 from spikewright.conversion.graphs import convert_graph
 from spikewright.conversion.lowering import Stage
 from spikewright.conversion.quantise import HEADROOM_STEPS, integer_population
-from spikewright.engine.graph import tensor as graph_tensor
-from spikewright.engine.graph.batch import build_graphs
-from spikewright.engine.graph.model import EventNetwork
-from spikewright.engine.model import SpikingNetwork
+from spikewright.engine.events import tensor as graph_tensor
+from spikewright.engine.events.batch import build_graphs
 from spikewright.errors import SpikewrightError, require_count
 from spikewright.evaluation.metrics import checked_labels
+from spikewright.models.events import EventNetwork
+from spikewright.models.spiking import SpikingNetwork
 from spikewright.network.batches import as_float32, checked_samples, spans
 from spikewright.training.circuit_model import CircuitModel
 from spikewright.training.graph_model import GraphModel

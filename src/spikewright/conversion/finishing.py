@@ -8,9 +8,9 @@ import numpy as np
 
 from spikewright.conversion.early_exit import with_exit_margins
 from spikewright.conversion.narrowing import for_loihi, with_weight_bits
-from spikewright.engine.model import SpikingNetwork
 from spikewright.errors import SpikewrightError, require_choice, require_count, warn
 from spikewright.evaluation.metrics import worst_error
+from spikewright.models.spiking import SpikingNetwork
 from spikewright.network import loihi
 from spikewright.network.batches import spans
 from spikewright.network.circuit import Circuit

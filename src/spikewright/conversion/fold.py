@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from spikewright.network.graph import INPUT, Network, Node
+from spikewright.network.float_network import INPUT, Network, Node
 from spikewright.network.layers import Affine, Conv, Dense, MaxPool, Shape
 
 

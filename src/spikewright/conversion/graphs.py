@@ -7,8 +7,8 @@ import numpy as np
 
 from spikewright.conversion.normalise import usable_scales
 from spikewright.conversion.quantise import integer_gains
-from spikewright.engine.graph.batch import Graphs
-from spikewright.engine.graph.tensor import activations
+from spikewright.engine.events.batch import Graphs
+from spikewright.engine.events.tensor import activations
 from spikewright.network.graph_network import ClusterPool, GraphLayer, GraphNetwork, GraphReadout, peak_current
 
 

@@ -9,7 +9,7 @@ import numpy as np
 from spikewright.conversion.linear import Linear, LinearLayer, identity_order
 from spikewright.errors import SpikewrightError
 from spikewright.network.circuit import Projection
-from spikewright.network.graph import INPUT, Network, Node
+from spikewright.network.float_network import INPUT, Network, Node
 from spikewright.network.kernel import as_grid
 from spikewright.network.layers import (
     Add,

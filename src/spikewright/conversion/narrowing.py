@@ -17,7 +17,7 @@ from spikewright.network.circuit import (
     Projection,
     peak_current,
 )
-from spikewright.network.graph import INPUT
+from spikewright.network.float_network import INPUT
 
 _LOGIT_ROOM = 3  # times the largest logit seen
 # A bias can then drive a neuron to fire at every step, and potentials have room for 16 thresholds.

@@ -19,7 +19,7 @@ from spikewright.network.circuit import (
     Projection,
     peak_current,
 )
-from spikewright.network.graph import INPUT
+from spikewright.network.float_network import INPUT
 from spikewright.network.layers import MaxPool
 
 HEADROOM_STEPS = 512

@@ -14,10 +14,10 @@ from spikewright.conversion.lowering import Stages
 from spikewright.conversion.normalise import Normalisation, find_scales, normalisations_to_try
 from spikewright.conversion.quantise import HEADROOM_STEPS, code_input, quantise
 from spikewright.conversion.thresholds import ThresholdSearch
-from spikewright.engine.model import SpikingNetwork
 from spikewright.engine.result import margins_of
-from spikewright.files.progress import progress
+from spikewright.models.spiking import SpikingNetwork
 from spikewright.network.circuit import Circuit, Neuron
+from spikewright.runtime.progress import progress
 
 _HORIZONS = (4, 8, 16, 32, 64, 128, HEADROOM_STEPS)
 _HELD_OUT_SHARE = 1 / 3

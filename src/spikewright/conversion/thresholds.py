@@ -7,7 +7,7 @@ import numpy as np
 from spikewright.conversion.lowering import Stages
 from spikewright.conversion.normalise import Normalisation, find_scales
 from spikewright.network.batches import as_float32, batches
-from spikewright.network.graph import INPUT
+from spikewright.network.float_network import INPUT
 from spikewright.network.layers import Relu
 
 _FACTORS = np.geomspace(0.3, 2, 15)

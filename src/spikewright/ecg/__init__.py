@@ -1,9 +1,9 @@
-"""Heartbeat classification. Training is in `spikewright.ecg.thesis`, which imports torch."""
+"""Heartbeat classification. Training is in `spikewright.ecg.training.thesis`, which imports torch."""
 
 from spikewright.ecg.aami import aami_metrics
 from spikewright.ecg.beats import CLASSES, cut_beats, cut_centred_beats
 from spikewright.ecg.dataset import Beats, Splits, load_splits
-from spikewright.ecg.frontend import Span
+from spikewright.ecg.live.frontend import Span
 from spikewright.ecg.monitor import Beat, Monitor
 from spikewright.ecg.summary import BeatLog
 

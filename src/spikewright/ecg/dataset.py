@@ -7,11 +7,11 @@ from pathlib import Path
 import numpy as np
 
 from spikewright.ecg.beats import BEAT_SAMPLES, CLASSES, CUTTERS, KACHUEE
-from spikewright.ecg.records import read_record
+from spikewright.ecg.formats.records import read_record
 from spikewright.errors import SpikewrightError, naming, require_choice
 from spikewright.files.folders import children
-from spikewright.files.progress import progress
 from spikewright.files.tables import read_table
+from spikewright.runtime.progress import progress
 
 _PHYSIONET_VERSIONS = {"mitdb": "1.0.0", "svdb": "1.0.0"}
 

@@ -8,9 +8,9 @@ import sleepecg
 
 from spikewright.conversion.convert import convert
 from spikewright.ecg.beats import CLASSES, cut_beats
-from spikewright.engine.loading import load_as
-from spikewright.engine.model import SpikingNetwork
 from spikewright.evaluation.evaluate import evaluate
+from spikewright.models.loading import load_as
+from spikewright.models.spiking import SpikingNetwork
 
 
 def run_demo() -> dict[str, Any]:

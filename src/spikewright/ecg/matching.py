@@ -3,7 +3,7 @@
 import numpy as np
 
 from spikewright.ecg.beats import CLASSES
-from spikewright.ecg.records import Record
+from spikewright.ecg.formats.records import Record
 
 MATCH_SECONDS = 0.15
 NO_BEAT = len(CLASSES)

@@ -7,10 +7,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from spikewright.ecg.beats import CLASSES
-from spikewright.ecg.frontend import MONITOR_FEATURES, Found, FrontEnd, Span
-from spikewright.engine.loading import load_as
-from spikewright.engine.model import SpikingNetwork
+from spikewright.ecg.live.frontend import MONITOR_FEATURES, Found, FrontEnd, Span
 from spikewright.errors import SpikewrightError
+from spikewright.models.loading import load_as
+from spikewright.models.spiking import SpikingNetwork
 from spikewright.network.batches import as_numbers
 
 

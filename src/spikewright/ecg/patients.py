@@ -10,15 +10,15 @@ import numpy as np
 
 from spikewright.ecg.aami import aami_metrics
 from spikewright.ecg.dataset import locate
+from spikewright.ecg.formats.recordings import Recording
+from spikewright.ecg.formats.records import read_record
 from spikewright.ecg.matching import NO_BEAT, compare
-from spikewright.ecg.recordings import Recording
-from spikewright.ecg.records import read_record
 from spikewright.ecg.summary import label_recording
-from spikewright.engine.model import SpikingNetwork
 from spikewright.errors import SpikewrightError, describe, naming
 from spikewright.evaluation.metrics import Confusion
 from spikewright.files.folders import children
-from spikewright.files.parallel import Workers
+from spikewright.models.spiking import SpikingNetwork
+from spikewright.runtime.parallel import Workers
 
 # The test half of MIT-BIH (de Chazal et al. 2004).
 DS2 = frozenset(

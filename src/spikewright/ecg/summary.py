@@ -11,12 +11,12 @@ from typing import Any
 import numpy as np
 
 from spikewright.ecg.beats import CLASSES
-from spikewright.ecg.frontend import Span
+from spikewright.ecg.formats.recordings import Recording
+from spikewright.ecg.live.frontend import Span
 from spikewright.ecg.monitor import Beat, Monitor
-from spikewright.ecg.recordings import Recording
-from spikewright.engine.model import SpikingNetwork
 from spikewright.errors import SpikewrightError
 from spikewright.files.atomic import write_atomically
+from spikewright.models.spiking import SpikingNetwork
 
 NOTICE = "Research software, not a medical device."
 

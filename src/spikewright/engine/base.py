@@ -9,11 +9,11 @@ import numpy as np
 
 from spikewright.engine.result import Quantity, Recording, Result
 from spikewright.errors import SpikewrightError, warn
-from spikewright.files.parallel import available_cores
-from spikewright.files.progress import progress
 from spikewright.network import loihi
 from spikewright.network.batches import as_float32, spans
 from spikewright.network.circuit import INPUT_FRACTION_BITS, INPUT_LIMIT, Circuit
+from spikewright.runtime.parallel import available_cores
+from spikewright.runtime.progress import progress
 
 MOST_RECORDED_BYTES = 8 << 30
 

@@ -8,7 +8,7 @@ from typing import Any
 from numba import njit
 from numba.core import event
 
-from spikewright.files.progress import note
+from spikewright.runtime.progress import note
 
 Pointer = Any
 Lanes = Any

@@ -25,7 +25,7 @@ from spikewright.network.circuit import (
     Population,
     Projection,
 )
-from spikewright.network.graph import INPUT
+from spikewright.network.float_network import INPUT
 from spikewright.network.kernel import Kernel
 
 _NEURONS_A_BATCH = 1 << 18

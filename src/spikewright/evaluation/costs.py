@@ -6,7 +6,7 @@ from math import prod
 import numpy as np
 
 from spikewright.network.circuit import Circuit
-from spikewright.network.graph import INPUT
+from spikewright.network.float_network import INPUT
 
 # Picojoules at 45 nm (Horowitz 2014): arithmetic alone, without memory traffic.
 MULTIPLY_PJ = 4.6  # a 32-bit float multiply-accumulate

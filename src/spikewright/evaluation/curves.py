@@ -2,10 +2,10 @@
 
 import numpy as np
 
-from spikewright.engine.model import SpikingNetwork
 from spikewright.evaluation.metrics import Confusion
-from spikewright.files.progress import progress
+from spikewright.models.spiking import SpikingNetwork
 from spikewright.network.batches import spans
+from spikewright.runtime.progress import progress
 
 _LOGITS_A_BATCH = 1 << 23
 

@@ -7,14 +7,14 @@ from typing import Any
 
 import numpy as np
 
-from spikewright.engine.loading import load_as
-from spikewright.engine.model import SpikingNetwork
 from spikewright.engine.result import labels_of
 from spikewright.errors import SpikewrightError
 from spikewright.evaluation.costs import Costs, count_operations
 from spikewright.evaluation.metrics import Confusion, checked_labels
-from spikewright.files.parallel import Workers
+from spikewright.models.loading import load_as
+from spikewright.models.spiking import SpikingNetwork
 from spikewright.network.batches import as_float32, checked_samples, spans
+from spikewright.runtime.parallel import Workers
 
 _UPDATES_A_TASK = 1 << 27  # of neurons
 _VALUES_A_TASK = 1 << 22

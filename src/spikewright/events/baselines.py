@@ -2,16 +2,16 @@
 
 import numpy as np
 
-from spikewright.engine.graph import tensor
-from spikewright.engine.graph.batch import Graphs, build_graphs
-from spikewright.engine.graph.model import EventNetwork
+from spikewright.engine.events import tensor
+from spikewright.engine.events.batch import Graphs, build_graphs
 from spikewright.evaluation.costs import MULTIPLY_PJ
 from spikewright.events.dataset import Recording, spread
 from spikewright.events.evaluation import class_numbers
 from spikewright.events.formats import read_in_order
-from spikewright.files.progress import progress
+from spikewright.models.events import EventNetwork
 from spikewright.network.batches import spans
 from spikewright.network.graph_network import GraphConv, GraphNetwork
+from spikewright.runtime.progress import progress
 
 _BATCH = 16
 _MOST_FOR_FORMULA = 128

@@ -8,12 +8,12 @@ from typing import Any
 
 import numpy as np
 
-from spikewright.engine.graph.model import EventNetwork
 from spikewright.errors import SpikewrightError, naming
 from spikewright.events.formats import EventFile, Sensor, open_events
 from spikewright.events.simulate import is_simulated
 from spikewright.events.stream import Prediction, Stream
-from spikewright.files.progress import progress
+from spikewright.models.events import EventNetwork
+from spikewright.runtime.progress import progress
 
 _LONGEST_CLIP = 1.25  # in windows
 _MOST_IN_A_CLIP = 1 << 23

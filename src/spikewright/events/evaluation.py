@@ -6,15 +6,15 @@ from typing import Any
 
 import numpy as np
 
-from spikewright.engine.graph.model import EventNetwork
 from spikewright.errors import SpikewrightError, describe, naming
 from spikewright.evaluation.costs import Operations
 from spikewright.evaluation.metrics import Confusion
 from spikewright.events.dataset import Recording
 from spikewright.events.formats import read
 from spikewright.events.stream import Stream
-from spikewright.files.parallel import Workers, attempt
+from spikewright.models.events import EventNetwork
 from spikewright.network.batches import spans
+from spikewright.runtime.parallel import Workers, attempt
 
 _RECORDINGS_A_TASK = 64
 

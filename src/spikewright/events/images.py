@@ -13,9 +13,9 @@ from spikewright.events.arrays import EVENT
 from spikewright.events.simulate import SIMULATED_SUFFIX, brightness, from_frames, from_image
 from spikewright.files.atomic import write_atomically
 from spikewright.files.folders import children
-from spikewright.files.progress import progress
 from spikewright.files.samples import read_samples
 from spikewright.network.event_graph import LARGEST_SENSOR
+from spikewright.runtime.progress import progress
 
 _PICTURES = (".png", ".jpg", ".jpeg", ".bmp", ".tif", ".tiff", ".pgm")
 

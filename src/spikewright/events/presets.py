@@ -9,9 +9,9 @@ from spikewright.errors import SpikewrightError, describe, require_choice, requi
 from spikewright.events.augment import SYMMETRIES
 from spikewright.events.dataset import Recording
 from spikewright.events.formats import read_in_order
-from spikewright.files.parallel import Workers
 from spikewright.network.event_graph import GraphRule, PastEdges, RadiusEdges
 from spikewright.network.graph_network import MOST_GRAPH_STEPS
+from spikewright.runtime.parallel import Workers
 from spikewright.training.graph_model import Architecture
 
 TYPICAL_NODES = 3500

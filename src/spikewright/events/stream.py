@@ -7,14 +7,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from spikewright.engine.graph import neighbours, plan
-from spikewright.engine.graph import window as kernel
-from spikewright.engine.graph.model import EventNetwork
+from spikewright.engine.events import neighbours, plan
+from spikewright.engine.events import window as kernel
 from spikewright.engine.jit import announcing_compilation
-from spikewright.engine.loading import load_as
 from spikewright.errors import SpikewrightError, require_count
 from spikewright.evaluation.costs import Operations
 from spikewright.events.arrays import EVENT, as_events
+from spikewright.models.events import EventNetwork
+from spikewright.models.loading import load_as
 from spikewright.network.event_graph import LARGEST_SENSOR, LATEST_TIME, LONGEST_WINDOW, MOST_LATENESS
 
 _EVENTS_A_CALL = 1 << 18  # so that Ctrl-C is heard

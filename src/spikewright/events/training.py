@@ -11,8 +11,7 @@ from torch import Tensor
 from torch.nn.functional import cross_entropy
 
 from spikewright.conversion.graphs import convert_graph
-from spikewright.engine.graph.batch import Graphs, build_graphs
-from spikewright.engine.graph.model import EventNetwork
+from spikewright.engine.events.batch import Graphs, build_graphs
 from spikewright.engine.jit import announcing_compilation
 from spikewright.errors import SpikewrightError
 from spikewright.events.augment import Augmentation
@@ -20,8 +19,9 @@ from spikewright.events.dataset import Dataset, Recording, hold_out, spread
 from spikewright.events.formats import read_in_order
 from spikewright.events.presets import TYPICAL_NODES, Recipe, design, survey
 from spikewright.events.simulate import is_simulated
-from spikewright.files.ranks import own_share
+from spikewright.models.events import EventNetwork
 from spikewright.network.batches import spans
+from spikewright.runtime.ranks import own_share
 from spikewright.training.graph_model import GraphModel
 from spikewright.training.loop import Schedule, Task, seeded, train
 from spikewright.training.optimizers import adam_with_centralisation, adamw

@@ -1,1 +1,1 @@
-"""Tables, sample files, downloads, atomic writes and progress."""
+"""Tables, sample files, downloads and safe writes."""

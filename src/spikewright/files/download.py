@@ -7,7 +7,7 @@ from pathlib import Path
 import pooch
 
 from spikewright.errors import SpikewrightError
-from spikewright.files.progress import note, progress
+from spikewright.runtime.progress import note, progress
 
 _CHECKSUMS = "SHA256SUMS.txt"
 _RECORD_FILE = re.compile(r"^([0-9a-f]{64}) +(\w+\.(?:hea|dat|atr))\s*$", re.MULTILINE)

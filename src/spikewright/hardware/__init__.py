@@ -1,4 +1,4 @@
-"""Mapping a network onto a neuromorphic chip, benchmarking it across devices, and exporting it."""
+"""Mapping a network onto a neuromorphic chip, and benchmarking it across devices."""
 
 from spikewright.hardware.chip import Chip, load_chip
 from spikewright.hardware.estimate import Estimate, estimate

@@ -9,16 +9,16 @@ from typing import Any
 
 import numpy as np
 
-from spikewright.engine.model import SpikingNetwork
 from spikewright.engine.result import labels_of
 from spikewright.errors import SpikewrightError, require_count, warn
 from spikewright.evaluation.metrics import checked_labels
-from spikewright.files.progress import note, progress
 from spikewright.hardware import power
 from spikewright.hardware.devices import DeviceFigures
 from spikewright.hardware.runners import MODULES, Runner, checked_logits, is_installed, make_runner
+from spikewright.models.spiking import SpikingNetwork
 from spikewright.network.batches import as_float32, checked_samples
 from spikewright.network.circuit import INPUT_FRACTION_BITS
+from spikewright.runtime.progress import note, progress
 
 
 @dataclass(frozen=True)

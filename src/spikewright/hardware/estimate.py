@@ -8,15 +8,15 @@ from typing import Any
 import numpy as np
 
 from spikewright.conversion.finishing import Finish, narrowing_loss, saturation, spread_samples, typical_activity
-from spikewright.engine.loading import load_as
-from spikewright.engine.model import SpikingNetwork
 from spikewright.errors import SpikewrightError, require_count
 from spikewright.hardware.chip import Chip, load_chip
 from spikewright.hardware.devices import DeviceFigures
 from spikewright.hardware.mapping import Core, partition
-from spikewright.hardware.synapses import by_position
+from spikewright.models.loading import load_as
+from spikewright.models.spiking import SpikingNetwork
 from spikewright.network.batches import checked_samples
-from spikewright.network.graph import INPUT
+from spikewright.network.float_network import INPUT
+from spikewright.network.synapses import by_position
 
 
 @dataclass(frozen=True, eq=False)

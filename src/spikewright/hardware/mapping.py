@@ -8,10 +8,10 @@ from math import prod
 import numpy as np
 
 from spikewright.errors import SpikewrightError
-from spikewright.files.progress import progress
 from spikewright.hardware.chip import Chip
-from spikewright.hardware.synapses import by_position, synapse_matrix
 from spikewright.network.circuit import Circuit, Population
+from spikewright.network.synapses import by_position, synapse_matrix
+from spikewright.runtime.progress import progress
 
 RESOURCES = ("compartments", "input_axons", "output_axons", "synapse_bytes", "thresholds")
 

@@ -9,10 +9,10 @@ from typing import Any
 
 import numpy as np
 
-from spikewright.engine.model import SpikingNetwork
 from spikewright.errors import SpikewrightError, import_extra, require_choice
-from spikewright.files.progress import progress
 from spikewright.importers.onnx_runtime import onnx_session
+from spikewright.models.spiking import SpikingNetwork
+from spikewright.runtime.progress import progress
 
 _EDGE_TPU = {"darwin": "libedgetpu.1.dylib", "win32": "edgetpu.dll"}.get(sys.platform, "libedgetpu.so.1")
 MODULES = {
@@ -63,7 +63,7 @@ def _pytorch(snn: SpikingNetwork, _x: np.ndarray, device: str) -> Runner:
     import torch
 
     from spikewright.engine.tensor import checked_device
-    from spikewright.hardware.export.to_torch import to_torch
+    from spikewright.exporters.to_torch import to_torch
 
     place = checked_device(device or "cpu")
     module = to_torch(snn.float_network, place)
@@ -79,7 +79,7 @@ def _pytorch(snn: SpikingNetwork, _x: np.ndarray, device: str) -> Runner:
 
 
 def _onnxruntime(snn: SpikingNetwork, _x: np.ndarray, _device: str) -> Runner:
-    from spikewright.hardware.export.to_onnx import to_onnx
+    from spikewright.exporters.to_onnx import to_onnx
 
     session = onnx_session(to_onnx(snn.float_network, batch=1))
     return Runner("ONNX Runtime, CPU", lambda sample: session.run(None, {"x": sample})[0], 1e-3)
@@ -92,7 +92,7 @@ def import_openvino() -> Any:
 
 
 def _openvino(snn: SpikingNetwork, _x: np.ndarray, device: str) -> Runner:
-    from spikewright.hardware.export.to_onnx import to_onnx
+    from spikewright.exporters.to_onnx import to_onnx
 
     core, device = import_openvino().Core(), device.upper() or "CPU"
     require_choice("OpenVINO's device", device, tuple(core.available_devices))
@@ -113,7 +113,7 @@ def _openvino(snn: SpikingNetwork, _x: np.ndarray, device: str) -> Runner:
 
 
 def _litert(snn: SpikingNetwork, x: np.ndarray, device: str) -> Runner:
-    from spikewright.hardware.export.to_tflite import to_tflite
+    from spikewright.exporters.to_tflite import to_tflite
 
     return litert_runner(Path(device).read_bytes() if device else to_tflite(snn.float_network, x), device)
 

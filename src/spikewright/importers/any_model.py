@@ -9,11 +9,11 @@ from typing import Any
 
 import numpy as np
 
-from spikewright.engine.loading import load_as
-from spikewright.engine.model import SpikingNetwork
 from spikewright.errors import SpikewrightError, naming
+from spikewright.models.loading import load_as
+from spikewright.models.spiking import SpikingNetwork
 from spikewright.network.batches import ShapeError
-from spikewright.network.graph import Network
+from spikewright.network.float_network import Network
 from spikewright.network.storage.files import locate
 
 _PICKLED = "PyTorch checkpoints are pickles, which are never loaded: pass the module, or save it with torch.export"

@@ -9,7 +9,7 @@ import numpy as np
 
 from spikewright.errors import SpikewrightError
 from spikewright.network import layers
-from spikewright.network.graph import INPUT, Network, Node
+from spikewright.network.float_network import INPUT, Network, Node
 from spikewright.network.layers import Layer, Shape, Transpose, Window
 
 Padding = tuple[Any, Any] | Literal["same", "same_lower"]

@@ -18,7 +18,7 @@ from spikewright.importers.aten import OPERATIONS
 from spikewright.importers.builder import NO_SPIKING_FORM
 from spikewright.importers.pytorch import import_module
 from spikewright.network.batches import checked_samples
-from spikewright.network.graph import Network
+from spikewright.network.float_network import Network
 
 _DTYPES = {1: torch.uint8, 2: torch.int8, 3: torch.int16, 4: torch.int32, 5: torch.int64, 6: torch.float16}
 _DTYPES |= {7: torch.float32, 8: torch.float64, 12: torch.bool, 13: torch.bfloat16}

@@ -16,7 +16,7 @@ from spikewright.errors import SpikewrightError
 from spikewright.importers.builder import NO_SPIKING_FORM, Builder, Unsupported
 from spikewright.importers.keras_layers import LAYERS, KerasLayer
 from spikewright.network.batches import checked_samples
-from spikewright.network.graph import INPUT, Network
+from spikewright.network.float_network import INPUT, Network
 
 Config = dict[str, Any]
 Place = tuple[tuple[str, str], ...]

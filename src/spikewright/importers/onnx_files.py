@@ -13,7 +13,7 @@ from spikewright.importers.builder import NO_SPIKING_FORM, Builder, Unsupported,
 from spikewright.importers.onnx_operators import OPERATORS, Operator
 from spikewright.importers.onnx_runtime import onnx_session
 from spikewright.network.batches import as_float32, checked_samples
-from spikewright.network.graph import INPUT, Network
+from spikewright.network.float_network import INPUT, Network
 
 _OLDEST_OPSET = 7
 _MOST_BATCH = 4096

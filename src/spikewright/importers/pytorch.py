@@ -19,7 +19,7 @@ from spikewright.errors import SpikewrightError
 from spikewright.importers.aten import OPERATIONS, Call
 from spikewright.importers.builder import NO_SPIKING_FORM, Builder, Unsupported, require_same_outputs
 from spikewright.network.batches import as_float32
-from spikewright.network.graph import INPUT, Network
+from spikewright.network.float_network import INPUT, Network
 
 # More than one, so that `squeeze` keeps the batch axis, and unlike any usual size of another axis.
 _TRACED_SAMPLES = 7

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from spikewright.errors import SpikewrightError
-from spikewright.files.progress import progress
+from spikewright.runtime.progress import progress
 
 _VALUES_A_BATCH = 1 << 19
 _LARGEST = np.finfo(np.float32).max

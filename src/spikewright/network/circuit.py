@@ -8,7 +8,7 @@ import numpy as np
 
 from spikewright.errors import SpikewrightError, require_choice
 from spikewright.network import loihi
-from spikewright.network.graph import INPUT
+from spikewright.network.float_network import INPUT
 from spikewright.network.kernel import Grid, Kernel
 from spikewright.network.storage.records import stored_as
 

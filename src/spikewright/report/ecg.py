@@ -9,9 +9,9 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from spikewright.ecg.beats import CLASSES
-from spikewright.ecg.recordings import Recording
+from spikewright.ecg.formats.recordings import Recording
 from spikewright.ecg.summary import NOTICE, BeatLog, label_recording
-from spikewright.engine.model import SpikingNetwork
+from spikewright.models.spiking import SpikingNetwork
 from spikewright.report.charts import BLUE, GREEN, GREY, PURPLE, VERMILION, add_legend, chart, named
 from spikewright.report.network import percent
 from spikewright.report.page import Page

@@ -8,11 +8,11 @@ from matplotlib.collections import LineCollection
 from matplotlib.colors import LinearSegmentedColormap
 from matplotlib.figure import Figure
 
-from spikewright.engine.graph.batch import build_graphs
-from spikewright.engine.graph.model import EventNetwork
+from spikewright.engine.events.batch import build_graphs
 from spikewright.events.classify import Verdict, View, describe, open_stream, verdicts
 from spikewright.events.formats import open_events
 from spikewright.events.stream import Stream
+from spikewright.models.events import EventNetwork
 from spikewright.report.charts import BLUE, VERMILION, add_legend, chart, lines, named
 from spikewright.report.page import Page
 

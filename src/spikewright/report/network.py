@@ -8,12 +8,12 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
 from spikewright.conversion.diagnosis import LayerDiagnosis, diagnose, where_error_enters
-from spikewright.engine.model import SpikingNetwork
 from spikewright.engine.result import labels_of
 from spikewright.evaluation.costs import ADD_PJ, MULTIPLY_PJ, Costs
 from spikewright.evaluation.curves import scores_by_step
 from spikewright.evaluation.evaluate import Evaluation, evaluate
 from spikewright.evaluation.metrics import Confusion, checked_labels
+from spikewright.models.spiking import SpikingNetwork
 from spikewright.network.batches import checked_samples
 from spikewright.report.charts import BLUE, VERMILION, add_legend, bars, chart, lines, named, plain
 from spikewright.report.page import Page

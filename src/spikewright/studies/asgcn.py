@@ -9,9 +9,7 @@ import numpy as np
 import torch
 
 from spikewright.conversion.graphs import convert_graph
-from spikewright.engine.graph.batch import build_graphs
-from spikewright.engine.graph.model import EventNetwork
-from spikewright.engine.loading import load_as
+from spikewright.engine.events.batch import build_graphs
 from spikewright.errors import SpikewrightError
 from spikewright.events import baselines
 from spikewright.events.dataset import Dataset, Recording, find_dataset, spread
@@ -19,8 +17,10 @@ from spikewright.events.evaluation import evaluate_events
 from spikewright.events.formats import read_in_order
 from spikewright.events.presets import Recipe, survey
 from spikewright.events.training import train_and_convert
-from spikewright.files.parallel import Workers
+from spikewright.models.events import EventNetwork
+from spikewright.models.loading import load_as
 from spikewright.network.batches import spans
+from spikewright.runtime.parallel import Workers
 from spikewright.studies import asgcn_page
 from spikewright.studies.graph_costs import firing, strategy_costs
 from spikewright.studies.histogram import histogram_cnn

@@ -6,8 +6,8 @@ import numpy as np
 from scipy import sparse
 from scipy.sparse.csgraph import dijkstra
 
-from spikewright.engine.graph import tensor
-from spikewright.engine.graph.batch import build_graphs
+from spikewright.engine.events import tensor
+from spikewright.engine.events.batch import build_graphs
 from spikewright.network.graph_network import GraphConv, GraphNetwork
 
 _NEWEST = 10  # nodes whose ego-networks are averaged

@@ -10,15 +10,15 @@ from spikewright.conversion.convert import convert
 from spikewright.ecg.aami import aami_metrics
 from spikewright.ecg.beats import CLASSES
 from spikewright.ecg.dataset import Beats, Splits, load_splits
-from spikewright.ecg.thesis import Recipe, train_float
-from spikewright.engine.loading import load_as
-from spikewright.engine.model import SpikingNetwork
+from spikewright.ecg.training.thesis import Recipe, train_float
 from spikewright.errors import SpikewrightWarning
 from spikewright.evaluation.curves import scores_by_step
 from spikewright.evaluation.evaluate import evaluate
-from spikewright.files.parallel import Workers
 from spikewright.hardware.bench import Protocol, bench
 from spikewright.hardware.estimate import estimate
+from spikewright.models.loading import load_as
+from spikewright.models.spiking import SpikingNetwork
+from spikewright.runtime.parallel import Workers
 from spikewright.studies import heartbeat_page
 from spikewright.studies.runs import Run, Study
 

@@ -8,9 +8,9 @@ from typing import Any
 
 from spikewright.errors import SpikewrightError
 from spikewright.files.atomic import write_atomically
-from spikewright.files.parallel import Workers
-from spikewright.files.progress import note
 from spikewright.report.page import Page
+from spikewright.runtime.parallel import Workers
+from spikewright.runtime.progress import note
 
 Run = Callable[[Path], dict[str, Any]]
 """Is given the path of its checkpoint."""

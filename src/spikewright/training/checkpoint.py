@@ -10,7 +10,7 @@ from torch import Tensor, nn
 
 from spikewright.errors import SpikewrightError
 from spikewright.files.atomic import write_atomically
-from spikewright.files.ranks import rank
+from spikewright.runtime.ranks import rank
 
 
 class Checkpoint:

@@ -6,7 +6,7 @@ from torch import Tensor, nn
 
 from spikewright.engine.tensor import project, scaled_input
 from spikewright.network.circuit import INPUT_FRACTION_BITS, INPUT_LIMIT, Circuit, Population
-from spikewright.network.graph import INPUT
+from spikewright.network.float_network import INPUT
 from spikewright.training.spiking import spiking_rate
 
 

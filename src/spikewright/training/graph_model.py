@@ -7,8 +7,8 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from spikewright.engine.graph import operations
-from spikewright.engine.graph.batch import Graphs, Level
+from spikewright.engine.events import operations
+from spikewright.engine.events.batch import Graphs, Level
 from spikewright.network.circuit import Neuron
 from spikewright.network.event_graph import DIRECTIONS, DISTANCE_LEVELS, GraphRule, PastEdges
 from spikewright.network.graph_network import (

@@ -11,8 +11,8 @@ import torch
 from torch import Tensor, nn
 
 from spikewright.errors import SpikewrightError, require_count
-from spikewright.files.progress import note, progress
-from spikewright.files.ranks import own_share
+from spikewright.runtime.progress import note, progress
+from spikewright.runtime.ranks import own_share
 from spikewright.training.checkpoint import Checkpoint
 from spikewright.training.replicas import agreed, replicated
 

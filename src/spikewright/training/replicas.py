@@ -10,7 +10,7 @@ import torch
 from torch import Tensor, distributed, nn
 
 from spikewright.engine.tensor import checked_device
-from spikewright.files.ranks import rank_count
+from spikewright.runtime.ranks import rank_count
 
 
 class _Loss(nn.Module):

@@ -12,8 +12,8 @@ from spikewright.events.arrays import EVENT, as_events
 from spikewright.events.formats import atis, columns, inivation, prophesee
 from spikewright.events.formats.source import BLOCK, EventFile, Sensor
 from spikewright.files.folders import children
-from spikewright.files.parallel import attempt
 from spikewright.network.event_graph import MOST_LATENESS
+from spikewright.runtime.parallel import attempt
 
 __all__ = ["SUFFIXES", "EventFile", "Sensor", "files_in", "open_events", "read", "read_chunks", "read_in_order"]
 

@@ -1,0 +1,46 @@
+"""What the lines above an ECG's samples say: its rate, unit and lead."""
+
+import re
+
+from spikewright.ecg.formats.records import MILLIVOLTS
+
+VOLTS = re.compile(r"(?<![^\W_])([mµμun\ufffd]?V|[mu]v|мк?В)(?![^\W_])")
+_HERTZ = r"hertz|hz|herz|hercios|赫兹|赫茲|ヘルツ|헤르츠|герц|гц"
+_AMOUNT = r"(\d+(?:[.,]\d+)?)\s*(k?)"
+# From the surest to the least sure. A line that names another frequency is passed over.
+_RATES = [
+    re.compile(form, re.IGNORECASE)
+    for form in (
+        rf"(?:sampl\w*[\W_]*(?:rate|freq)|abtast|échantillon|muestreo|campion|\bfs\b)\D*{_AMOUNT}",
+        rf"^\W*(?:rate|freq\w*)\b\D*{_AMOUNT}",
+        rf"^\D*{_AMOUNT}(?:{_HERTZ})\W*$",
+    )
+]
+_OTHER_FREQUENCY = re.compile(r"heart|pulse|filter|pass|notch|mains|bpm|band|cut|line|interval|period", re.IGNORECASE)
+_UNIT_LINE = re.compile(rf"(?i:.*\b(?:units?|unité|unidad|einheit|in)\b\W*)?(?:[^,;]*[,;]\"?)?{VOLTS.pattern}\W*")
+
+
+def stated_rate(titles: list[str]) -> float | None:
+    for form in _RATES:
+        for line in titles:
+            if (match := form.search(line)) and (form is _RATES[0] or not _OTHER_FREQUENCY.search(line)):
+                has_thousands = re.fullmatch(r"[1-9][.,]\d{3}", match[1])  # No ECG has a rate of a few hertz.
+                return float(match[1].replace(",", ".")) * (1000 if match[2] or has_thousands else 1)
+    return None
+
+
+def millivolts_in(name: str, titles: list[str]) -> float:
+    """The unit of the column with this name; one where none is given."""
+    unit = VOLTS.search(name) or next(filter(None, map(_UNIT_LINE.fullmatch, titles)), None)
+    return {"мкв": 0.001, "мв": 1.0, "\ufffdv": 0.001, **MILLIVOLTS}[unit[1].lower()] if unit else 1.0
+
+
+def is_apples(titles: list[str]) -> bool:
+    """An Apple Watch's export, in any language: pairs of key and value, among them a rate and a unit."""
+    pairs = [line for line in titles if re.match(r"[^,;\d]+[,;]", line)]
+    return any(re.search(_HERTZ, line, re.IGNORECASE) for line in pairs) and any(map(_UNIT_LINE.fullmatch, pairs))
+
+
+def stated_lead(titles: list[str]) -> str | None:
+    found = re.search(r"(?im)^lead[,;](?:lead )?(\w+)\W*$", "\n".join(titles))
+    return found[1] if found else None

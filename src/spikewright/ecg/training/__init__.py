@@ -1,0 +1,1 @@
+"""Training the heartbeat models. These modules import PyTorch."""

@@ -1,0 +1,176 @@
+"""A graph network as the tables and memory map of the compiled stream.
+
+A stream's whole state is one int64 array that opens with these tables, so the kernel needs only that and
+the weights. Fields in capitals index it; those marked "at" hold the offset of an array inside it.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from spikewright.engine.events import neighbours
+from spikewright.engine.rate.layout import BLOCK, round_up
+from spikewright.engine.rate.plan import aligned
+from spikewright.network.event_graph import DIRECTIONS
+from spikewright.network.graph_network import ClusterPool, GraphNetwork, cell_counts, regions_of
+
+# The network: sizes, and where its tables and the readout's arrays are.
+STEPS, LAYER_COUNT, EVENT_LAYERS, LEVEL_COUNT, CLASSES, RING_MASK = range(6)
+RULE, LAYERS, LEVELS, READOUT_WEIGHTS, REGIONS, TOTALS, LOGIT_UNITS, LOGIT_BIASES = range(6, 14)  # at
+# The view: the sensor, the region of it that is used, and the fraction that scales that to the model's area.
+SENSOR_WIDTH, SENSOR_HEIGHT, LEFT, TOP, REGION_WIDTH, REGION_HEIGHT, NUMERATOR, DENOMINATOR = range(14, 22)
+# Progress. Nodes are numbered from 1, so that zeroed memory means "none".
+NOW, FIRST_TIME, OLDEST, NEXT_NODE, UNTIL_KEPT, SEEN, OUTSIDE, GRAPH_STEPS, READOUT_ADDS, PREDICTIONS = range(22, 32)
+# Arrays by pixel, then by node & RING_MASK (at). In the paper's graph each node owns its edges to earlier
+# nodes, and those that end at one node are chained.
+LATEST, PREVIOUS, TIMES, CELLS, FEATURES = range(32, 37)
+EDGE_COUNTS, EDGE_NODES, EDGE_ATTRIBUTES, FIRST_LATER, NEXT_LATER = range(37, 42)
+# Scratch (at), and the count of event edges between neighbouring clusters.
+FOUND, ATTRIBUTES, ENTRIES, CURRENTS, NEW_SPIKES, LINKS, _HEADER = range(42, 49)
+
+# A layer. Channels are padded to whole blocks; a word of spikes holds one block's for four steps.
+# A convolution has its weights twice: a row for each input, and with the inputs in pairs.
+IS_POOL, LEVEL, INPUTS, WIDTH, CHANNELS, WORDS, ROOT, WEIGHTS, PAIRED = range(9)
+BIAS, THRESHOLD, SPIKES, SUMS, DIRTY, FLAGS = range(9, 15)  # at
+DIRTY_COUNT, CHANGES, SYNOPS, MULTIPLIES, UPDATES, LAYER_FIELDS = range(15, 21)
+# A level of clusters, on a grid with a border of cells that stay empty. Level 0 has only its layers.
+FIRST_LAYER, END_LAYER, SIZE, COLUMNS, OCCUPIED, MEMBERS, PARENTS, STEPS_TO, LEVEL_FIELDS = range(9)
+
+STEPS_A_WORD, WORD_BITS = 4, 64
+NO_TIME = -(2**63)
+
+
+@dataclass(frozen=True, eq=False)
+class StreamPlan:
+    fixed: np.ndarray  # the start of a fresh state; the rest is zeros
+    size: int
+    weights: np.ndarray
+
+    def fresh_state(self) -> np.ndarray:
+        state = aligned(self.size, np.int64)
+        state[: len(self.fixed)] = self.fixed
+        return state
+
+
+class _Memory:
+    """Hands out offsets, in int64 and on cache lines: for arrays with content first, then for zeros."""
+
+    def __init__(self) -> None:
+        self.arrays: list[tuple[int, np.ndarray]] = []
+        self.size = 0
+
+    def zeros(self, count: int, dtype: type = np.int64) -> int:
+        offset = self.size
+        self.size += round_up(count * np.dtype(dtype).itemsize, 64) // 8
+        return offset
+
+    def put(self, array: np.ndarray) -> int:
+        """The array is copied only by `content`, so tables can still be filled in."""
+        self.arrays.append((self.zeros(array.size, array.dtype.type), array))
+        return self.arrays[-1][0]
+
+    def content(self) -> np.ndarray:
+        content = np.zeros(max(offset + array.size for offset, array in self.arrays), np.int64)
+        for offset, array in self.arrays:
+            content[offset:].view(array.dtype)[: array.size] = array.ravel()
+        return content
+
+
+def _padded(array: np.ndarray, fill: int = 0) -> np.ndarray:
+    return np.pad(array, [(0, 0)] * (array.ndim - 1) + [(0, -array.shape[-1] % BLOCK)], constant_values=fill)
+
+
+def make_plan(network: GraphNetwork) -> StreamPlan:
+    rule, steps, readout = network.rule, network.timesteps or 0, network.readout
+    memory, header = _Memory(), np.zeros(_HEADER, np.int64)
+    layers = np.zeros((len(network.layers), LAYER_FIELDS), np.int64)
+    levels = np.zeros((len(network.pool_sizes) + 1, LEVEL_FIELDS), np.int64)
+    ring = 1 << (rule.most_nodes - 1).bit_length()
+    memory.put(header)
+    header[[LAYERS, LEVELS, RULE]] = memory.put(layers), memory.put(levels), memory.put(neighbours.rule_table(rule))
+    header[:RULE] = steps, len(layers), network.levels.count(0), len(levels), len(readout.bias), ring - 1
+    header[[LOGIT_UNITS, LOGIT_BIASES]] = [memory.put(each.astype(np.float64)) for each in (readout.unit, readout.bias)]
+    header[[NOW, OLDEST, NEXT_NODE]] = NO_TIME, 1, 1
+    node_counts = [ring, *_place_levels(network, memory, header, levels)]
+    weights = _place_constants(network, memory, layers)
+    header[READOUT_WEIGHTS] = sum(map(np.size, weights))
+    weights.append(readout.table)
+
+    for row, level in zip(layers, network.levels, strict=True):
+        nodes = node_counts[level]
+        keeps_sums = level and (row[IS_POOL] or rule.is_past_only)
+        row[SPIKES] = memory.zeros(nodes * row[WORDS])
+        row[SUMS] = memory.zeros(nodes * row[WORDS] * WORD_BITS * bool(keeps_sums), np.int32)
+        row[[DIRTY, FLAGS]] = memory.zeros(nodes, np.int32), memory.zeros(nodes, np.int8)
+    for row, nodes in zip(levels[1:], node_counts[1:], strict=True):
+        row[MEMBERS] = memory.zeros(nodes, np.int32)
+    edges, most_bits = ring * rule.edges.most_neighbours * (not rule.is_past_only), layers[:, WORDS].max() * WORD_BITS
+    sources = max(rule.edges.highest_degree, len(DIRECTIONS)) + 1
+    for field, count, dtype in (
+        (TOTALS, len(readout.bias), np.int64),
+        (LATEST, neighbours.pixel_count(rule), np.int64),
+        *((field, ring, np.int64) for field in (PREVIOUS, TIMES)),
+        *((field, ring, np.int32) for field in (CELLS, EDGE_COUNTS, FIRST_LATER)),
+        (FEATURES, ring * neighbours.MOST_FEATURES, np.int16),
+        (EDGE_NODES, edges, np.int64),
+        *((field, edges, np.int32) for field in (EDGE_ATTRIBUTES, NEXT_LATER)),
+        *((field, sources, np.int64) for field in (FOUND, ATTRIBUTES)),
+        (ENTRIES, 3 * most_bits, np.int32),
+        (CURRENTS, most_bits, np.int32),
+        (NEW_SPIKES, most_bits // WORD_BITS, np.int64),
+        (LINKS, node_counts[1] * len(DIRECTIONS), np.int32),
+    ):
+        header[field] = memory.zeros(count, dtype)
+    flat = np.concatenate([each.ravel() for each in weights], out=aligned(sum(map(np.size, weights)), np.int16))
+    return StreamPlan(memory.content(), int(memory.size), flat)
+
+
+def _place_levels(network: GraphNetwork, memory: _Memory, header: np.ndarray, levels: np.ndarray) -> list[int]:
+    """Fill in the levels' geometry, and return the number of cells of each level of clusters."""
+    sizes, counts = network.pool_sizes, []
+    levels[:, FIRST_LAYER], levels[:, END_LAYER] = (
+        np.searchsorted(network.levels, np.arange(len(levels)), side) for side in ("left", "right")
+    )
+    grids = [cell_counts(network.rule, sizes[:level]) for level in range(len(levels))]
+    for level in range(1, len(levels)):
+        columns, rows = grids[level]
+        y, x = np.maximum(np.indices((rows + 2, columns + 2)) - 1, 0)
+        levels[level, [SIZE, COLUMNS, STEPS_TO]] = (
+            sizes[level - 1],
+            columns + 2,
+            memory.put(DIRECTIONS @ (1, columns + 2)),
+        )
+        if level < len(sizes):
+            parents = (y // sizes[level] + 1) * (grids[level + 1][0] + 2) + x // sizes[level] + 1
+            levels[level, PARENTS] = memory.put(parents.astype(np.int32))
+        else:
+            header[REGIONS] = memory.put(regions_of(x, y, grids[level], network.readout.table.shape).astype(np.int32))
+        counts.append(x.size)
+    return counts
+
+
+def _place_constants(network: GraphNetwork, memory: _Memory, layers: np.ndarray) -> list[np.ndarray]:
+    """Fill in the layers' sizes, biases and thresholds, and return their weights. The root follows the table."""
+    weights: list[np.ndarray] = []
+    inputs, quads = len(network.rule.edges.feature_units), -(-(network.timesteps or 0) // STEPS_A_WORD)
+    for row, layer, level in zip(layers, network.layers, network.levels, strict=True):
+        operation, width = layer.operation, round_up(layer.channels, BLOCK)
+        is_pool = isinstance(operation, ClusterPool)
+        table = (
+            operation.gain
+            if isinstance(operation, ClusterPool)
+            else np.concatenate([operation.table, [operation.root]])
+        )
+        used = sum(map(np.size, weights))
+        row[:PAIRED] = is_pool, level, inputs, width, layer.channels, quads * width // BLOCK, len(table) - 1, used
+        row[[BIAS, THRESHOLD]] = (
+            memory.put(_padded(operation.bias)),
+            memory.put(_padded(np.asarray(layer.threshold), 2)),
+        )
+        weights += [_padded(table), np.zeros(-_padded(table).size % (2 * BLOCK), np.int16)]  # whole cache lines
+        if not is_pool:
+            row[PAIRED] = sum(map(np.size, weights))
+            rows = np.pad(_padded(table), [(0, 0), (0, -inputs % (BLOCK if used else 2)), (0, 0)])
+            weights.append(rows.reshape(len(rows), -1, 2, width).swapaxes(2, 3))
+        inputs = layer.channels
+    return weights

@@ -1,0 +1,185 @@
+"""Compiled code for events that enter and leave the sliding window, and the stream's entry points."""
+
+import numpy as np
+
+from spikewright.engine.events import neighbours, plan
+from spikewright.engine.events.neighbours import MOST_FEATURES, PAST_ONLY, has_left, join, write_features
+from spikewright.engine.events.nodes import gather, ints, layer_at, level_at, run_neurons, spikes_of
+from spikewright.engine.events.updates import MARKED, add_to_pool, find_neighbours, mark, mark_all_layers, settle
+from spikewright.engine.jit import Pointer, called, entry, inlined
+from spikewright.engine.vectors import at, count_bits, pointer, view
+from spikewright.network.event_graph import LATEST_TIME, MOST_LATENESS
+
+ACCEPTED = -1
+
+
+@called
+def _count_member(state: Pointer, cell: int, change: int) -> None:
+    """An event enters or leaves a cluster; one that appears or vanishes does the same to the level above."""
+    for index in range(1, state[plan.LEVEL_COUNT]):
+        level = level_at(state, index)
+        members = ints(state, level[plan.MEMBERS])
+        members[cell] += change
+        mark(state, layer_at(state, level[plan.FIRST_LAYER]), cell, MARKED)
+        if members[cell] != (change > 0):
+            return
+        level[plan.OCCUPIED] += change
+        mark_all_layers(state, index, cell)
+        cell = ints(state, level[plan.PARENTS])[cell] if index + 1 < state[plan.LEVEL_COUNT] else 0
+
+
+@called
+def _count_edges(state: Pointer, node: int, change: int) -> None:
+    """In the paper's graph: a node's edges come or go, for its neighbours and for the clusters that they cross."""
+    found, cells, links = at(state, state[plan.FOUND]), ints(state, state[plan.CELLS]), ints(state, state[plan.LINKS])
+    steps = at(state, level_at(state, 1)[plan.STEPS_TO])
+    for edge in range(find_neighbours(state, 0, node)):
+        mark_all_layers(state, 0, found[edge])
+        here, there = np.int64(cells[node]), np.int64(cells[found[edge]])
+        for direction in range(8):
+            if there - here == steps[direction]:
+                links[8 * here + direction] += change
+                links[8 * there + 7 - direction] += change
+                if links[8 * here + direction] == (change > 0):
+                    mark_all_layers(state, 1, here)
+                    mark_all_layers(state, 1, there)
+
+
+@called
+def _pool_node(state: Pointer, node: int, change: int) -> None:
+    """Put a node and the spikes of its last layer into its cluster, or take them out."""
+    last, cell = layer_at(state, state[plan.EVENT_LAYERS] - 1), np.int64(ints(state, state[plan.CELLS])[node])
+    spikes = spikes_of(state, last, node)
+    add_to_pool(state, layer_at(state, state[plan.EVENT_LAYERS]), cell, spikes, spikes, change > 0, change < 0)
+    _count_member(state, cell, change)
+
+
+@called
+def _expire(state: Pointer, newest: int) -> None:
+    rule, times = at(state, state[plan.RULE]), at(state, state[plan.TIMES])
+    while state[plan.OLDEST] < state[plan.NEXT_NODE]:
+        node = state[plan.OLDEST] & state[plan.RING_MASK]
+        if not has_left(rule, state[plan.OLDEST], times[node], newest, state[plan.NOW]):
+            return
+        if not rule[PAST_ONLY]:
+            _count_edges(state, node, np.int64(-1))
+        _pool_node(state, node, np.int64(-1))
+        state[plan.OLDEST] += 1
+
+
+@inlined
+def _fix_spikes(state: Pointer, weights: Pointer, node: int, degree: int) -> None:
+    """With edges from the past alone, a node's spikes are known on arrival and never change."""
+    found, currents = at(state, state[plan.FOUND]), ints(state, state[plan.CURRENTS])
+    for edge in range(degree):
+        found[edge] &= state[plan.RING_MASK]
+    for index in range(state[plan.EVENT_LAYERS]):
+        layer = layer_at(state, index)
+        spikes = spikes_of(state, layer, node)
+        gather(state, weights, index, node, degree, currents)
+        run_neurons(state, layer, currents, layer[plan.WIDTH] if index else 0, np.int64(0), spikes)
+        for word in range(layer[plan.WORDS]):
+            layer[plan.CHANGES] += count_bits(spikes[word])
+
+
+@inlined
+def _keep_edges(state: Pointer, node: int, degree: int) -> None:
+    """In the paper's graph: store the new node's edges, and leave it silent until the next prediction."""
+    found, attributes = at(state, state[plan.FOUND]), at(state, state[plan.ATTRIBUTES])
+    first_later, first = (
+        ints(state, state[plan.FIRST_LATER]),
+        node * at(state, state[plan.RULE])[neighbours.MOST_NEIGHBOURS],
+    )
+    ints(state, state[plan.EDGE_COUNTS])[node], first_later[node] = degree, 0
+    for edge in range(degree):
+        other = found[edge] & state[plan.RING_MASK]
+        state[state[plan.EDGE_NODES] + first + edge] = found[edge]
+        ints(state, state[plan.EDGE_ATTRIBUTES])[first + edge] = attributes[edge]
+        ints(state, state[plan.NEXT_LATER])[first + edge], first_later[other] = first_later[other], first + edge + 1
+    for index in range(state[plan.EVENT_LAYERS]):
+        layer = layer_at(state, index)
+        for word in range(layer[plan.WORDS]):
+            spikes_of(state, layer, node)[word] = 0
+    mark_all_layers(state, 0, node)
+    _count_edges(state, node, np.int64(1))
+
+
+@inlined
+def _arrive(state: Pointer, weights: Pointer, x: int, y: int, polarity: int) -> None:
+    rule, number, mask = at(state, state[plan.RULE]), state[plan.NEXT_NODE], state[plan.RING_MASK]
+    _expire(state, number)
+    node, times, clusters = number & mask, at(state, state[plan.TIMES]), level_at(state, 1)
+    times[node] = state[plan.NOW]
+    if number == 1:
+        state[plan.FIRST_TIME] = state[plan.NOW]
+    size = np.uint32(clusters[plan.SIZE])
+    ints(state, state[plan.CELLS])[node] = (
+        (np.uint32(y) // size + 1) * clusters[plan.COLUMNS] + np.uint32(x) // size + 1
+    )
+    features = at(view(at(state, state[plan.FEATURES]), np.int16), node * MOST_FEATURES)
+    write_features(rule, x, y, state[plan.NOW] - state[plan.FIRST_TIME], polarity, features)
+    index = at(state, state[plan.LATEST]), at(state, state[plan.PREVIOUS]), times, mask
+    found, attributes = at(state, state[plan.FOUND]), at(state, state[plan.ATTRIBUTES])
+    degree = join(rule, number, state[plan.OLDEST], x, y, index, found, attributes)
+    state[plan.NEXT_NODE] += 1
+    state[plan.GRAPH_STEPS] += rule[neighbours.OFFSET_COUNT] + degree * (1 + rule[neighbours.AGE_LIMIT_COUNT])
+    if rule[PAST_ONLY]:
+        _fix_spikes(state, weights, node, degree)
+    else:
+        _keep_edges(state, node, degree)
+    _pool_node(state, node, np.int64(1))
+
+
+@inlined
+def _unpack(events: Pointer, index: int) -> tuple[int, int, int, int]:
+    """Each event is two words: its time, then x, y and polarity as int16, int16 and int8."""
+    rest = at(events, 2 * index + 1)
+    return events[2 * index], view(rest, np.int16)[0], view(rest, np.int16)[1], view(rest, np.int8)[4]
+
+
+@entry
+def push(state_array: np.ndarray, weights: np.ndarray, event_words: np.ndarray, only_check: bool) -> int:
+    """Take all the events and return ACCEPTED, or take none and return the index of the first that is unfit."""
+    state, events, count = pointer(state_array), pointer(event_words), len(event_words) // 2
+    now = state[plan.NOW]
+    for index in range(count):
+        t, x, y, polarity = _unpack(events, index)
+        on_sensor = 0 <= x < state[plan.SENSOR_WIDTH] and 0 <= y < state[plan.SENSOR_HEIGHT]
+        if not (on_sensor and -1 <= polarity <= 1 and -LATEST_TIME <= t <= LATEST_TIME and t + MOST_LATENESS >= now):
+            return index
+        now = max(now, t)
+    for index in range(0 if only_check else count):
+        t, x, y, polarity = _unpack(events, index)
+        state[plan.NOW] = max(state[plan.NOW], t)
+        state[plan.SEEN] += 1
+        column, row = x - state[plan.LEFT], y - state[plan.TOP]
+        if not (0 <= column < state[plan.REGION_WIDTH] and 0 <= row < state[plan.REGION_HEIGHT]):
+            state[plan.OUTSIDE] += 1
+        elif state[plan.UNTIL_KEPT]:
+            state[plan.UNTIL_KEPT] -= 1
+        else:
+            state[plan.UNTIL_KEPT] = at(state, state[plan.RULE])[neighbours.KEEP_EVERY] - 1
+            if state[plan.NUMERATOR] != state[plan.DENOMINATOR]:
+                column = column * state[plan.NUMERATOR] // state[plan.DENOMINATOR]
+                row = row * state[plan.NUMERATOR] // state[plan.DENOMINATOR]
+            _arrive(state, pointer(weights), column, row, np.int64(polarity > 0))
+    return ACCEPTED
+
+
+@entry
+def predict(state_array: np.ndarray, weights: np.ndarray, logits: np.ndarray) -> int:
+    """Bring every layer up to date, fill `logits`, and return the class; -1 and zeros for an empty window."""
+    state = pointer(state_array)
+    _expire(state, state[plan.NEXT_NODE] - 1)
+    settle(state, pointer(weights))
+    state[plan.PREDICTIONS] += 1
+    nodes, best = level_at(state, state[plan.LEVEL_COUNT] - 1)[plan.OCCUPIED], 0
+    units, biases = (
+        view(at(state, state[plan.LOGIT_UNITS]), np.float64),
+        view(at(state, state[plan.LOGIT_BIASES]), np.float64),
+    )
+    for label in range(state[plan.CLASSES]):
+        total = state[state[plan.TOTALS] + label]
+        logits[label] = total * units[label] / (nodes * state[plan.STEPS]) + biases[label] if nodes else 0
+        best = label if logits[label] > logits[best] else best
+    return best if nodes else -1

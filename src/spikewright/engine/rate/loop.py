@@ -1,0 +1,277 @@
+"""The compiled engine's main loop. A tile of 64 neurons runs a window of steps, then the next tile does."""
+
+import numpy as np
+
+from spikewright.engine.jit import Lanes, Pointer, entry, inlined
+from spikewright.engine.neurons import clipped, fire
+from spikewright.engine.rate import packing, plan
+from spikewright.engine.rate.layout import BLOCK, TILE
+from spikewright.engine.rate.plan import TASK_FIELDS, WINDOW
+from spikewright.engine.rate.synapses import add_input, add_spikes, end_pool, end_pool_tap
+from spikewright.engine.vectors import (
+    active_pairs,
+    at,
+    count_bits,
+    keep_rolled,
+    load,
+    load_rows,
+    mask_bits,
+    pointer,
+    resize,
+    splat,
+    store,
+    store_rows,
+    total,
+    transposed,
+    view,
+    where,
+)
+from spikewright.network.circuit import INPUT_LIMIT
+from spikewright.network.loihi import BIAS_EXPONENT, BIAS_MANTISSA, LARGEST_BIAS
+
+# What to put in `trace`: values by sample, step and slot; counts by sample and slot; all spikes by slot.
+NOTHING, READOUT_POTENTIALS, POTENTIALS, COUNTS, FINAL_COUNTS, ACTIVITY = range(6)
+NOT_FINITE = -1
+
+# For each byte of pair flags, the first lanes of the flagged pairs, each twice: for its slot and its place.
+_PAIRS_OF_BYTE = np.array(
+    [[2 * bit for bit in range(8) if byte >> bit & 1] + [0] * (8 - byte.bit_count()) for byte in range(256)],
+    np.int8,
+).repeat(2, axis=1)
+_SLOT_AND_PLACE = np.tile(np.array([1, WINDOW], np.int32), 8)
+
+
+@inlined
+def _code_input(table: Pointer, x: Pointer, coded: Pointer) -> int:
+    """Returns 1 if a value was clipped, NOT_FINITE if one cannot be coded, and otherwise 0."""
+    order = at(table, table[plan.INPUT_ORDER])
+    offsets = view(at(table, table[plan.INPUT_OFFSETS]), np.float64)
+    gains = view(at(table, table[plan.INPUT_GAINS]), np.float64)
+    clipped = broken = 0
+    for cell in range(table[plan.INPUTS]):
+        value = np.rint((x[order[cell]] - offsets[cell]) * gains[cell])
+        broken |= not abs(value) < np.inf
+        clipped |= abs(value) > INPUT_LIMIT
+        coded[cell] = np.int32(np.fmax(np.fmin(value, INPUT_LIMIT), -INPUT_LIMIT))
+    return NOT_FINITE if broken else clipped
+
+
+@inlined
+def _round_to_bias(drive: Pointer) -> None:
+    """As `loihi.as_bias`."""
+    values = rounded = clipped(load(drive, BLOCK), LARGEST_BIAS)
+    for exponent in range(BIAS_EXPONENT):
+        limit = BIAS_MANTISSA << exponent
+        rounded = where((values > limit) | (values < -limit), (values + (1 << exponent)) & -(2 << exponent), rounded)
+    store(drive, rounded)
+
+
+@inlined
+def _update(
+    fixed: Pointer,
+    state: Pointer,
+    currents: Pointer,
+    stride: int,
+    out: tuple,
+    steps: int,
+    signed: bool,
+    hard_reset: bool,
+    on_loihi: bool,
+    is_listed: bool,
+    traced: int,
+    trace: Pointer,
+    trace_width: int,
+) -> Lanes:
+    """Run a tile's neurons through the steps. The result is zero for those that stayed silent."""
+    (spikes, bits, is_looked_up), threshold = out, load(at(fixed, plan.THRESHOLD), TILE)
+    potential, count = load(at(state, plan.POTENTIAL), TILE), load(at(state, plan.COUNT), TILE)
+    ups = downs = silence = splat(0, 16, TILE)
+    for step in range(steps):
+        keep_rolled()
+        potential = potential + load(at(currents, step * stride), TILE)
+        potential, count, up, down = fire(potential, count, threshold, signed, hard_reset, on_loihi)
+        if is_listed:
+            store(at(spikes, step * TILE), where(down, -1, where(up, 1, silence)))
+        if not signed and (is_looked_up or not is_listed):
+            bits[step] = mask_bits(up)
+        ups, downs = where(up, ups + 1, ups), where(down, downs + 1, downs)
+        if traced != NOTHING:
+            store(at(trace, step * trace_width), count if traced == COUNTS else potential)
+    store(at(state, plan.POTENTIAL), potential)
+    if is_looked_up:  # The bits were written by step, and are read by neuron.
+        store(view(bits, np.int8), transposed(load(view(bits, np.int8), TILE)))
+    if signed:
+        store(at(state, plan.COUNT), count)
+        store(at(state, plan.RETRACTED), load(at(state, plan.RETRACTED), TILE) + downs)
+    else:  # The same count, without a wide addition at every step.
+        store(at(state, plan.COUNT), load(at(state, plan.COUNT), TILE) + ups)
+    return ups | downs
+
+
+@inlined
+def _list_active(sent: Lanes, tile: int, block_starts: Pointer, active: Pointer) -> None:
+    """Append the tile's active pairs, a block at a time and without a branch."""
+    starts, pairs = at(block_starts, tile * (TILE // BLOCK)), active_pairs(sent)
+    listed, firsts = starts[0], load(pointer(_SLOT_AND_PLACE), 16) * (tile * TILE)
+    for block in range(TILE // BLOCK):
+        byte = pairs >> (8 * block) & 255
+        store(at(active, listed), firsts + block * BLOCK + load(at(pointer(_PAIRS_OF_BYTE), byte * 16), 16))
+        listed += 2 * count_bits(byte)
+        starts[block + 1] = listed
+
+
+@inlined
+def _run_window(
+    table: Pointer,
+    constants: Pointer,
+    weights: Pointer,
+    scratch: Pointer,
+    first_step: int,
+    window: int,
+    tracing: int,
+    trace: Pointer,
+    first_traced: int,
+) -> None:
+    trace_width = (table[plan.TILE_COUNT] - first_traced) * TILE
+    signed, hard_reset, on_loihi = table[plan.SIGNED] != 0, table[plan.HARD_RESET] != 0, table[plan.LOIHI] != 0
+    first_tasks, tasks = at(table, table[plan.FIRST_TASKS]), at(table, table[plan.TASKS])
+    states, spikes = at(scratch, table[plan.STATES]), view(at(scratch, table[plan.SPIKES]), np.int16)
+    block_starts, active = at(scratch, table[plan.BLOCK_STARTS]), at(scratch, table[plan.ACTIVE_PAIRS])
+    coded, runs = view(at(scratch, table[plan.CODED_INPUT]), np.int16), at(table, table[plan.RUNS])
+    bits = view(at(scratch, table[plan.SPIKE_BITS]), np.int64)
+    memory = runs, weights, spikes, bits, block_starts, active
+    for tile in range(table[plan.TILE_COUNT]):
+        fixed, state = at(constants, tile * plan.CONSTANT_SIZE), at(states, tile * plan.STATE_SIZE)
+        steps = max(min(window, table[table[plan.TILE_STEPS] + tile] - first_step), 0)
+        if first_step == 0:
+            store(at(state, plan.DRIVE), load(at(fixed, plan.BIAS), TILE))
+            store(at(state, plan.POTENTIAL), load(at(fixed, plan.START), TILE))
+            store(at(state, plan.COUNT), splat(0, 32, TILE))
+            store(at(state, plan.RETRACTED), splat(0, 32, TILE))
+
+        # A tile that hears no spikes has its drive as the current of every step.
+        currents, stride, taps = at(state, plan.DRIVE), 0, 0
+        for index in range(first_tasks[tile], first_tasks[tile + 1]):
+            task = at(tasks, index * TASK_FIELDS)
+            if task[plan.KIND] == packing.ANALOGUE:
+                if first_step == 0:
+                    add_input(task, runs, weights, coded, at(state, plan.DRIVE))
+                    if on_loihi:
+                        _round_to_bias(at(state, plan.DRIVE + task[plan.LANE]))
+                continue
+            if stride == 0:
+                store_rows(scratch, TILE, WINDOW, load_rows(currents, 0, WINDOW, TILE))
+                currents, stride = scratch, TILE
+            if task[plan.KIND] == packing.POOL_TAP:
+                totals = at(scratch, table[plan.POOL_TOTALS] + task[plan.LANE])
+                end_pool_tap(currents, totals, steps, first_step == 0, taps == 0)
+                taps += 1
+            else:
+                add_spikes(task, steps, memory, currents)
+        if taps:
+            end_pool(currents, at(state, plan.COUNT), steps)
+
+        out = (
+            at(spikes, tile * WINDOW * TILE),
+            at(bits, tile * WINDOW),
+            table[table[plan.TILE_IS_LOOKED_UP] + tile] != 0,
+        )
+        traced = tracing if tile >= first_traced else NOTHING
+        into = at(trace, first_step * trace_width + (tile - first_traced) * TILE)
+        # Constant arguments give the common cases loops of their own.
+        if traced != NOTHING or hard_reset or on_loihi:
+            sent = _update(
+                fixed,
+                state,
+                currents,
+                stride,
+                out,
+                steps,
+                signed,
+                hard_reset,
+                on_loihi,
+                True,
+                traced,
+                into,
+                trace_width,
+            )
+        elif signed:
+            sent = _update(fixed, state, currents, stride, out, steps, True, False, False, True, NOTHING, into, 0)
+        elif table[table[plan.TILE_IS_LISTED] + tile]:
+            sent = _update(fixed, state, currents, stride, out, steps, False, False, False, True, NOTHING, into, 0)
+        else:
+            _update(fixed, state, currents, stride, out, steps, False, False, False, False, NOTHING, into, 0)
+            block_starts[(tile + 1) * (TILE // BLOCK)] = block_starts[tile * (TILE // BLOCK)]
+            continue
+        _list_active(sent, tile, block_starts, active)
+
+
+@inlined
+def _count_synops(table: Pointer, constants: Pointer, states: Pointer, tracing: int, trace: Pointer) -> int:
+    synops = splat(0, 64, BLOCK)
+    for slot in range(0, table[plan.READOUT_TILE] * TILE, BLOCK):
+        state = at(states, (slot >> 6) * plan.STATE_SIZE + (slot & TILE - 1))
+        fixed = at(constants, (slot >> 6) * plan.CONSTANT_SIZE + (slot & TILE - 1))
+        sent = load(at(state, plan.COUNT), BLOCK) + load(at(state, plan.RETRACTED), BLOCK) * 2
+        synops = synops + resize(sent, 64) * load(at(fixed, plan.FAN_OUT), BLOCK)
+        if tracing == ACTIVITY:
+            store(at(trace, slot), load(at(trace, slot), BLOCK) + sent)
+        elif tracing == FINAL_COUNTS:
+            store(at(trace, slot), load(at(state, plan.COUNT), BLOCK))
+    return total(synops)
+
+
+@inlined
+def _read_logits(table: Pointer, states: Pointer, steps: int, logits: Pointer) -> np.float32:
+    """Write the logits after `steps` steps, and return their margin as `result.margins_of` defines it."""
+    slots, units = at(table, table[plan.LOGIT_SLOTS]), view(at(table, table[plan.LOGIT_UNITS]), np.float64)
+    first = second = np.float32(-np.inf)
+    for index in range(table[plan.LOGITS]):
+        potential = states[(slots[index] >> 6) * plan.STATE_SIZE + plan.POTENTIAL + (slots[index] & TILE - 1)]
+        logits[index] = potential * units[index] / steps
+        first, second = max(first, logits[index]), max(second, min(first, logits[index]))
+    return abs(logits[0]) if table[plan.LOGITS] == 1 else first - second
+
+
+@entry
+def run_samples(
+    table_array: np.ndarray,
+    constants: np.ndarray,
+    weights: np.ndarray,
+    scratch_array: np.ndarray,
+    x: np.ndarray,
+    logits: np.ndarray,
+    counts: np.ndarray,
+    tracing: int,
+    trace: np.ndarray,
+) -> int:
+    """Fill `logits` and `counts` for each sample. Returns how many were clipped, or NOT_FINITE."""
+    table, scratch = pointer(table_array), pointer(scratch_array)
+    steps, tiles, states = table[plan.STEPS], table[plan.TILE_COUNT], at(scratch, table[plan.STATES])
+    coded = view(at(scratch, table[plan.CODED_INPUT]), np.int16)
+    margins = view(at(table, table[plan.MARGINS]), np.float64)
+    first_traced = (
+        tiles if tracing >= FINAL_COUNTS else table[plan.READOUT_TILE] if tracing == READOUT_POTENTIALS else 0
+    )
+    clipped = 0
+    for sample in range(len(counts)):
+        status = _code_input(table, at(pointer(x), sample * (len(x) // len(counts))), coded)
+        if status == NOT_FINITE:
+            return NOT_FINITE
+        clipped += status
+        into = at(pointer(trace), sample * steps * (tiles - first_traced) * TILE)
+        done, answer = 0, at(pointer(logits), sample * table[plan.LOGITS])
+        while done < steps:
+            end = done + 1
+            while end < min(done + WINDOW, steps) and margins[end - 1] == np.inf:
+                end += 1
+            _run_window(
+                table, pointer(constants), pointer(weights), scratch, done, end - done, tracing, into, first_traced
+            )
+            done = end
+            margin, summed = margins[done - 1], min(done, table[plan.LOGIT_STEPS])
+            if (done == steps or margin < np.inf) and _read_logits(table, states, summed, answer) > margin:
+                break
+        into = at(pointer(trace), sample * tiles * TILE if tracing == FINAL_COUNTS else 0)
+        counts[sample, 0], counts[sample, 1] = _count_synops(table, pointer(constants), states, tracing, into), done
+    return clipped

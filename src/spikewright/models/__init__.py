@@ -1,0 +1,1 @@
+"""The model classes that users hold, and the shipped models."""

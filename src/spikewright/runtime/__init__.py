@@ -1,0 +1,1 @@
+"""Workers, ranks and progress: how work is spread and shown."""
