@@ -117,8 +117,9 @@ def test_an_interrupted_save_leaves_the_old_file(tmp_path, monkeypatch):
     def interrupt(_):
         raise KeyboardInterrupt
 
-    (tmp_path / "model").write_text("old")
+    sw.load("heartbeat-fast").save(tmp_path / "model")
+    old = (tmp_path / "model").read_bytes()
     monkeypatch.setattr("os.fsync", interrupt)
     with pytest.raises(KeyboardInterrupt):
         sw.load("heartbeat-thesis").save(tmp_path / "model")
-    assert [path.read_text() for path in tmp_path.iterdir()] == ["old"]
+    assert [path.read_bytes() for path in tmp_path.iterdir()] == [old]

@@ -18,10 +18,13 @@ from spikewright.cli.output import (
     table,
 )
 from spikewright.errors import SpikewrightError, warn
+from spikewright.files.kinds import C_EXPORT, NIR_EXPORT, ONNX_EXPORT, TFLITE_EXPORT
+from spikewright.files.outputs import check_outputs, write_output, write_outputs
 
 app = typer.Typer(no_args_is_help=True, rich_markup_mode=None, help="Map a network onto a chip, or time it on devices.")
 
 Data = Annotated[Path | None, Argument(help="Typical samples, with or without labels: .npz, .npy or CSV.")]
+_FILE_KINDS = {"nir": NIR_EXPORT, "onnx": ONNX_EXPORT, "tflite": TFLITE_EXPORT}
 _PARTS = {"spiking": "spiking", "management": "management", "host_io": "host I/O"}
 
 
@@ -156,16 +159,19 @@ def export(
     as_json: AsJson = False,
 ) -> None:
     """Write a network as dependency-free C, a NIR graph, ONNX or INT8 TFLite."""
-    from spikewright.files.atomic import write_atomically
     from spikewright.network.batches import as_float32, checked_samples
 
+    if to == "c":
+        _check_c_folder(output, name, snn, data)
+    else:
+        checked_output(output, "", snn, data, kind=_FILE_KINDS[to])
     network, x, _ = network_and_samples(snn, data)
     if x is not None and len(x := as_float32(checked_samples(x, network.input_shape))) == 0:
         raise SpikewrightError(f"{data} holds no samples")
     if to == "c":
         _export_c(network, x, output, name, as_json)
         return
-    path, advice = checked_output(output, "", snn, data or snn), ""
+    advice = ""
     if to == "nir":
         from spikewright.exporters.to_nir import input_advice, to_nir
 
@@ -182,8 +188,9 @@ def export(
         raise SpikewrightError("INT8 needs typical samples to set its ranges: give them with --data")
     else:
         content, advice = _checked_tflite(network, x)
-    write_atomically(path, content)
-    emit({"path": str(path), "format": to, "timesteps": network.timesteps}, as_json, f"Wrote {path}. {advice}".strip())
+    write_output(output, _FILE_KINDS[to], content)
+    figures = {"path": str(output), "format": to, "timesteps": network.timesteps}
+    emit(figures, as_json, f"Wrote {output}. {advice}".strip())
 
 
 def _checked_tflite(network: Any, x: Any) -> tuple[bytes, str]:
@@ -200,25 +207,25 @@ def _checked_tflite(network: Any, x: Any) -> tuple[bytes, str]:
     return content, f"It agrees with the float network on {agreement:.2%}, and its worst output is within {error:.1%}."
 
 
-def _export_c(network: Any, x: Any, folder: Path, name: str, as_json: bool) -> None:
-    from spikewright.exporters.to_c import TEST_VECTORS, to_c
-    from spikewright.files.atomic import write_atomically
-    from spikewright.hardware.bench import noise_for
+def _check_c_folder(folder: Path, name: str, *inputs: str | Path | None) -> None:
+    from spikewright.exporters.to_c import EXAMPLE, file_names
 
     if folder.exists() and not folder.is_dir():
         raise SpikewrightError(f"C is several files, so -o must be a folder, and {folder} is a file")
+    sources = [folder / each for each in file_names(name).values() if each != EXAMPLE]
+    check_outputs(dict.fromkeys(sources, C_EXPORT), inputs, make_folders=True)
+
+
+def _export_c(network: Any, x: Any, folder: Path, name: str, as_json: bool) -> None:
+    from spikewright.exporters.to_c import EXAMPLE, TEST_VECTORS, to_c
+    from spikewright.hardware.bench import noise_for
+
     made = to_c(network, noise_for(network, TEST_VECTORS) if x is None else x, name)
-    kept = []
-    for path in (folder / each for each in made.files if (folder / each).exists()):
-        is_ours = b"Spikewright" in path.read_bytes()[:200]
-        if path.name == "main.c":  # An example is there to be changed.
-            kept += [path.name] * (path.read_bytes() != made.files[path.name].encode())
-        elif not is_ours:
-            raise SpikewrightError(f"{path} exists and is not an export: choose another folder or --name")
-    folder.mkdir(parents=True, exist_ok=True)
-    written = [each for each in made.files if each not in kept]
-    for each in written:
-        write_atomically(folder / each, made.files[each].encode())
+    sources = {each: text.encode() for each, text in made.files.items()}
+    example = folder / EXAMPLE  # It is there to be changed, so a changed one stays.
+    keeps_example = example.exists() and not (example.is_file() and example.read_bytes() == sources[EXAMPLE])
+    written = [each for each in sources if not (each == EXAMPLE and keeps_example)]
+    write_outputs({folder / each: (C_EXPORT, sources[each]) for each in written}, make_folders=True)
     emit(
         {
             "path": str(folder),
@@ -228,7 +235,7 @@ def _export_c(network: Any, x: Any, folder: Path, name: str, as_json: bool) -> N
             "ram_bytes": made.ram_bytes,
         },
         as_json,
-        f"Wrote {', '.join(written)} to {folder}.{' The main.c that was there is kept.' * bool(kept)}\n"
+        f"Wrote {', '.join(written)} to {folder}.{' The main.c that was there is kept.' * keeps_example}\n"
         f"{name}.h describes the input.\n"
         f"Flash: at most {made.flash_bytes:,} bytes. RAM: {made.ram_bytes:,} bytes, and about 200 of stack.",
     )

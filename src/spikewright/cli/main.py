@@ -2,6 +2,7 @@
 
 import atexit
 import gc
+import io
 import sys
 import warnings
 from typing import Annotated
@@ -47,6 +48,8 @@ def main() -> None:
     gc.set_threshold(500_000)
     atexit.register(gc.freeze)
     end_promptly_on_interrupt()
+    if isinstance(sys.stdout, io.TextIOWrapper):  # Escape what the console cannot show, as Python does on stderr.
+        sys.stdout.reconfigure(errors="backslashreplace")
     warnings.formatwarning = lambda message, *_, **__: f"Warning: {message}\n"
     try:
         app(prog_name="spikewright")

@@ -14,6 +14,7 @@ from spikewright.cli.output import (
     Snn,
     Threads,
     checked_output,
+    checkpoint_beside,
     costs_text,
     emit,
     network_and_samples,
@@ -24,6 +25,8 @@ from spikewright.cli.output import (
     table,
 )
 from spikewright.errors import SpikewrightError
+from spikewright.files.kinds import PAGE
+from spikewright.files.outputs import write_output
 
 Data = Annotated[Path, Argument(help="Samples, with or without labels: .npz (x and y), .npy or CSV.")]
 _DIAGNOSED_SAMPLES = 64
@@ -58,14 +61,14 @@ def convert(
     from spikewright.importers.toolbox import is_config, read_job
 
     job = read_job(Path(model)) if is_config(Path(model)) else None
+    source, default = (job.model, job.output_name) if job else (model, f"{Path(model).stem}_spiking.safetensors")
+    path = checked_output(output, default, model, calibration, *job.inputs if job else ())
     if calibration is not None:
-        x = read_samples(calibration, lambda: sample_shape(job.model if job else model))[0]
+        x = read_samples(calibration, lambda: sample_shape(source))[0]
     elif job:
         x = job.calibration
     else:
         raise SpikewrightError("give some typical inputs with --calibration")
-    source, default = (job.model, job.output_name) if job else (model, f"{Path(model).stem}_spiking.safetensors")
-    path = checked_output(output, default, model, source, calibration or model)
     given = {"timesteps": timesteps, "neuron": neuron, "reset": reset, "normalise": normalise, "percentile": percentile}
     given |= {"calibrate": calibrate, "exit_loss": exit_loss, "target": target, "weight_bits": weight_bits}  # type: ignore[dict-item]
     options: dict[str, Any] = (job.options if job else {}) | {
@@ -114,7 +117,7 @@ def finetune(
     as_json: AsJson = False,
 ) -> None:
     """Train a converted network through its spikes. If it is stopped, the same command goes on from there."""
-    checkpoint = Path(f"{checked_output(output, '', snn, data)}.checkpoint")
+    checkpoint = checkpoint_beside(checked_output(output, "", snn, data))
     network, x, y = network_and_samples(snn, data)
     tuned = sw.finetune(
         network, x, y, epochs, spike_penalty=spike_penalty, seed=seed, checkpoint=checkpoint, device=device
@@ -155,11 +158,10 @@ def report(
     as_json: AsJson = False,
 ) -> None:
     """Write one page of figures on what the conversion keeps and costs."""
-    from spikewright.files.atomic import write_atomically
-
-    path, (network, x, y) = checked_output(output, "report.html", snn, data), network_and_samples(snn, data)
+    path = checked_output(output, "report.html", snn, data, kind=PAGE)
+    network, x, y = network_and_samples(snn, data)
     result = sw.evaluate(network, x, y)
-    write_atomically(path, sw.report.network_page(network, x, y, f"{Path(snn).name} on {data.name}", result).encode())
+    write_output(path, PAGE, sw.report.network_page(network, x, y, f"{Path(snn).name} on {data.name}", result).encode())
     figures = result.as_dict()
     emit({"path": str(path)} | figures, as_json, scores_text(figures), f"Wrote {path}.")
 

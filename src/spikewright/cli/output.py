@@ -1,14 +1,19 @@
 """What commands print, as text or as one JSON object a line."""
 
 import json
+import os
 import sys
 from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 
 from spikewright.errors import SpikewrightError, describe
+from spikewright.files.atomic import is_stream
+from spikewright.files.kinds import CHECKPOINT, MODEL, PAGE, Kind
+from spikewright.files.outputs import check_outputs
 
 Snn = Annotated[str, typer.Argument(help="A stored model, or a shipped one's name.")]
 AsJson = Annotated[bool, typer.Option("--json", help="Print one JSON object a line.")]
@@ -105,32 +110,47 @@ def network_and_samples(snn: str, data: Path | None) -> tuple[Any, Any, Any]:
     return network, x, y
 
 
-def save_trained(model: Any, path: Path, checkpoint: Path) -> None:
+def checkpoint_beside(model: Path) -> Path | None:
+    """Where training keeps its state until `model` is written. A pipe or a device has no such place."""
+    return None if is_stream(model) else checked_output(Path(f"{model}.checkpoint"), "", kind=CHECKPOINT)
+
+
+def save_trained(model: Any, path: Path, checkpoint: Path | None) -> None:
     """Under `torchrun`, every rank but the first ends here."""
     from spikewright.runtime.ranks import rank
 
     if rank():
         raise typer.Exit
     model.save(path)
-    checkpoint.unlink()
+    if checkpoint:
+        checkpoint.unlink(missing_ok=True)
 
 
 def checked_report(report: Path | None, files: list[Path], model: str) -> Path | None:
     if report and len(files) > 1:
         raise SpikewrightError(f"a report is of one recording, and {len(files):,} were given")
-    if report and report.suffix.lower() not in (".html", ".htm"):  # `--report *.csv` must not cost the first file.
+    if report and report.suffix.lower() not in (".html", ".htm") and not is_stream(report):
         raise SpikewrightError(f"--report takes the name of the page to write, which ends in .html, not {report}")
-    return report and checked_output(report, "", *files, model)
+    return report and checked_output(report, "", *files, model, kind=PAGE)
 
 
-def checked_output(chosen: Path | None, default: str, *inputs: str | Path) -> Path:
-    """Where to write. Only a file that the user named is ever replaced, and never one of the inputs."""
-    from spikewright.files.atomic import require_writable
+def checked_output(chosen: Path | None, default: str, *inputs: str | Path | None, kind: Kind = MODEL) -> Path:
+    """Where to write a file of this kind. Beyond the rule of `check_outputs`, a default name replaces nothing.
 
-    path = chosen or Path(default)
-    require_writable(path)
+    `inputs` are the files that the command reads, and the names of shipped models.
+    """
+    from spikewright.network.storage.files import locate, shipped_names
+
+    path, shipped = chosen or Path(default), shipped_names()
     if path.exists() and chosen is None:
         raise SpikewrightError(f"{path} exists already: name it with -o to replace it, or name another file")
-    if path.exists() and any(Path(each).exists() and path.samefile(each) for each in inputs):
-        raise SpikewrightError(f"{path} is an input of this command: name another file to write")
+    check_outputs({path: kind}, (locate(each) if each and str(each) in shipped else each for each in inputs))
+    if _is_standard_output(path):
+        sys.stdout = sys.stderr  # What the command says would end up inside the file.
     return path
+
+
+def _is_standard_output(path: Path) -> bool:
+    with suppress(OSError):
+        return not path.is_char_device() and os.path.samestat(path.stat(), os.fstat(sys.stdout.fileno()))
+    return False

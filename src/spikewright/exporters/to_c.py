@@ -15,6 +15,7 @@ from spikewright.network.circuit import INPUT_FRACTION_BITS, INPUT_LIMIT, Circui
 from spikewright.network.float_network import INPUT
 from spikewright.network.synapses import by_position, synapse_matrix
 
+EXAMPLE = "main.c"
 TEST_VECTORS = 8
 _CODE_BYTES = 600  # for each projection; an upper bound at -O2 on a Cortex-M4
 _MOST_NUMBERS = 1 << 26
@@ -110,12 +111,23 @@ def _layer(number: int, population: Population, circuit: Circuit, tables: _Table
     }
 
 
-def to_c(snn: SpikingNetwork, samples: np.ndarray, prefix: str = "snn") -> Export:
-    """`samples` become the test vectors, and `prefix` starts the names of the files and of all that they declare."""
+def file_names(prefix: str) -> dict[str, str]:
+    """The name of the file that each template becomes."""
     if not re.fullmatch(r"[A-Za-z]\w{0,23}", prefix, re.ASCII) or prefix.lower() == "main":
         raise SpikewrightError(
             f"the name must be a C identifier of up to 24 characters other than main, not {prefix!r}"
         )
+    return {
+        "network.h": f"{prefix}.h",
+        "network.c": f"{prefix}.c",
+        "vectors.h": f"{prefix}_vectors.h",
+        "main.c": EXAMPLE,
+    }
+
+
+def to_c(snn: SpikingNetwork, samples: np.ndarray, prefix: str = "snn") -> Export:
+    """`samples` become the test vectors, and `prefix` starts the names of the files and of all that they declare."""
+    names = file_names(prefix)
     circuit, tables = snn.circuit, _Tables()
     if circuit.neuron.target:
         raise SpikewrightError("this network has Loihi's arithmetic: export the one that it was converted from")
@@ -162,12 +174,6 @@ def to_c(snn: SpikingNetwork, samples: np.ndarray, prefix: str = "snn") -> Expor
         "input_limit": INPUT_LIMIT,
         "test_inputs": np.rint(coded).clip(-INPUT_LIMIT, INPUT_LIMIT).astype(int).transpose(0, 2, 3, 1),
         "test_outputs": potentials[:, order],
-    }
-    names = {
-        "network.h": f"{prefix}.h",
-        "network.c": f"{prefix}.c",
-        "vectors.h": f"{prefix}_vectors.h",
-        "main.c": "main.c",
     }
     return replace(
         export, files={name: environment.get_template(f"{source}.j2").render(values) for source, name in names.items()}

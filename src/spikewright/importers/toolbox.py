@@ -11,12 +11,14 @@ from spikewright.errors import SpikewrightError, naming
 from spikewright.files.samples import read_samples
 
 _RESETS = {"reset by subtraction": "soft", "reset to zero": "hard"}
+_DATA_FILES = ("x_test.npz", "y_test.npz", "x_norm.npz")
 _MOST_STAND_INS = 1000
 
 
 @dataclass(frozen=True, eq=False)
 class ToolboxJob:
     model: Path
+    inputs: list[Path]  # the files that the config leads to
     output_name: str
     calibration: np.ndarray
     test: tuple[np.ndarray, np.ndarray] | None
@@ -90,14 +92,12 @@ def read_job(path: Path) -> ToolboxJob:
         tested = settings.number("simulation.num_to_test")
         calibration, test, notes = _data(data, None if tested is None else max(int(tested), 1))
         output = f"{Path(settings.take('paths.filename_snn', f'{name}_spiking')).name}.safetensors"
-        return ToolboxJob(model, output, calibration, test, options, sorted(settings.unused), notes)
+        inputs = [model, *(data / name for name in _DATA_FILES)]
+        return ToolboxJob(model, inputs, output, calibration, test, options, sorted(settings.unused), notes)
 
 
 def _data(folder: Path, tested: int | None) -> tuple[np.ndarray, tuple[np.ndarray, np.ndarray] | None, list[str]]:
-    x, y, norm = (
-        read_samples(path)[0] if (path := folder / f"{name}.npz").exists() else None
-        for name in ("x_test", "y_test", "x_norm")
-    )
+    x, y, norm = (read_samples(path)[0] if (path := folder / name).exists() else None for name in _DATA_FILES)
     test = None if x is None or y is None else (x[:tested], y[:tested])
     if norm is not None:
         return norm, test, []

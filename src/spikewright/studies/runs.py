@@ -7,7 +7,8 @@ from pathlib import Path
 from typing import Any
 
 from spikewright.errors import SpikewrightError
-from spikewright.files.atomic import write_atomically
+from spikewright.files.kinds import PAGE, STUDY_RESULTS, STUDY_RUN
+from spikewright.files.outputs import check_outputs, write_output, write_outputs
 from spikewright.report.page import Page
 from spikewright.runtime.parallel import Workers
 from spikewright.runtime.progress import note
@@ -16,10 +17,8 @@ Run = Callable[[Path], dict[str, Any]]
 """Is given the path of its checkpoint."""
 
 
-def write_json(path: Path, figures: Any) -> None:
-    write_atomically(
-        path, json.dumps(figures, indent=1, allow_nan=False, default=lambda array: array.tolist()).encode()
-    )
+def _as_json(figures: Any) -> bytes:
+    return json.dumps(figures, indent=1, allow_nan=False, default=lambda array: array.tolist()).encode()
 
 
 def claim(text: str, holds: bool | None, evidence: str) -> dict[str, str]:
@@ -44,8 +43,10 @@ class Study:
             raise SpikewrightError(
                 f"{self.folder} holds a report.html or results.json of something else: name another folder"
             )
-        marker.parent.mkdir(parents=True, exist_ok=True)
-        write_json(marker, self.identity)
+        check_outputs(
+            {self.folder / "results.json": STUDY_RESULTS, self.folder / "report.html": PAGE}, make_folders=True
+        )
+        write_outputs({marker: (STUDY_RESULTS, _as_json(self.identity))}, make_folders=True)
 
     @staticmethod
     def _read(path: Path) -> Any:
@@ -61,7 +62,7 @@ class Study:
         name, run = task
         note(f"Running {name}")
         checkpoint = self._path(name).with_suffix(".checkpoint")
-        write_json(self._path(name), run(checkpoint))
+        write_output(self._path(name), STUDY_RUN, _as_json(run(checkpoint)))
         checkpoint.unlink(missing_ok=True)
 
     def results(self, runs: dict[str, Run], workers: Workers) -> dict[str, Any]:
@@ -83,6 +84,10 @@ class Study:
         return page
 
     def finish(self, results: dict[str, Any], page: Page) -> dict[str, Any]:
-        write_json(self.folder / "results.json", self.identity | results)
-        write_atomically(self.folder / "report.html", page.html().encode())
+        write_outputs(
+            {
+                self.folder / "results.json": (STUDY_RESULTS, _as_json(self.identity | results)),
+                self.folder / "report.html": (PAGE, page.html().encode()),
+            }
+        )
         return results

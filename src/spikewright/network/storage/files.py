@@ -9,7 +9,8 @@ import safetensors.numpy
 from safetensors import SafetensorError, safe_open
 
 from spikewright.errors import SpikewrightError
-from spikewright.files.atomic import write_atomically
+from spikewright.files.kinds import MODEL
+from spikewright.files.outputs import write_output
 from spikewright.network.storage import format1
 from spikewright.network.storage.records import Tensors, decode, encode
 
@@ -36,7 +37,7 @@ def write_model(path: Path, model: Any) -> None:
     tensors: Tensors = {}
     document = {"version": FORMAT_VERSION, "model": encode(model, "model", tensors)}
     document["crc32"] = checksum(document["model"], tensors)
-    write_atomically(path, safetensors.numpy.save(tensors, {_KEY: json.dumps(document)}))
+    write_output(path, MODEL, safetensors.numpy.save(tensors, {_KEY: json.dumps(document)}))
 
 
 def read_model(path: Path, kind: Any) -> Any:
