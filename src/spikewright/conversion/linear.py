@@ -12,7 +12,10 @@ from spikewright.network.kernel import Grid, Kernel, as_grid
 from spikewright.network.layers import Affine, AvgPool, Conv, Dense, Reshape, Slice, Transpose, Window
 
 LinearLayer = Dense | Conv | AvgPool | Affine | Slice | Reshape | Transpose
+Border = tuple[int, int, float]
+"""An axis, a position on it, and the gain there as a multiple of the gain in the middle."""
 _MOST_MATRIX_ENTRIES = 1 << 27
+_MOST_BORDERS = 32
 
 
 def identity_order(shape: tuple[int, ...]) -> np.ndarray:
@@ -59,6 +62,24 @@ class Linear:
         on_grid.flat[self.order] = np.broadcast_to(values, self.order.shape)
         corner = on_grid[:, :1, :1]
         return corner if np.allclose(on_grid, corner, rtol=1e-9, atol=0) else on_grid
+
+    def border_gains(self, gain: np.ndarray) -> list[Border]:
+        """The few rows and columns that have a gain of their own, as after an average pool that does not count its
+        padding. Empty where the gain has another pattern."""
+        if not self.is_in_grid_order or self.order.ndim == 1:
+            return []
+        gain = np.broadcast_to(gain, self.grid if self.order.ndim == 3 else self.order.shape).reshape(self.grid)
+        row, column = self.grid[1] // 2, self.grid[2] // 2
+        if not gain[0, row, column]:
+            return []
+        rows, columns = gain[0, :, column] / gain[0, row, column], gain[0, row] / gain[0, row, column]
+        borders = [
+            (axis, int(position), float(ratios[position]))
+            for axis, ratios in enumerate((rows, columns), self.order.ndim - 2)
+            for position in np.flatnonzero(ratios != 1)
+        ]
+        is_product = np.allclose(gain, gain[:, row, column, None, None] * np.outer(rows, columns), rtol=1e-6, atol=0)
+        return borders if is_product and len(borders) <= _MOST_BORDERS else []
 
     def is_flattened_for(self, window: Window) -> bool:
         """Whether this is its grid with the positions in one row, and the window covers exactly that row."""

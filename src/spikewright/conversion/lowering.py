@@ -6,7 +6,7 @@ from functools import reduce
 
 import numpy as np
 
-from spikewright.conversion.linear import Linear, LinearLayer, identity_order
+from spikewright.conversion.linear import Border, Linear, LinearLayer, identity_order
 from spikewright.errors import SpikewrightError
 from spikewright.network.circuit import Projection
 from spikewright.network.float_network import INPUT, Network, Node
@@ -64,8 +64,8 @@ class Stages:
 
 
 class _NeedsFloor(Exception):
-    def __init__(self, node: Node, pool: MaxPool) -> None:
-        self.node, self.pool = node, pool
+    def __init__(self, node: Node) -> None:
+        self.node = node
 
 
 def lower(network: Network, samples: np.ndarray) -> Stages:
@@ -78,7 +78,7 @@ def lower(network: Network, samples: np.ndarray) -> Stages:
             values = pooled.run(samples[:: -(-len(samples) // _FLOOR_SAMPLES)]).swapaxes(0, 1)
             values = values.reshape(len(values), -1)
             floor = values.min(axis=1) - _FLOOR_MARGIN * np.ptp(values, axis=1)
-            floored = replace(need.node, layer=replace(need.pool, floor=floor))
+            floored = replace(need.node, layer=replace(need.node.layer, floor=floor))  # type: ignore[call-arg]
             network = replace(network, nodes=tuple(floored if node is need.node else node for node in network.nodes))
 
 
@@ -121,6 +121,8 @@ class _Lowering:
             conv = Conv(layer.weight.reshape(*layer.weight.shape, *[1] * last), layer.bias, Window.tiling((1,) * last))
             turned = self._through(node.name, x.through(Transpose((last, *others))), conv)
             return turned.through(Transpose((*range(1, last + 1), 0)))
+        if isinstance(layer, Affine) and (borders := x.border_gains(layer.gain)):
+            return self._scaled_borders(node.name, x, layer, borders)
         if isinstance(layer, Concat):
             shape, lengths = (
                 self._network.shapes[node.name],
@@ -133,6 +135,18 @@ class _Lowering:
         if isinstance(layer, Add | Concat):
             return reduce(Linear.plus, inputs)
         return self._through(node.name, x, layer)
+
+    def _scaled_borders(self, name: str, x: Linear, layer: Affine, borders: list[Border]) -> Linear:
+        """A kernel is the same at every position, so each border is cut out, scaled and added back."""
+        gain, shape = np.broadcast_to(layer.gain, x.order.shape), x.order.shape
+        for axis, position, ratio in borders:
+            start = tuple(position * (each == axis) for each in range(len(shape)))
+            cut = Slice(start, (1,) * len(shape), (*shape[:axis], 1, *shape[axis + 1 :]))
+            placement = Slice(tuple(-each for each in start), cut.step, shape)
+            placed = self._through(f"{name}:border{axis}.{position}", x.through(cut), placement)
+            x = x.plus(placed.through(Affine(np.array(ratio - 1), np.array(0.0))))
+        middle = (slice(None), *(slice(length // 2, length // 2 + 1) for length in shape[1:]))
+        return x.through(Affine(gain[middle], layer.shift))
 
     def _stage(self, name: str, x: Linear, activation: Relu | MaxPool | None) -> Linear:
         self._stages.append(Stage(name, x.terms, x.bias, activation))
@@ -180,7 +194,7 @@ class _Lowering:
             # A ReLU after the pool may as well come before it.
             is_clipped = self._is_nonnegative(x) or (readers and all(isinstance(r.layer, Relu) for r in readers))
             if layer.floor is None and not is_clipped:
-                raise _NeedsFloor(node, layer)
+                raise _NeedsFloor(node)
             floor = np.zeros(1) if layer.floor is None else layer.floor.reshape(by_channel)
             raised = self._stage(f"{node.name}:input", x.through(Affine(np.ones(1), -floor)), Relu())
             x, gains = raised.through(Affine(np.ones(1), floor)), np.ones(x.grid[0])

@@ -1,0 +1,33 @@
+"""Layers that once gave a traceback, or took memory by the square of their size."""
+
+import tracemalloc
+
+import numpy as np
+import pytest
+from helpers import normal, outputs, relative_error
+from torch import nn
+
+import spikewright as sw
+from spikewright.conversion.lowering import lower
+from spikewright.importers.pytorch import import_module
+
+
+def test_a_global_max_pool_straight_after_a_1d_convolution():
+    model = nn.Sequential(nn.Conv1d(2, 4, 3), nn.AdaptiveMaxPool1d(1), nn.Flatten(), nn.Linear(4, 3))
+    x = normal(200, 2, 16)
+    assert relative_error(sw.convert(model, x, timesteps=256).run(x).logits, outputs(model, x)) < 0.02
+
+
+@pytest.mark.parametrize("window", [(3, 2, 1), (5, 1, 2)])
+@pytest.mark.parametrize("after", [nn.ReLU, lambda: nn.MaxPool2d(2), lambda: nn.Conv2d(8, 8, 3, padding=1)])
+def test_an_average_that_leaves_out_padding_takes_memory_in_proportion(window, after):
+    layers = [nn.Conv2d(1, 8, 3, padding=1), nn.ReLU(), nn.AvgPool2d(*window, count_include_pad=False), after()]
+    model, x = nn.Sequential(*layers), normal(3, 1, 64, 64)
+    network = import_module(model, x)
+    tracemalloc.start()
+    stages = lower(network, x)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 20e6
+    *_, (_, readout) = stages.activations(x)
+    assert np.allclose(readout.reshape(3, -1)[:, stages.output_order], outputs(model, x), atol=1e-5)
