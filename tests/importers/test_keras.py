@@ -4,7 +4,7 @@ import os
 
 import numpy as np
 import pytest
-from helpers import normal, relative_error
+from helpers import convert_roughly, normal, relative_error
 
 import spikewright as sw
 from spikewright.conversion.fold import fold_batch_norm
@@ -124,3 +124,19 @@ def test_bad_files_are_named(tmp_path):
             sw.convert(tmp_path / name, normal(9, 4))
     with pytest.raises(sw.SpikewrightError, match="save the Keras model"):
         sw.convert(model, normal(9, 4))
+
+
+def save(model, folder, suffix="keras"):
+    model.save(folder / f"model.{suffix}")
+    return folder / f"model.{suffix}"
+
+
+@pytest.mark.parametrize(
+    "first", [lambda: layers.ZeroPadding2D(3), lambda: layers.Cropping2D(((1, 2), (3, 0))), layers.ReLU]
+)
+def test_a_large_image_may_be_padded_or_cropped_first(first, tmp_path):
+    body = [layers.Conv2D(4, 7, 2, activation="relu"), layers.ZeroPadding2D(1), layers.MaxPooling2D(3, 2)]
+    model = keras.Sequential([keras.Input((96, 96, 3)), first(), *body, layers.GlobalAveragePooling2D()])
+    x = normal(4, 96, 96, 3)
+    snn = convert_roughly(save(model, tmp_path), x, timesteps=64)
+    assert relative_error(snn.run(x).logits, model.predict(x, verbose=0)) < 0.02

@@ -61,10 +61,16 @@ def test_what_is_no_model_is_named():
         sw.convert(between(nn.ReLU()).state_dict(), normal(20, 4))
 
 
-@pytest.mark.parametrize("head", [nn.Softmax(1), nn.LogSoftmax(-1), nn.Sigmoid()])
-def test_a_final_softmax_or_sigmoid_is_left_off(head):
-    body, x = between(nn.ReLU()), normal(5, 4)
-    assert import_module(nn.Sequential(body, head), x).run(x) == pytest.approx(outputs(body, x), abs=1e-6)
+@pytest.mark.parametrize(
+    ("head", "name"),
+    [(nn.Softmax(1), "softmax"), (nn.LogSoftmax(-1), "softmax"), (nn.Sigmoid(), "sigmoid"), (nn.Identity(), None)],
+)
+def test_a_final_softmax_or_sigmoid_is_left_off_and_remembered(head, name, tmp_path):
+    body, x = between(nn.ReLU()), normal(50, 4)
+    sw.convert(nn.Sequential(body, head), x, timesteps=64).save(tmp_path / "model")
+    network = sw.load(tmp_path / "model").float_network
+    assert network.run(x) == pytest.approx(outputs(body, x), abs=1e-6)
+    assert network.head == name
 
 
 def test_one_relu_called_twice_gives_two_layers():

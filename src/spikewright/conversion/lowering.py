@@ -78,7 +78,7 @@ def lower(network: Network, samples: np.ndarray) -> Stages:
             values = pooled.run(samples[:: -(-len(samples) // _FLOOR_SAMPLES)]).swapaxes(0, 1)
             values = values.reshape(len(values), -1)
             floor = values.min(axis=1) - _FLOOR_MARGIN * np.ptp(values, axis=1)
-            floored = replace(need.node, layer=replace(need.node.layer, floor=floor))  # type: ignore[call-arg]
+            floored = replace(need.node, layer=replace(need.node.layer, floor=floor))
             network = replace(network, nodes=tuple(floored if node is need.node else node for node in network.nodes))
 
 
@@ -212,7 +212,7 @@ class _Lowering:
 
 def _input_order(network: Network) -> np.ndarray:
     """Indices into a sample, on the grid that its first weights or pools see: channel-last input is turned."""
-    views = list(_first_views(network, INPUT, identity_order(network.input_shape)))
+    views = list(_first_views(network))
     ranks = [
         0 if isinstance(layer, Conv | AvgPool | MaxPool) else 1 + (not isinstance(layer, Dense)) for layer, _ in views
     ]
@@ -221,14 +221,18 @@ def _input_order(network: Network) -> np.ndarray:
     return order.reshape(as_grid(order.shape) if order.ndim <= 3 else (-1, 1, 1))
 
 
-def _first_views(network: Network, name: str, order: np.ndarray) -> Iterator[tuple[Layer | None, np.ndarray]]:
-    """Each layer that does more than scale or rearrange the input, and the order in which it sees it."""
-    if not network.readers[name]:
-        yield None, order
-    for node in network.readers[name]:
-        if isinstance(node.layer, Reshape | Transpose):
-            yield from _first_views(network, node.name, node.layer.apply(order[None])[0])
-        elif isinstance(node.layer, Affine):
-            yield from _first_views(network, node.name, order)
+def _first_views(network: Network) -> Iterator[tuple[Layer | None, np.ndarray]]:
+    """Each layer that is the first on its path to mix the input's axes, and the order in which it sees them."""
+    orders = {INPUT: identity_order(network.input_shape)}
+    for node in network.nodes:
+        source, layer = next((name for name in node.inputs if name in orders), None), node.layer
+        if source is None:
+            continue
+        order = orders[source]
+        if isinstance(layer, Transpose) or (isinstance(layer, Reshape) and order.shape == network.shapes[source]):
+            orders[node.name] = layer.apply(order[None])[0]
+        elif isinstance(layer, Affine | Relu | Slice | Add | Concat):
+            orders[node.name] = order
         else:
-            yield node.layer, order
+            yield layer, order
+    yield None, orders[INPUT]

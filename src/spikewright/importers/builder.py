@@ -276,7 +276,8 @@ class Builder:
         ]
         if not body:
             raise SpikewrightError("the model has no layers: its output is its input")
-        return Network(self.shape(INPUT), tuple(body)), Network(self.shape(INPUT), tuple(nodes))
+        head = next((node.layer.kind.removeprefix("log_") for node in nodes if isinstance(node.layer, Head)), None)
+        return Network(self.shape(INPUT), tuple(body), head), Network(self.shape(INPUT), tuple(nodes))
 
 
 def require_same_outputs(whole: Network, x: np.ndarray, expected: np.ndarray, hint: str, tolerance: float) -> None:
