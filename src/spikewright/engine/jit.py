@@ -1,13 +1,13 @@
 """How kernels are compiled and cached."""
 
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
-from functools import partial
+from contextlib import contextmanager, suppress
 from typing import Any
 
-from numba import njit
+from numba import config, njit
 from numba.core import event
 
+from spikewright.engine.kernel_cache import KernelCache
 from spikewright.runtime.progress import note
 
 Pointer = Any
@@ -27,11 +27,11 @@ called: Callable[[Callable[..., Any]], Callable[..., Any]] = njit(
 
 def entry(function: Callable[..., Any]) -> Callable[..., Any]:
     """A kernel that Python calls: free to run on several threads, and cached wherever Numba finds it can write."""
-    compile_with = partial(njit, nogil=True, error_model="numpy", no_cfunc_wrapper=True)
-    try:
-        return compile_with(cache=True)(function)
-    except RuntimeError:  # Both the package's folder and the user's are read-only.
-        return compile_with()(function)
+    kernel = njit(nogil=True, error_model="numpy", no_cfunc_wrapper=True)(function)
+    if not config.DISABLE_JIT:
+        with suppress(RuntimeError):  # Both the package's folder and the user's are read-only.
+            kernel._cache = KernelCache(kernel)
+    return kernel
 
 
 _announced: set[str] = set()
