@@ -1,7 +1,11 @@
+import gzip
 import hashlib
 import io
 import json
+import pickle
+import re
 import warnings
+import zipfile
 from functools import partial
 
 import aedat
@@ -18,7 +22,7 @@ from hypothesis import strategies as st
 
 import spikewright as sw
 from spikewright.events.arrays import make_events
-from spikewright.events.formats import open_events
+from spikewright.events.formats import files_in, open_events
 
 REAL = {
     "nmnist_sample.bin": "ATIS",
@@ -35,9 +39,10 @@ REAL = {
 WRITERS = {
     "dat": (event_files.dat, 2**32 - 3000, 2**28, 16_383),
     "evt2": (event_files.evt2, 2**34 - 3000, 2**28, 2047),
+    "evt21": (event_files.evt21, 2**34 - 3000, 2**28, 2047),
     "evt3": (event_files.evt3, 2**24 - 3000, 2**25, 2047),
     "atis": (event_files.atis, 0, 2**16, 239),
-    "aedat2": (event_files.aedat2, 2**32 - 3000, 2**28, 511),
+    "aedat2": (event_files.aedat2, 2**32 - 3000, 2**28, 259),
     "dvs128": (partial(event_files.aedat2, chip=b"ch.unizh.ini.jaer.chip.retina.DVS128"), 2**32 - 3000, 2**28, 127),
     "aedat3": (event_files.aedat3, 2**31 - 3000, 2**32, 32_767),
     **{f"aedat4-{code}": (partial(event_files.aedat4, compression=code), 2**50, 2**40, 32_767) for code in (0, 1, 3)},
@@ -47,19 +52,24 @@ EVENTS = make_events(
 )
 
 
-def digest(chunks):
+def digest(chunks, file):
+    """Of the events as the file stores them."""
     events = np.concatenate(list(chunks))
+    if file.format == "AEDAT 2.0":
+        (width, height), is_dvs128 = file.sensor, file.sensor == (128, 128)
+        events = make_events(events["t"], width - 1 - events["x"], height - 1 - events["y"], events["p"] ^ is_dvs128)
     return hashlib.sha256(np.column_stack([events[field].astype("<i8") for field in "txyp"]).tobytes()).hexdigest()
 
 
 @pytest.mark.parametrize("name", REAL)
 def test_real_files_give_their_known_events_whole_and_in_chunks(data, name, tmp_path):
     path, expected = data / "event-files" / name, json.loads((data / "event-files/expected.json").read_text())[name]
-    assert digest([sw.events.read(path)]) == expected["sha256_int64le_txyp"]
+    file = open_events(path)
+    assert digest([sw.events.read(path)], file) == expected["sha256_int64le_txyp"]
     for size in (37, 5000, 10**9):
         chunks = list(sw.events.read_chunks(path, size))
         assert {len(chunk) for chunk in chunks[:-1]} <= {size}
-        assert digest(chunks) == digest(open_events(path).blocks(size)) == expected["sha256_int64le_txyp"]
+        assert digest(chunks, file) == digest(file.blocks(size), file) == expected["sha256_int64le_txyp"]
     misnamed = tmp_path / ("a.bin" if REAL[name] == "ATIS" else "a.aedat4" if REAL[name] != "AEDAT 4" else "a.dat")
     misnamed.symlink_to(path)
     assert open_events(misnamed).format == REAL[name]
@@ -167,6 +177,11 @@ def test_a_raw_header_that_names_no_encoding(tmp_path, write):
         ("t [ms] x y p\n", "{comma} {x} {y} {p}"),
         ("t,x,y,p\nus,px,px,\n", "{t},{x},{y},{p}"),
         ("# User name: tobi\n", "{s:.6f} {x} {y} {p}"),
+        (
+            "# Format is time (float s), x, y, polarity (0=off, 1=on), signal/noise (1/0)\n# User: u\n",
+            "{s} {x} {y} {p} 1",
+        ),
+        ("# columns: y x polarity time (ms)\n# made in 2026\n", "{y} {x} {p} {comma}"),
         ("# timestamp x y polarity\n", "{s:.6f} {x} {y} {p}"),
     ],
 )
@@ -198,6 +213,13 @@ def test_arrays_in_their_usual_layouts(tmp_path):
             "p": p.astype("u1"),
         }.items():
             file.create_dataset(f"events/{name}", data=values, **hdf5plugin.Blosc("zstd"))
+    with h5py.File(tmp_path / "v2e.h5", "w") as file:
+        file["events"] = np.column_stack([t, x, y, 2 * p - 1]).astype(np.uint32)
+    with h5py.File(tmp_path / "nested.h5", "w") as file:
+        file["davis/left/events"], file["davis/left/imu"] = (
+            np.column_stack([x, y, t / 1e6, 2 * p - 1]),
+            np.zeros((9, 6)),
+        )
     with h5py.File(tmp_path / "table.h5", "w") as file:
         file["events"] = tonic
     assert np.array_equal(sw.events.read(tonic), EVENTS)
@@ -210,6 +232,16 @@ def saved(save, *arrays, **named):
     return content.getvalue()
 
 
+def zipped(content, name):
+    with zipfile.ZipFile(content, "w") as archive:
+        archive.writestr(name, "text")
+
+
+def stereo_hdf5(content):
+    with h5py.File(content, "w") as file:
+        file["davis/left/events"] = file["davis/right/events"] = np.zeros((9, 4))
+
+
 def absurd_hdf5(content):
     with h5py.File(content, "w") as file:
         for name in "txyp":
@@ -219,11 +251,26 @@ def absurd_hdf5(content):
 BAD = [
     ("a.dat", b"", "empty"),
     ("a.dat", b"t,x,y,p\n", "no table of numbers"),
-    ("a.dat", b"\x89PNG\r\n\x1a\n\0", "none of the formats"),
+    ("a.dat", b"\x89PNG\r\n\x1a\n\0", "a picture.*events simulate"),
+    ("a.dat", b"\0\1\2\3", "none of the formats"),
+    ("a.txt", b"#ROSBAG V2.0\nE\0\0\0", "a ROS bag.*rosbags"),
+    ("a.dat", b"Event Stream\2\0\0\1", "Event Stream.*faery"),
+    ("a.h5", b"MATLAB 7.3 MAT-file, Platform: GLNXA64" + bytes(500), "a MATLAB file"),
+    ("a.bin", gzip.compress(event_files.atis(EVENTS) * 9, mtime=0), "an archive. Unpack"),
+    ("a.npy", pickle.dumps(EVENTS), "a pickle"),
+    ("a.npz", saved(zipped, "train/a.dat"), "a ZIP archive. Unpack"),
+    ("a.npz", saved(zipped, "[Content_Types].xml"), "a spreadsheet"),
+    ("a.txt", "0.1 2 3 1\n".encode("utf-16"), "UTF-16 text"),
+    (
+        "a.npy",
+        saved(np.save, np.column_stack([*event_files.columns(EVENTS)]) % (2**40, 99, 99, 2) * (1, 1, 1, 3)),
+        "from 0 to 3",
+    ),
+    ("a.h5", saved(stereo_hdf5), "several sets of events .*/davis/left, /davis/right"),
     ("a.dat", DAT_HEADER[:-2], "not followed by"),
     ("a.dat", b"% Width 99999999999\n% Height 9\n" + DAT_HEADER, "claims a sensor of"),
     ("a.raw", b"% evt 2.0\n" + event_files.evt3(EVENTS, b""), "is not EVT2"),
-    ("a.raw", b"% format EVT21;height=320;width=320\n% end\n", "encoding is EVT21"),
+    ("a.raw", b"% format EVT4;height=320;width=320\n% end\n", "encoding is EVT4.*metavision_file_to_hdf5"),
     ("a.raw", b"% Date 2020-09", "header is cut off"),
     ("a.bin", np.random.default_rng(0).bytes(5000), "not ATIS events"),
     ("a.bin", bytes(5000), "not ATIS events"),
@@ -241,7 +288,7 @@ BAD = [
     ("a.aedat4", b"#!AER-DAT4.0\r\n\xff\xff\xff\x7f", "header is cut off"),
     ("a.aedat4", event_files.aedat4(EVENTS[:0]) + b"\1\0\0\0\xff\xff\xff\x7f", "claims 2,147,483,647 bytes"),
     ("a.aedat", event_files.aedat3(EVENTS[:0]) + b"\1\0\1\0\x08\0\0\0" + b"\x7f" * 20, "header is damaged"),
-    ("a.aedat", b"#!AER-DAT2.0\r\n" + b"\x7f" * 8, "no DAVIS camera"),
+    ("a.aedat", b"#!AER-DAT2.0\r\n" + b"\x7f" * 8, "names the wrong camera or none"),
     ("a.aedat", b"#!AER-DAT1.0\r\n", "version is '1.0'"),
     ("a.txt", b"0.1 2 3 1\n0.2 2.5 3 0\n", "x must be whole pixels, but event 1"),
     ("a.txt", b"0.1 2 3 1\n0.2 2 3\n0.3 2 3 1\n", "line 2: column 4 is empty"),
@@ -276,3 +323,10 @@ main()"""
     done = python("-c", code, "events", "info", tmp_path, OPENBLAS_NUM_THREADS="1")
     assert (done.returncode, done.stderr.count("Error: "), "Traceback" in done.stderr) == (1, len(BAD), False)
     assert "good.dat: Prophesee DAT, 23x17 (inferred), 30 events" in done.stdout
+
+
+def test_a_folder_says_what_it_leaves_out(tmp_path, capsys):
+    for name, content in {"a.dat": event_files.dat(EVENTS), "b.bag": b"#ROSBAG V2.0\n", "c.csv": b"1,2\n3,4\n"}.items():
+        (tmp_path / name).write_bytes(content)
+    assert files_in(tmp_path) == [tmp_path / "a.dat"]
+    assert re.search(r"Left out \(and 1 more.*b\.bag: it is a ROS bag", capsys.readouterr().err)

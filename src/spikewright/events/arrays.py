@@ -10,7 +10,7 @@ from spikewright.errors import SpikewrightError
 from spikewright.network.event_graph import LATEST_TIME
 
 EVENT = np.dtype([("t", np.int64), ("x", np.int16), ("y", np.int16), ("p", np.int8)], align=True)
-"""Time in microseconds, the pixel as the source gave it, and polarity: 1 brighter, 0 darker."""
+"""Time in microseconds, the pixel from the top left, and polarity: 1 brighter, 0 darker."""
 _FIELD_NAMES = [
     re.compile(rf"[\W_]*({forms})([\W_].*)?", re.IGNORECASE)
     for forms in ("t|ts|times?|time ?stamps?", "xs?", "ys?", "ps?|pol|polarity|polarities|on")

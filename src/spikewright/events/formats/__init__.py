@@ -7,23 +7,25 @@ from typing import Any
 
 import numpy as np
 
-from spikewright.errors import SpikewrightError, naming, require_count
+from spikewright.errors import SpikewrightError, describe, naming, require_count
 from spikewright.events.arrays import EVENT, as_events
-from spikewright.events.formats import atis, columns, inivation, prophesee
+from spikewright.events.formats import atis, columns, hdf5, inivation, prophesee, unread
 from spikewright.events.formats.source import BLOCK, EventFile, Sensor
 from spikewright.files.folders import children
 from spikewright.network.event_graph import MOST_LATENESS
 from spikewright.runtime.parallel import attempt
+from spikewright.runtime.progress import note
 
 __all__ = ["SUFFIXES", "EventFile", "Sensor", "files_in", "open_events", "read", "read_chunks", "read_in_order"]
 
 _TEXT_SUFFIXES = (".txt", ".csv", ".tsv")
-SUFFIXES = (".dat", ".raw", ".bin", ".aedat", ".aedat3", ".aedat4", ".h5", ".hdf5", ".npy", ".npz", *_TEXT_SUFFIXES)
+_AEDAT_SUFFIXES = (".aedat", ".aedat2", ".aedat3", ".aedat4")
+SUFFIXES = (".dat", ".raw", ".bin", *_AEDAT_SUFFIXES, ".h5", ".hdf5", ".npy", ".npz", *_TEXT_SUFFIXES)
 _BY_START = {
     b"#!AER-DAT": inivation.open_aedat,
     b"\x93NUMPY": columns.open_numpy,
     b"PK\3\4": columns.open_numpy,
-    b"\x89HDF": columns.open_hdf5,
+    b"\x89HDF": hdf5.open_hdf5,
 }
 
 
@@ -36,6 +38,9 @@ def open_events(path: Path) -> EventFile:
     with naming(path):
         if not start:
             raise SpikewrightError("it is empty")
+        # An ATIS file may start with any bytes.
+        if (other := unread.unread_format(start)) and not (path.suffix.lower() == ".bin" and atis.looks_right(path)):
+            raise SpikewrightError(f"it is {other}")
         if opener:
             return opener(path)
         if start.startswith(b"% ") and not (is_text and path.suffix.lower() in _TEXT_SUFFIXES):
@@ -46,12 +51,12 @@ def open_events(path: Path) -> EventFile:
             return atis.open_atis(path)
         raise SpikewrightError(
             "it is in none of the formats that can be read (Prophesee DAT and RAW, ATIS .bin, AEDAT 2.0, 3.1 and 4, "
-            "HDF5, UTF-8 text, .npy and .npz)"
+            "HDF5, UTF-8 text, .npy and .npz). Save its events as the columns t, x, y and p of a .npz or .csv file"
         )
 
 
 def read(source: Any) -> np.ndarray:
-    """A file's events as a structured array: t (int64 microseconds), x, y and p (0 or 1), all as stored.
+    """A file's events as a structured array: t (int64 microseconds), x and y (from the top left), p (1 if brighter).
 
     `source` may also be a structured array with such fields, as tonic gives.
     """
@@ -87,10 +92,13 @@ def read_in_order(path: Path) -> np.ndarray:
 
 
 def files_in(folder: Path) -> list[Path]:
-    """A folder's own event files. Beside binary recordings, text that holds no events is taken as notes or labels."""
-    files = [path for path in children(folder) if path.suffix.lower() in SUFFIXES and path.is_file()]
+    """A folder's own event files. Beside binary recordings, text without events is left out with a note."""
+    files = [path for path in children(folder) if path.suffix.lower() in SUFFIXES + unread.SUFFIXES and path.is_file()]
     files = [path for path in files if not path.stem.lower().startswith(("readme", "licen"))]
-    binary = {path for path in files if path.suffix.lower() not in _TEXT_SUFFIXES}
-    return [
-        path for path in files if not binary or path in binary or not isinstance(attempt(open_events, path), Exception)
-    ]
+    binary = {path for path in files if path.suffix.lower() in SUFFIXES and path.suffix.lower() not in _TEXT_SUFFIXES}
+    doubtful = [path for path in files if path not in binary and (binary or path.suffix.lower() in unread.SUFFIXES)]
+    faults = {path: fault for path in doubtful if isinstance(fault := attempt(open_events, path), Exception)}
+    if faults:
+        others = f" (and {len(faults) - 1:,} more in its folder)" * (len(faults) > 1)
+        note(f"Left out{others}: {describe(next(iter(faults.values())))}")
+    return [path for path in files if path not in faults]

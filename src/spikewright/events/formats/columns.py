@@ -1,8 +1,8 @@
-"""Events as columns of numbers: in text, NumPy and HDF5 files."""
+"""Events as columns of numbers: in text and NumPy files, and for `hdf5`."""
 
 import re
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -10,6 +10,7 @@ import numpy as np
 
 from spikewright.errors import SpikewrightError, warn
 from spikewright.events.arrays import checked_events, find_fields
+from spikewright.events.formats.jaer import with_rows_from_top
 from spikewright.events.formats.prophesee import stated_sensor
 from spikewright.events.formats.source import EventFile, Room, Sensor
 from spikewright.files.arrays import Stored, stored_arrays
@@ -19,23 +20,27 @@ from spikewright.files.tables import Table, seconds_in
 Columns = Callable[[int], Iterator[list[np.ndarray]]]
 """Chunks of about so many rows."""
 _JUDGED_ROWS = 1 << 16
-_MOST_EVENTS_A_BYTE = 1000  # in a compressed file
+_ORDERS = [0, 1, 2, 3], [2, 0, 1, 3], [3, 0, 1, 2]  # where t, x, y and p may stand in columns without names
 
 
-def _from_columns(
+def from_columns(
     path: Path, format: str, names: list[str], columns: Columns, sensor: Sensor | None = None, offset: int = 0
 ) -> EventFile:
     """The first rows settle which column is which, and the unit of time."""
     head = next(columns(_JUDGED_ROWS), None) or [np.zeros(0)] * len(names)
     if any(each.ndim != 1 or each.dtype.kind not in "biuf" for each in head):
         raise SpikewrightError("its t, x, y and p must each be one column of numbers")
-    order = find_fields(names) or _by_content(head, names)
+    has_wrapped_signs = [_has_wrapped_signs(each) for each in head]
+    signed = [each == 1 if is_wrapped else each for each, is_wrapped in zip(head, has_wrapped_signs, strict=True)]
+    order = find_fields(names) or _by_content(signed, names)
     unit = _microseconds_each(path, names[order[0]], head[order[0]])
 
     def blocks(records: int, room: Room) -> Iterator[np.ndarray]:
         count = 0
         for chunk in columns(records):
             t, x, y, p = (chunk[index] for index in order)
+            if has_wrapped_signs[order[3]]:
+                p = p.astype(f"i{p.dtype.itemsize}")
             if unit < 1 and t.dtype.kind != "f":
                 t = t // round(1 / unit)
             elif unit != 1 or (t.dtype.kind == "f" and seconds_in(names[order[0]])):
@@ -49,20 +54,32 @@ def _from_columns(
     return EventFile(path, format, sensor, blocks)
 
 
+def _has_wrapped_signs(column: np.ndarray) -> bool:
+    """Whether it is polarities of -1 and 1 in an unsigned type, as v2e stores them, so that -1 is the largest value."""
+    if column.dtype.kind != "u" or column.max(initial=0) != (minus_one := np.iinfo(column.dtype).max):
+        return False
+    return bool(((column == 1) | (column == minus_one)).all() and (column.itemsize > 1 or (column == 1).any()))
+
+
 def _by_content(head: list[np.ndarray], names: list[str]) -> list[int]:
     """Time is the column that rises, polarity the one with two values, and x comes before y."""
     if len(head) == 4 and not {"x", "y"} & {name.lower() for name in names}:
-        is_polarity = [np.isin(each, (-1, 0, 1)).all() for each in head]
+        is_long = len(head[0]) > 20  # With few events, coordinates may rise too. Then the usual order holds, if it can.
         rises = [(each[1:] >= each[:-1]).sum() >= 0.95 * (len(each) - 1) for each in head]
-        # With few events, coordinates may rise too. Then the usual order holds, if it can.
-        for order in ([0, 1, 2, 3], [2, 0, 1, 3], [3, 0, 1, 2]):
-            others_rise = any(
-                rises[index] and np.ptp(head[index]) > np.ptp(head[order[0]])
-                for index in order[1:3]
-                if len(head[0]) > 20
-            )
-            if rises[order[0]] and is_polarity[order[3]] and not others_rise:
+        orders = [
+            [t, x, y, p]
+            for t, x, y, p in _ORDERS
+            if rises[t] and not any(is_long and rises[axis] and np.ptp(head[axis]) > np.ptp(head[t]) for axis in (x, y))
+        ]
+        for order in orders:
+            if np.isin(head[order[3]], (-1, 0, 1)).all():
                 return order
+        for *_, p in orders:
+            if is_long and len(values := np.unique(head[p])) <= 4:
+                raise SpikewrightError(
+                    f"its polarities in column {p + 1} run from {values[0]:g} to {values[-1]:g} and do not say which "
+                    "events are brighter. Save them as 1 for brighter, and 0 or -1 for darker"
+                )
     raise SpikewrightError(
         f"its {len(head)} columns are not in the order t x y p, x y t p or x y p t, and no header names t, x, y and p"
     )
@@ -96,21 +113,39 @@ def _microseconds_each(path: Path, name: str, times: np.ndarray) -> float:
     return unit
 
 
+def _names_in_legend(titles: list[str], count: int) -> list[str] | None:
+    """The columns as a comment lists them, as in v2e's "Format is time (float s), x, y, polarity (0=off, 1=on)"."""
+    for title in reversed(titles):
+        legend = re.sub(r"(?i)^[^(]*(?::|format is)|^\W+", "", title[:300])
+        names = re.findall(r"[^\s,;()]+(?:[\s,]*\([^()]*\))*", legend)
+        if len(names) == count and find_fields([name.partition("(")[0].strip() for name in names]):
+            return names
+    return None
+
+
 def open_text(path: Path) -> EventFile:
     table = Table(path)
     titles = "\n".join(table.titles)
     size = re.search(r"(?m)^\s*(\d{1,9})[\s,;]+(\d{1,9})[\s,;]*$", titles)  # E2VID's files start with one.
     names = [table.names[column] for column in table.columns]
+    names = names if find_fields(names) else _names_in_legend(table.titles, len(names)) or names
     sensor = (int(size[1]), int(size[2])) if size else stated_sensor(titles)
     others = [index for index, name in enumerate(names) if not INDEX_NAME.fullmatch(name)]
     wanted = [table.columns[index] for index in find_fields(names) or others]
     last_title = next((line for line in reversed(table.titles) if line.strip()), "")
     if not wanted or (not any(names) and re.search(r"(?i)\bx\W+y\b|\by\W+x\b", last_title)):
         raise SpikewrightError(f"its header {last_title[:60]!r} does not fit its {len(names)} columns")
-    names = ["t_s" if table.is_clock(column) and any(table.names) else table.names[column] for column in wanted]
-    return _from_columns(
+    named = dict(zip(table.columns, names, strict=True))
+    names = ["t_s" if table.is_clock(column) and any(names) else named[column] for column in wanted]
+    if any("(flipped)" in name for name in names):
+        raise SpikewrightError(
+            "its header says that its polarities are flipped. In jAER, export it without flipPolarity"
+        )
+    file = from_columns(
         path, "text", names, lambda _: (list(rows.T) for rows in table.full_rows(wanted, may_be_cut=True)), sensor
     )
+    is_from_jaer = "# dvs-events: One event per line" in titles
+    return replace(file, decode=with_rows_from_top(file.decode, sensor)) if is_from_jaer else file
 
 
 def open_numpy(path: Path) -> EventFile:
@@ -118,78 +153,27 @@ def open_numpy(path: Path) -> EventFile:
     format, names = "NumPy .npy" if "" in arrays else "NumPy .npz", list(arrays)
     if order := find_fields(names):
         parts = [arrays[names[index]] for index in order]
-        _require_alike([part.shape for part in parts])
+        require_alike([part.shape for part in parts])
         columns: Columns = lambda rows: map(list, zip(*(part.chunks(rows) for part in parts), strict=True))  # noqa: E731
-        return _from_columns(path, format, [names[index] for index in order], columns)
+        return from_columns(path, format, [names[index] for index in order], columns)
     named = [arrays[name] for name in names if len(names) == 1 or name.startswith("event")]
     if len(named) != 1:
         raise SpikewrightError(f"it must hold arrays t, x, y and p, or one of events, but holds {names}")
-    return _from_rows(path, format, named[0], named[0].chunks)
+    return from_rows(path, format, named[0], named[0].chunks)
 
 
-def _from_rows(
-    path: Path, format: str, array: Stored | Any, chunks: Callable[[int], Iterator[np.ndarray]]
-) -> EventFile:
+def from_rows(path: Path, format: str, array: Stored | Any, chunks: Callable[[int], Iterator[np.ndarray]]) -> EventFile:
     fields = list(array.dtype.names or ())
     if fields and len(array.shape) == 1:
         wanted = [fields[index] for index in find_fields(fields) or range(len(fields))]
-        return _from_columns(
+        return from_columns(
             path, format, wanted, lambda rows: ([each[name] for name in wanted] for each in chunks(rows))
         )
     if fields or array.shape[1:] != (4,):
         raise SpikewrightError(f"an array of shape {array.shape} is neither records of t, x, y and p nor rows of four")
-    return _from_columns(path, format, [""] * 4, lambda rows: (list(each.T) for each in chunks(rows)))
+    return from_columns(path, format, [""] * 4, lambda rows: (list(each.T) for each in chunks(rows)))
 
 
-def _require_alike(shapes: list[tuple[int, ...]]) -> None:
+def require_alike(shapes: list[tuple[int, ...]]) -> None:
     if len(set(shapes)) > 1 or len(shapes[0] or ()) != 1:
         raise SpikewrightError(f"its t, x, y and p must be lists of one length, but have the shapes {shapes}")
-
-
-@contextmanager
-def _hdf5(path: Path) -> Iterator[Any]:
-    import h5py
-    import hdf5plugin  # noqa: F401  (DSEC's files are compressed with Blosc.)
-
-    try:
-        with h5py.File(path) as file:
-            yield file
-    except SpikewrightError:
-        raise
-    except (OSError, KeyError, ValueError, TypeError, RuntimeError) as error:
-        raise SpikewrightError(f"it is not a whole HDF5 file, or its compression is unknown ({error})") from None
-
-
-def open_hdf5(path: Path) -> EventFile:
-    """DSEC's layout: events/t, x, y and p, and a t_offset to add. They may also lie at the top, or in one table."""
-    import h5py
-
-    def own(group: Any, kind: type) -> list[str]:
-        """Not what points into other files."""
-        linked = (name for name in group if isinstance(group.get(name, getlink=True), h5py.HardLink))
-        members = (name for name in linked if isinstance(group[name], kind))
-        return [name for name in members if kind is h5py.Group or not (group[name].external or group[name].is_virtual)]
-
-    def columns(names: list[str], rows: int) -> Iterator[list[np.ndarray]]:
-        with _hdf5(path) as file:
-            parts = [file[name] for name in names]
-            for start in range(0, len(parts[0]), rows):
-                yield [part[start : start + rows] for part in parts]
-
-    with _hdf5(path) as file:
-        group = file["events"] if "events" in own(file, h5py.Group) else file
-        names = own(group, h5py.Dataset)
-        names = [names[index] for index in find_fields(names) or ()] or ["events"] * ("events" in names)
-        if not names:
-            raise SpikewrightError(f"it holds {list(file)[:8]}, not DSEC's events/t, events/x, events/y and events/p")
-        first, places = group[names[0]], [group[name].name for name in names]
-        if not first.shape or first.shape[0] > _MOST_EVENTS_A_BYTE * first.id.get_storage_size():
-            raise SpikewrightError(f"it claims events of shape {first.shape}, which it is far too small to hold")
-        if len(names) == 1:
-            return _from_rows(path, "HDF5", first, lambda rows: (chunk[0] for chunk in columns(places, rows)))
-        _require_alike([group[name].shape for name in names])
-        has_offset = "t_offset" in own(file, h5py.Dataset) and file["t_offset"].size == 1
-        offset = int(np.ravel(file["t_offset"])[0]) if has_offset else 0
-    if abs(offset) >= 2**61:
-        raise SpikewrightError(f"its t_offset of {offset} is no time in microseconds")
-    return _from_columns(path, "HDF5", names, lambda rows: columns(places, rows), offset=offset)

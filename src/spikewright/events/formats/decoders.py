@@ -5,25 +5,27 @@ from typing import Any
 import numpy as np
 
 from spikewright.engine.jit import entry, inlined
+from spikewright.engine.vectors import lowest_bit
 
 LONGEST_RECORD = 32  # bytes
-MOST_EVENTS_A_RECORD = 12
-# The state: a setting of the caller's; then the clock; an address; and the bytes left of a packet, and its kind.
-SETTING, FAULT, WRAPS, HIGH, LOW, ROW, COLUMN, LEFT, IS_EVENTS, SOURCE, _FIELDS = range(11)
-DVS128, DAVIS = range(2)
-_OFF_SENSOR, _NOT_DVS128, _BAD_PACKET, _COMPRESSED, _TWO_SOURCES = range(1, 6)
+MOST_EVENTS_A_RECORD = 32
+# What a decoder keeps between blocks: a fault's number; how many events it left out as off the sensor; the clock
+# (times it has wrapped, and its high and low part); EVT3's address; and for AEDAT 3.1 the bytes left of a packet,
+# whether it holds events, and their camera. The caller's settings follow.
+FAULT, STRAYS, WRAPS, HIGH, LOW, ROW, COLUMN, LEFT, IS_EVENTS, SOURCE, SETTINGS = range(11)
+_OFF_SENSOR, _OTHER_CAMERA, _BAD_PACKET, _COMPRESSED, _TWO_SOURCES = range(1, 6)
 FAULTS = {
     _OFF_SENSOR: "an address lies off the sensor: the file is damaged, or of another format",
-    _NOT_DVS128: "an address is no DVS128's, and the header names no DAVIS camera",
+    _OTHER_CAMERA: "many addresses lie off the sensor: it is damaged, or its header names the wrong camera or none",
     _BAD_PACKET: "a packet's header is damaged",
     _COMPRESSED: "a packet is compressed; only the RAW form of AEDAT 3.1 can be read",
     _TWO_SOURCES: "a second camera's events begin",
 }
 
 
-def fresh_state(setting: int = 0) -> np.ndarray:
-    state = np.zeros(_FIELDS, np.int64)
-    state[SETTING], state[HIGH], state[ROW], state[SOURCE] = setting, -1, -1, -1
+def fresh_state(*settings: int) -> np.ndarray:
+    state = np.array([0] * SETTINGS + [*settings], np.int64)
+    state[HIGH] = state[ROW] = state[SOURCE] = -1
     return state
 
 
@@ -66,6 +68,25 @@ def evt2(words: np.ndarray, state: np.ndarray, out: np.ndarray) -> tuple[int, in
             wraps, high = _wraps(wraps, high, word & 0xFFFFFFF, 28), word & 0xFFFFFFF
     state[WRAPS], state[HIGH] = wraps, high
     return len(words), count
+
+
+@entry
+def evt21(words: np.ndarray, state: np.ndarray, out: np.ndarray) -> tuple[int, int]:
+    """Pairs of an EVT2 word and a mask of the 32 columns from its x. The setting is the word's place, 0 or 1."""
+    wraps, high, place = state[WRAPS], state[HIGH], state[SETTINGS]
+    used = count = 0
+    while used + 1 < len(words) and 2 * (count + MOST_EVENTS_A_RECORD) <= len(out):
+        word, mask = np.int64(words[used + place]), np.int64(words[used + 1 - place])
+        kind, used = word >> 28, used + 2
+        if kind <= 1 and high >= 0:
+            time = wraps << 34 | high << 6 | word >> 22 & 63
+            while mask:
+                _put(out, count, time, (word >> 11 & 2047) + lowest_bit(mask), word & 2047, kind)
+                count, mask = count + 1, mask & mask - 1
+        elif kind == 8:
+            wraps, high = _wraps(wraps, high, word & 0xFFFFFFF, 28), word & 0xFFFFFFF
+    state[WRAPS], state[HIGH] = wraps, high
+    return used, count
 
 
 @entry
@@ -120,22 +141,24 @@ def atis(data: np.ndarray, state: np.ndarray, out: np.ndarray) -> tuple[int, int
 
 @entry
 def aedat2(words: np.ndarray, state: np.ndarray, out: np.ndarray) -> tuple[int, int]:
-    """The setting is the camera. Bit 31 marks frames and motion data, and bit 10 (DVS128: 15) external inputs."""
-    count, wraps, before, is_davis = 0, state[WRAPS], state[HIGH], state[SETTING] == DAVIS
+    """The settings are the fields of `jaer._Address`, then the sensor's size. Both stored axes run backwards."""
+    special_bits, x_shift, x_mask, y_shift, y_mask, polarity_shift, darker, width, height = state[SETTINGS:]
+    count, strays, wraps, before = 0, 0, state[WRAPS], state[HIGH]
     for index in range(len(words) // 2):
         word, time = np.int64(words[2 * index]), np.int64(words[2 * index + 1])
-        if word & (0x80000400 if is_davis else 0x80008000):
+        if word & special_bits:
+            continue
+        x, y = width - 1 - (word >> (x_shift & 31) & x_mask), height - 1 - (word >> (y_shift & 31) & y_mask)
+        if x | y < 0:
+            strays += 1
             continue
         wraps, before = _wraps(wraps, before, time, 32), time
-        if is_davis:
-            _put(out, count, wraps << 32 | time, word >> 12 & 1023, word >> 22 & 511, word >> 11 & 1)
-        elif word >> 16:
-            state[FAULT] = _NOT_DVS128
-            break
-        else:
-            _put(out, count, wraps << 32 | time, word >> 1 & 127, word >> 8 & 127, word & 1)
+        _put(out, count, wraps << 32 | time, x, y, word >> (polarity_shift & 31) & 1 ^ darker)
         count += 1
     state[WRAPS], state[HIGH] = wraps, before
+    state[STRAYS] += strays
+    if strays > 1 + count // 100 or (strays and not count):
+        state[FAULT] = _OTHER_CAMERA
     return len(words) - len(words) % 2, count
 
 

@@ -1,6 +1,5 @@
-"""iniVation's AEDAT 2.0, 3.1 and 4."""
+"""iniVation's AEDAT 3.1 and 4. Version 2.0 is in `jaer`."""
 
-import re
 import struct
 from collections.abc import Iterator
 from functools import partial
@@ -11,17 +10,9 @@ import numpy as np
 
 from spikewright.errors import SpikewrightError
 from spikewright.events.arrays import EVENT
-from spikewright.events.formats import decoders
-from spikewright.events.formats.source import EventFile, Room, Sensor, decoded, first_words, read_header, warn_of_cut
+from spikewright.events.formats import decoders, jaer
+from spikewright.events.formats.source import Blocks, EventFile, Room, decoded, read_header, warn_of_cut
 
-_SENSORS = {
-    "dvs128": (128, 128),
-    "davis128": (128, 128),
-    "davis240": (240, 180),
-    "sbret": (240, 180),
-    "davis346": (346, 260),
-    "davis640": (640, 480),
-}
 _VERSION_4 = b"#!AER-DAT4.0\r\n"
 _LARGEST_PACKET = 1 << 27
 
@@ -30,36 +21,18 @@ def open_aedat(path: Path) -> EventFile:
     with path.open("rb") as file:
         version = file.read(12)[9:].decode("latin-1")
     if version not in ("2.0", "3.1", "4.0"):
-        raise SpikewrightError(f"its AEDAT version is {version!r}; 2.0, 3.1 and 4.0 can be read")
-    return {"2.0": _aedat2, "3.1": _aedat3, "4.0": _aedat4}[version](path)
-
-
-def _camera(header: str) -> tuple[str, Sensor | None]:
-    named = re.search(r"(?im)^# *(?:AEChip|Source \d+): *(\S+)", header)
-    name = named[1].lower() if named else ""
-    return name, next((sensor for model, sensor in _SENSORS.items() if model in name), None)
-
-
-def _aedat2(path: Path) -> EventFile:
-    header, start = read_header(path, b"#", b"#end of ascii header")
-    following = np.fromfile(path, np.uint8, 4096, offset=start).tobytes()
-    if following.startswith(b"#") and following.isascii() and b"\0" not in following:
-        raise SpikewrightError("its header is cut off")
-    (name, sensor), words = _camera(header), first_words(path, start, ">u4")[::2]
-    events = words[words >> 31 == 0]
-    # Converters write DAVIS addresses under a header that names no camera. Their lowest ten bits are unused.
-    is_davis = bool(re.search("davis|sbret", name) or (not name and (events >> 16).any() and not (events & 1023).any()))
-    if name and not is_davis and not re.search("dvs128|tmpdiff128", name):
-        raise SpikewrightError(f"its chip is {name[-60:]}; of AEDAT 2.0, DVS128 and DAVIS cameras can be read")
-    blocks = decoded(path, start, decoders.aedat2, ">u4", 2, decoders.DAVIS if is_davis else decoders.DVS128)
-    return EventFile(path, "AEDAT 2.0", sensor if is_davis else (128, 128), blocks)
+        raise SpikewrightError(
+            f"its AEDAT version is {version!r}; 2.0, 3.1 and 4.0 can be read. In jAER, play it and record it again"
+        )
+    return {"2.0": jaer.open_aedat2, "3.1": _aedat3, "4.0": _aedat4}[version](path)
 
 
 def _aedat3(path: Path) -> EventFile:
     header, start = read_header(path, b"#", b"#!end-header")
     if not header.rstrip().upper().endswith("#!END-HEADER"):
         raise SpikewrightError("its header is cut off")
-    return EventFile(path, "AEDAT 3.1", _camera(header)[1], decoded(path, start, decoders.aedat3, "u1", 8))
+    _, sensor = jaer.known_camera(jaer.camera_name(header))
+    return EventFile(path, "AEDAT 3.1", sensor, decoded(path, start, decoders.aedat3, "u1", 8))
 
 
 def _field(buffer: bytes | memoryview, number: int) -> int | None:
@@ -100,11 +73,16 @@ def _aedat4(path: Path) -> EventFile:
     except (struct.error, ElementTree.ParseError, ValueError, LookupError) as error:
         raise SpikewrightError(f"its header is cut off or damaged ({error})") from None
     if len(streams) != 1:
-        raise SpikewrightError(f"it holds {len(streams)} streams of events, not one")
+        raise SpikewrightError(
+            f"it holds {len(streams)} streams of events, not one. In DV, export one camera's events by themselves"
+        )
     if not 0 <= compression <= 4:
         raise SpikewrightError(f"it has the unknown compression {compression}")
-    blocks = partial(_packets, path, range(start, index if index >= start else 2**62), numbers[0], compression)
-    return EventFile(path, "AEDAT 4", (sizes[0], sizes[1]) if any(sizes) else None, blocks, 5)
+    places, sensor = range(start, index if index >= start else 2**62), (sizes[0], sizes[1]) if any(sizes) else None
+    blocks: Blocks = partial(_packets, path, places, numbers[0], compression)
+    if streams[0].findtext("attr[@key='originalModuleName']") == "jAER":
+        blocks = jaer.with_rows_from_top(blocks, sensor)
+    return EventFile(path, "AEDAT 4", sensor, blocks, 5)
 
 
 def _packets(

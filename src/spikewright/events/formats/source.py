@@ -116,6 +116,8 @@ def decoded(
                     break
         if held or state[decoders.LEFT]:
             warn_of_cut(path, count)
+        if state[decoders.STRAYS]:
+            warn(f"{path}: {state[decoders.STRAYS]:,} of its events lie off the sensor, and were left out")
 
     return blocks
 
