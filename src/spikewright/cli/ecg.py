@@ -184,35 +184,44 @@ def _score_patients(
     figures = score_patients(snn, headers if all_records else unseen, workers).as_dict()
     figures |= {"timesteps": snn.timesteps, "trained_on": (len(headers) - len(unseen)) * all_records}
 
-    def pair(scores: dict[str, Any]) -> list[str]:
-        return [percent(scores["sensitivity"]), percent(scores["predictivity"])]
-
     rows = [
         (
             record,
+            figures["leads"].get(record, ""),
             f"{each['beats']:,}",
             each["missed"],
             each["false"],
             percent(each["accuracy"]),
-            *pair(each["classes"]["S"]),
-            *pair(each["classes"]["V"]),
+            *_pair(each["classes"]["S"]),
+            *_pair(each["classes"]["V"]),
         )
         for record, each in [*figures["records"].items(), ("Gross", figures)]
     ]
-    seen = (
-        f"{figures['trained_on']} of which it was trained on"
-        if figures["trained_on"]
-        else "none of which it was trained on"
-    )
-    others = figures.get("s_without_232")
+    seen = f"{figures['trained_on'] or 'none'} of which it was trained on"
     return figures, [
         f"{name} from samples to labels on {len(figures['records'])} records, {seen} (measured).",
-        table([("Record", "Beats", "Missed", "False", "Accuracy", "S Se", "S +P", "V Se", "V +P"), *rows]),
+        "By the papers' rule, which scores whole records and counts junctional and atrial escape beats as N:",
+        table([("Record", "Lead", "Beats", "Missed", "False", "Accuracy", "S Se", "S +P", "V Se", "V +P"), *rows]),
         _classes_text("Gross", figures["classes"], figures["confusion"], ("Missed", "Sensitivity", "Predictivity")),
-        "Detection: sensitivity {}, predictivity {}".format(*pair(figures))
-        + f"; {figures['unreadable_s']:,.0f} s unreadable",
-        "S without record 232: sensitivity {}, predictivity {}".format(*pair(others)) if others else "",
+        _both_rules_text(figures),
+        f"Unreadable: {figures['unreadable_s']:,.0f} s",
     ]
+
+
+def _pair(scores: dict[str, Any]) -> list[str]:
+    return [percent(scores["sensitivity"]), percent(scores["predictivity"])]
+
+
+def _both_rules_text(figures: dict[str, Any]) -> str:
+    def parts(rule: dict[str, Any]) -> dict[str, Any]:
+        found = {"Detection": rule, "S": rule["classes"]["S"], "V": rule["classes"]["V"]}
+        return found | ({"S without record 232": rule["s_without_232"]} if "s_without_232" in rule else {})
+
+    papers, ec57 = parts(figures), parts(figures["ec57"])
+    rows = [(name, *_pair(papers[name]), *_pair(ec57[name])) for name in papers]
+    remark = "ANSI/AAMI EC57 leaves out each record's first five minutes, and counts those escape beats as S."
+    remark += "" if figures["ec57"]["beats"] else " No beats are left."
+    return table([("Gross", "Papers' Se", "Papers' +P", "EC57 Se", "EC57 +P"), *rows]) + f"\n{remark}"
 
 
 def _classes_text(title: str, metrics: dict[str, Any], confusion: list[list[int]], columns: tuple[str, ...]) -> str:

@@ -1,6 +1,6 @@
 """The inter-patient protocol: who is trained on, who is tested on, and the scores."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -9,10 +9,11 @@ from typing import Any
 import numpy as np
 
 from spikewright.ecg.aami import aami_metrics
+from spikewright.ecg.beats import CLASSES
 from spikewright.ecg.dataset import locate
 from spikewright.ecg.formats.recordings import Recording
 from spikewright.ecg.formats.records import read_record
-from spikewright.ecg.matching import NO_BEAT, compare
+from spikewright.ecg.matching import NO_BEAT, compare, compare_by_ec57
 from spikewright.ecg.summary import label_recording
 from spikewright.errors import SpikewrightError, describe, naming
 from spikewright.evaluation.metrics import Confusion
@@ -70,39 +71,73 @@ def figures_of(counts: np.ndarray) -> dict[str, Any]:
     }
 
 
+def ec57_figures_of(counts: np.ndarray) -> dict[str, Any]:
+    """Those of `figures_of` that the standard defines, and its false-positive rate for V."""
+    figures, v = figures_of(counts), CLASSES.index("V")
+    del figures["accuracy"], figures["macro_f1"]
+    false = int(counts[[CLASSES.index("N"), CLASSES.index("S"), NO_BEAT], v].sum())
+    true_negatives = int(np.delete(np.delete(counts[:, :NO_BEAT], v, 0), v, 1).sum())
+    return figures | {
+        "classes": {name: figures["classes"][name] for name in ("S", "V")},
+        "v_false_positive_rate": false / (false + true_negatives) if false + true_negatives else None,
+    }
+
+
+@dataclass(frozen=True, eq=False)
+class RecordScores:
+    lead: str
+    counts: np.ndarray  # as `matching.compare` gives them
+    ec57_counts: np.ndarray
+    unreadable_seconds: float
+
+
 @dataclass(frozen=True, eq=False)
 class PatientScores:
-    counts: dict[str, np.ndarray]  # by record, as `matching.compare` gives them
-    unreadable_seconds: float
+    records: dict[str, RecordScores]
     faults: list[str]  # of the records that could not be scored
 
     def as_dict(self) -> dict[str, Any]:
-        """Gross figures, which weigh each beat alike, and those of each record."""
-        figures = figures_of(np.sum(list(self.counts.values()), axis=0))
-        figures |= {"unreadable_s": self.unreadable_seconds, "faults": self.faults}
-        if "232" in self.counts and len(self.counts) > 1:  # It holds three quarters of DS2's S beats.
-            others = [counts for name, counts in self.counts.items() if name != "232"]
-            figures["s_without_232"] = figures_of(np.sum(others, axis=0))["classes"]["S"]
-        return figures | {"records": {name: figures_of(counts) for name, counts in self.counts.items()}}
+        """The figures by the papers' rule, and under `ec57` the standard's."""
+        records = self.records.items()
+        return {
+            "rule": "papers",
+            **_gross_and_each({name: each.counts for name, each in records}, figures_of),
+            "ec57": _gross_and_each({name: each.ec57_counts for name, each in records}, ec57_figures_of),
+            "leads": {name: each.lead for name, each in records},
+            "unreadable_s": sum(each.unreadable_seconds for _, each in records),
+            "faults": self.faults,
+        }
+
+
+def _gross_and_each(counts: dict[str, np.ndarray], measure: Callable[[np.ndarray], dict[str, Any]]) -> dict[str, Any]:
+    """Gross figures, which weigh each beat alike, and those of each record."""
+    total = np.sum(list(counts.values()), axis=0)
+    figures = measure(total)
+    if "232" in counts and len(counts) > 1:  # It holds three quarters of DS2's S beats.
+        figures["s_without_232"] = measure(total - counts["232"])["classes"]["S"]
+    return figures | {"records": {name: measure(each) for name, each in counts.items()}}
 
 
 def score_patients(model: SpikingNetwork, headers: list[Path], workers: Workers | None = None) -> PatientScores:
     """From samples to labels through `Monitor`, on each record's default lead."""
-    counts, unreadable, faults = {}, 0.0, []
+    records: dict[str, RecordScores] = {}
+    faults = []
     outcomes = (workers or Workers()).attempts(partial(_score_record, model), headers, "Scoring records")
     for header, outcome in zip(headers, outcomes, strict=True):
         if isinstance(outcome, Exception):
             faults.append(describe(outcome))
         else:
-            counts[str(header.with_suffix("")) if header.stem in counts else header.stem] = outcome[0]
-            unreadable += outcome[1]
-    if not counts:
+            records[str(header.with_suffix("")) if header.stem in records else header.stem] = outcome
+    if not records:
         raise SpikewrightError(f"no record could be scored. The first: {faults[0]}")
-    return PatientScores(counts, unreadable, faults)
+    return PatientScores(records, faults)
 
 
-def _score_record(model: SpikingNetwork, header: Path) -> tuple[np.ndarray, float]:
+def _score_record(model: SpikingNetwork, header: Path) -> RecordScores:
     record = read_record(header)
+    if not len(record.peaks):
+        raise SpikewrightError(f"{header} has no beat annotations: {header.stem}.atr marks no beats")
     with naming(header):
         log = label_recording(Recording(record.name, record.fs, "", iter([record.signal])), model)
-    return compare(record, log.samples, log.labels), log.summary()["unreadable_s"]
+    counts, ec57_counts = compare(record, log.samples, log.labels), compare_by_ec57(record, log.samples, log.labels)
+    return RecordScores(record.lead_name, counts, ec57_counts, log.summary()["unreadable_s"])

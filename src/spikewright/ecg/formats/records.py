@@ -1,6 +1,6 @@
 """WFDB records with their reference annotations."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import numpy as np
@@ -32,6 +32,8 @@ class Record:
     peaks: np.ndarray
     labels: np.ndarray  # indices into CLASSES
     flutter: np.ndarray  # rows of start and end: ventricular flutter or fibrillation, which has no beats to score
+    escapes: np.ndarray = field(default_factory=lambda: np.zeros(0, np.int64))  # the peaks of `j` and `e` beats
+    lead_name: str = ""
 
     @property
     def signal(self) -> np.ndarray:
@@ -51,9 +53,9 @@ def read_record(header: Path) -> Record:
     leads, symbols = record.metadata.signals, np.array(notes.symbol, str)
     signals = record.signals.values * [MILLIVOLTS.get((each.units or "").lower(), 1) for each in leads]
     labels = np.array([CLASS_OF_SYMBOL.get(symbol, _UNKNOWN_BEATS.get(symbol, -1)) for symbol in symbols], np.int64)
-    starts, ends = notes.sample[symbols == "["], np.append(notes.sample[symbols == "]"], len(signals))
+    times = np.rint(notes.sample * (record.metadata.fs / (notes.fs or record.metadata.fs))).astype(np.int64)
+    starts, ends = times[symbols == "["], np.append(times[symbols == "]"], len(signals))
     flutter = np.column_stack([starts, ends[np.minimum(np.searchsorted(ends, starts), len(ends) - 1)]])
     lead = default_lead([each.name or "" for each in leads])
-    return Record(
-        header.stem, record.metadata.fs, signals, lead, notes.sample[labels >= 0], labels[labels >= 0], flutter
-    )
+    peaks, escapes, name = times[labels >= 0], times[np.isin(symbols, ("j", "e"))], leads[lead].name or str(lead)
+    return Record(header.stem, record.metadata.fs, signals, lead, peaks, labels[labels >= 0], flutter, escapes, name)
