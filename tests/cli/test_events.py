@@ -65,3 +65,22 @@ def test_bad_input_gets_a_message(tmp_path, arguments, message):
     assert message in done.stderr
     assert "Traceback" not in done.stderr
     assert [path.name for path in tmp_path.iterdir()] == ["clip.npy"]
+
+
+@pytest.mark.parametrize(
+    ("arguments", "kept", "message"),
+    [
+        ("train clips -o clips/a/0.npy", "clips/a/0.npy", "is not a Spikewright model"),
+        ("train clips -o mine", "mine.checkpoint", "is not a training checkpoint"),
+        ("classify clips/a/0.npy --report notes.html", "notes.html", "is not a Spikewright report"),
+        ("classify clip.html --report clip.html", "clip.html", "is an input of this command"),
+    ],
+)
+def test_no_command_replaces_an_input_or_a_file_of_another_kind(tmp_path, arguments, kept, message):
+    for name in ("clips/a/0.npy", "clips/b/0.npy", kept):
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        with (tmp_path / name).open("wb") as file:
+            np.save(file, random_events(50))
+    before, done = (tmp_path / kept).read_bytes(), spikewright("events", *arguments.split(), cwd=tmp_path)
+    assert (done.returncode, (tmp_path / kept).read_bytes()) == (1, before)
+    assert message in done.stderr

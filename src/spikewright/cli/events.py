@@ -17,6 +17,7 @@ from spikewright.cli.output import (
     Threads,
     checked_output,
     checked_report,
+    checkpoint_beside,
     emit,
     exit_on_faults,
     for_each,
@@ -105,7 +106,8 @@ def classify(
 ) -> None:
     """Print a label for a clip, and a timeline for a recording longer than the model's window."""
     from spikewright.events.classify import View, classify_file, classify_whole
-    from spikewright.files.atomic import write_atomically
+    from spikewright.files.kinds import PAGE
+    from spikewright.files.outputs import write_output
     from spikewright.models.events import EventNetwork
     from spikewright.models.loading import load_as
     from spikewright.runtime.parallel import Workers
@@ -128,7 +130,7 @@ def classify(
         if report:
             from spikewright.report.events import events_page
 
-            write_atomically(report, events_page(path, network, view).encode())
+            write_output(report, PAGE, events_page(path, network, view).encode())
 
     if len(files) == 1 and cluster is None:  # One file's timeline is printed as it comes.
         for_each(files, [classify_file(network, view, files[0])], show)
@@ -164,7 +166,7 @@ def train(
     path = checked_output(model, "events.safetensors")
     named = tuple(re.findall(r"[^\s,]+", symmetries.lower()))
     recipe = Recipe(preset, epochs, timesteps, keep_every, radius, regions, named, validation, seed)
-    dataset, checkpoint = find_dataset(folder), Path(f"{path}.checkpoint")
+    dataset, checkpoint = find_dataset(folder), checkpoint_beside(path)
     network = train_events(dataset, recipe, checkpoint, device)
     save_trained(network, path, checkpoint)
     held = hold_out(dataset.train, validation)[1]

@@ -11,8 +11,9 @@ from PIL import Image, ImageOps
 from spikewright.errors import SpikewrightError, require_count
 from spikewright.events.arrays import EVENT
 from spikewright.events.simulate import SIMULATED_SUFFIX, brightness, from_frames, from_image
-from spikewright.files.atomic import write_atomically
 from spikewright.files.folders import children
+from spikewright.files.kinds import SIMULATED_EVENTS
+from spikewright.files.outputs import check_outputs, write_output
 from spikewright.files.samples import read_samples
 from spikewright.network.event_graph import LARGEST_SENSOR
 from spikewright.runtime.progress import progress
@@ -75,6 +76,7 @@ def simulate_files(
     for path, uses in Counter(paths).items():
         if path.exists() or uses > 1:
             raise SpikewrightError(f"{path} {'exists already' if uses == 1 else 'would come from two pictures'}")
+    check_outputs(dict.fromkeys(paths, SIMULATED_EVENTS), [source], make_folders=True)
     images = (image if sensor is None else fitted(brightness(image), sensor) for _, image in read_images(source))
     frames = progress(images, "Simulating", len(names))
     if fps is None:
@@ -86,6 +88,6 @@ def simulate_files(
         content = io.BytesIO()
         np.save(content, events.astype(EVENT.descr[:4]))
         path.parent.mkdir(parents=True, exist_ok=True)
-        write_atomically(path, content.getvalue())
+        write_output(path, SIMULATED_EVENTS, content.getvalue())
         written[path] = len(events)
     return written

@@ -81,5 +81,6 @@ TFLITE_EXPORT = Kind("a TFLite model that Spikewright exported", _is_tflite_expo
 BEAT_TABLE = Kind("a table of labelled beats", starting_with(rb"sample,time_s,label,rr_s\b"))
 # WFDB files name no author, so this is any that opens with a note of its sampling rate, as ours do.
 BEAT_ANNOTATIONS = Kind("a file of beat annotations", starting_with(rb"(?s)\x00X.\xfc## time resolution: "))
+SIMULATED_EVENTS = Kind("simulated events", starting_with(rb"(?s)\x93NUMPY.{4}\{'descr': \[\('t', '<i8'\), \('x'"))
 STUDY_RESULTS = Kind("a study's results", starting_with(rb'\{\s*"study": '))
 STUDY_RUN = Kind("a study's run", starting_with(rb'\{\n "'))
