@@ -1,5 +1,6 @@
 """Classifying events as they come."""
 
+import threading
 from dataclasses import dataclass
 from fractions import Fraction
 from pathlib import Path
@@ -8,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from spikewright.engine.events import neighbours, plan
-from spikewright.engine.events import window as kernel
+from spikewright.engine.events import window as compiled
 from spikewright.engine.jit import announcing_compilation
 from spikewright.errors import SpikewrightError, require_count
 from spikewright.evaluation.costs import Operations
@@ -38,10 +39,10 @@ class StreamCounts:
 
 
 class Stream:
-    """A spiking graph network on a sliding window of events. One stream is for one thread at a time.
+    """A spiking graph network on a sliding window of events.
 
     Predictions depend only on the events so far: not on how they were cut into chunks, nor on earlier
-    predictions.
+    predictions. Threads may share a stream: calls take turns, so a prediction sees a chunk whole or not at all.
 
     Args:
         model: A shipped model's name, a stored model's path, or a loaded one.
@@ -72,64 +73,82 @@ class Stream:
         self.scale = min(Fraction(1), Fraction(rule.width, self.region[2]), Fraction(rule.height, self.region[3]))
         self.keep_every = rule.keep_every * round(self.scale**-2)
         self._weights, self._names = self.model.plan.weights, (*self.model.class_names, None)
+        self._lock = threading.RLock()  # The compiled code runs without Python's own lock, and trusts the state.
         self.reset()
         with announcing_compilation("the event stream"):
             self.push(np.zeros(0, EVENT))
             self.predict()
         self._state[plan.PREDICTIONS] = 0
 
+    def __getstate__(self) -> dict[str, Any]:
+        with self._lock:
+            return vars(self) | {"_state": self._state.copy(), "_lock": None}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state, _lock=threading.RLock())
+
     def reset(self) -> None:
         """Forget all events and counts, ready for another recording."""
-        state = self._state = self.model.plan.fresh_state()
+        state = self.model.plan.fresh_state()
         state[plan.SENSOR_WIDTH : plan.DENOMINATOR + 1] = *self.sensor, *self.region, *self.scale.as_integer_ratio()
         rule = state[state[plan.RULE] :]
         rule[neighbours.WINDOW], rule[neighbours.KEEP_EVERY] = self.window, self.keep_every
+        with self._lock:
+            self._state = state
 
     def push(self, events: Any) -> None:
         """Take a structured array with fields t, x, y and p. If any event is refused, none is taken."""
         if not (type(events) is np.ndarray and events.dtype is EVENT and events.ndim == 1 and events.flags.carray):
             events = as_events(events)
-        if len(events) <= _EVENTS_A_CALL:
-            self._offer(events, False)
-            return
-        self._offer(events, True)
-        for start in range(0, len(events), _EVENTS_A_CALL):
-            self._offer(events[start : start + _EVENTS_A_CALL], False)
+        with self._lock:
+            if len(events) <= _EVENTS_A_CALL:
+                self._offer(events, only_check=False)
+                return
+            self._offer(events, only_check=True)
+            for start in range(0, len(events), _EVENTS_A_CALL):
+                self._offer(events[start : start + _EVENTS_A_CALL], only_check=False)
 
     def check(self, events: Any) -> None:
         """Raise what `push` would, without taking the events."""
-        self._offer(as_events(events), True)
+        events = as_events(events)
+        with self._lock:
+            self._offer(events, only_check=True)
 
     def _offer(self, events: np.ndarray, only_check: bool) -> None:
-        refused = kernel.push(self._state, self._weights, events.view(_INT64), only_check)
-        if refused != kernel.ACCEPTED:
+        refused = compiled.push(self._state, self._weights, events.view(_INT64), only_check)
+        if refused != compiled.ACCEPTED:
             raise SpikewrightError(self._fault(events, refused))
 
     def predict(self, now: int | None = None) -> Prediction:
         """The class of the window that ends at the latest event or, if that is later, at `now` (microseconds)."""
-        if now is not None:
-            now = require_count("now (microseconds)", now, LATEST_TIME, -LATEST_TIME)
-            self._state[plan.NOW] = max(self._state[plan.NOW], now)
         logits = np.empty(len(self._names) - 1, _FLOAT32)
-        return Prediction(self._names[kernel.predict(self._state, self._weights, logits)], logits)
+        with self._lock:
+            if now is not None:
+                now = require_count("now (microseconds)", now, LATEST_TIME, -LATEST_TIME)
+                self._state[plan.NOW] = max(self._state[plan.NOW], now)
+            return Prediction(self._names[compiled.predict(self._state, self._weights, logits)], logits)
 
     @property
     def counts(self) -> StreamCounts:
-        state = self._state[: plan.PREDICTIONS + 1].tolist()
+        with self._lock:
+            state = self._state[: plan.PREDICTIONS + 1].tolist()
         kept, in_window = state[plan.NEXT_NODE] - 1, state[plan.NEXT_NODE] - state[plan.OLDEST]
         return StreamCounts(state[plan.SEEN], state[plan.OUTSIDE], kept, in_window, state[plan.PREDICTIONS])
 
     @property
     def operations(self) -> dict[str, Operations]:
         """All that the stream has done so far, by layer. "graph" is the search for neighbours, counted as adds."""
-        state, layers = self._state, self.model.network.layers
-        rows = state[state[plan.LAYERS] :][: len(layers) * plan.LAYER_FIELDS].reshape(len(layers), -1)
-        scalings = int(state[plan.PREDICTIONS] * state[plan.CLASSES])
-        return {
-            "graph": Operations(synops=int(state[plan.GRAPH_STEPS])),
-            **{layer.name: Operations(*row[plan.CHANGES :].tolist()) for layer, row in zip(layers, rows, strict=True)},
-            "readout": Operations(synops=int(state[plan.READOUT_ADDS]), multiplies=scalings),
-        }
+        layers = self.model.network.layers
+        with self._lock:
+            state = self._state
+            rows = state[state[plan.LAYERS] :][: len(layers) * plan.LAYER_FIELDS].reshape(len(layers), -1)
+            counted = [Operations(*row) for row in rows[:, plan.CHANGES :].tolist()]
+            scalings = int(state[plan.PREDICTIONS] * state[plan.CLASSES])
+            return {
+                "graph": Operations(synops=int(state[plan.GRAPH_STEPS])),
+                **{layer.name: each for layer, each in zip(layers, counted, strict=True)},
+                "readout": Operations(synops=int(state[plan.READOUT_ADDS]), multiplies=scalings),
+            }
 
     def _fault(self, events: np.ndarray, index: int) -> str:
         as_events(events[: index + 1])  # names a bad time or polarity
