@@ -1,6 +1,5 @@
 """Fine-tuning a converted network through its spikes, for dense networks and event graphs alike."""
 
-import hashlib
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -97,8 +96,8 @@ def finetune(
         )
 
     record = {"epochs": epochs, "samples": len(x), "spike_penalty": spike_penalty, "distillation": distillation}
-    digest = hashlib.sha256(pupil.teacher.tobytes() + (b"" if labels is None else labels.numpy().tobytes())).hexdigest()
-    task = Task(*shuffled(len(x), pupil.batch_size), loss, lambda: None, f"{record} {snn!r} {digest}")
+    data = snn, pupil.teacher, None if labels is None else labels.numpy()  # The teacher's logits stand for the samples.
+    task = Task(*shuffled(len(x), pupil.batch_size), loss, lambda: None, str(record), data)
     path = None if checkpoint is None else Path(checkpoint)
     train(
         module, adamw(module, decay=0), Cosine(learning_rate, epochs), task, seed=seed, checkpoint=path, device=device

@@ -103,7 +103,7 @@ def train_and_convert(
 
     schedule: Schedule = Milestones(1e-3, epochs, (0.6, 0.85)) if is_paper else Cosine(7e-3, epochs)
     optimizer = adam_with_centralisation(model, l2=5e-3) if is_paper else adamw(model, decay=0.04)
-    task = Task(batches, -(-len(fitted) // _BATCH), loss, accuracy, f"{recipe} data={dataset.fingerprint}")
+    task = Task(batches, -(-len(fitted) // _BATCH), loss, accuracy, str(recipe), dataset.train)
     with announcing_compilation("the graph convolution"):
         train(model, optimizer, schedule, task, seed=recipe.seed, checkpoint=checkpoint, device=device)
 

@@ -17,6 +17,7 @@ from spikewright.events.evaluation import evaluate_events
 from spikewright.events.formats import read_in_order
 from spikewright.events.presets import Recipe, survey
 from spikewright.events.training import train_and_convert
+from spikewright.files.digest import content_digest
 from spikewright.models.events import EventNetwork
 from spikewright.models.loading import load_as
 from spikewright.network.batches import spans
@@ -131,7 +132,9 @@ def _dataset(folder: Path, quick: bool) -> Dataset:
 def reproduce(source: Path, others: dict[str, Path], folder: Path, quick: bool, workers: Workers) -> dict[str, Any]:
     """`others` are further data sets by their names in Table 2."""
     dataset, datasets = _dataset(source, quick), {name: _dataset(path, quick) for name, path in others.items()}
-    study = Study(folder, {"study": "asgcn", "quick": quick, "data": dataset.fingerprint})
+    study = Study(
+        folder, {"study": "asgcn", "quick": quick, "data": dataset.fingerprint, "content": content_digest(dataset)}
+    )
     full, short = (replace(_PAPER, epochs=1 if quick else epochs) for epochs in (None, _SWEEP_EPOCHS))
     runs: dict[str, Run] = {
         "paper": partial(_main_run, dataset, full),
@@ -142,7 +145,7 @@ def reproduce(source: Path, others: dict[str, Path], folder: Path, quick: bool, 
         runs[f"R{rate}-D{radius}"] = partial(_accuracy_run, dataset, replace(short, keep_every=rate, radius=radius))
     if {name.lower() for name in dataset.class_names} == {"background", "cars"}:
         runs["ncars"] = partial(_shipped_run, dataset)
-    columns = {name: f"{name}-{each.fingerprint}" for name, each in datasets.items()}
+    columns = {name: f"{name}-{content_digest(each)}" for name, each in datasets.items()}
     runs |= {columns[name]: partial(_accuracy_run, each, replace(full, regions=3)) for name, each in datasets.items()}
     results = study.results(runs, workers)
     results["other_data_sets"] = {name: results.pop(run) for name, run in columns.items()}

@@ -14,6 +14,7 @@ from spikewright.ecg.training.thesis import Recipe, train_float
 from spikewright.errors import SpikewrightWarning
 from spikewright.evaluation.curves import scores_by_step
 from spikewright.evaluation.evaluate import evaluate
+from spikewright.files.digest import content_digest
 from spikewright.hardware.bench import Protocol, bench
 from spikewright.hardware.estimate import estimate
 from spikewright.models.loading import load_as
@@ -76,7 +77,9 @@ def _time_devices(splits: Splits, quick: bool, checkpoint: Path) -> dict[str, An
 
 def reproduce(source: str, folder: Path, quick: bool, workers: Workers) -> dict[str, Any]:
     splits = load_splits(source)
-    study = Study(folder, {"study": "heartbeat", "quick": quick, "data": splits.fingerprint})
+    study = Study(
+        folder, {"study": "heartbeat", "quick": quick, "data": splits.fingerprint, "content": content_digest(splits)}
+    )
     splits = Splits(*map(_fewer, vars(splits).values())) if quick else splits
     runs: dict[str, Run] = {name: partial(_train_and_score, splits, name, quick) for name in RECIPES}
     results = study.results(runs, workers)

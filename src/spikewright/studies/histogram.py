@@ -49,7 +49,7 @@ def histogram_cnn(dataset: Dataset, epochs: int, checkpoint: Path) -> dict[str, 
         model = nn.Sequential(
             *layers, nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(inputs, len(dataset.class_names))
         )
-    task = Task(*shuffled(len(truth), _BATCH), loss, lambda: None, f"histogram {dataset.fingerprint}")
+    task = Task(*shuffled(len(truth), _BATCH), loss, lambda: None, "histogram", dataset.train)
     train(model, adamw(model, decay=0.05), Cosine(3e-3, epochs), task, seed=0, checkpoint=checkpoint)
     with torch.no_grad():
         frames = (_histograms(dataset.test[rows], area.width, area.height) for rows in spans(len(dataset.test), _BATCH))

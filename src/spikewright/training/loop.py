@@ -11,6 +11,7 @@ import torch
 from torch import Tensor, nn
 
 from spikewright.errors import SpikewrightError, require_count
+from spikewright.files.digest import content_digest
 from spikewright.runtime.progress import note, progress
 from spikewright.runtime.ranks import own_share
 from spikewright.training.checkpoint import Checkpoint
@@ -31,7 +32,7 @@ class Schedule(Protocol):
 
 @dataclass(frozen=True)
 class Task:
-    """What to learn. `identity` tells its checkpoints from those of other data or settings.
+    """What to learn. `settings` and `data` tell its checkpoints from those of other runs.
 
     `loss` and `validate` make their tensors with `torch.as_tensor`, which puts them on the device in use.
     """
@@ -40,7 +41,8 @@ class Task:
     batches_an_epoch: int
     loss: Callable[[Any], Tensor]
     validate: Callable[[], float | None]  # higher is better; None without validation data
-    identity: str
+    settings: str
+    data: Any  # all that it learns from and validates on, as `content_digest` takes it
 
 
 def shuffled(count: int, size: int) -> tuple[Callable[[int, np.random.Generator], Iterable[np.ndarray]], int]:
@@ -77,7 +79,8 @@ def train(
 ) -> list[float]:
     """Train `model` in place, and return each epoch's validation score."""
     with replicated(model, task.loss, device) as loss:
-        state = Checkpoint(checkpoint, f"{task.identity} {schedule} seed={seed}", model, optimizer)
+        identity = f"{task.settings} {schedule} seed={seed} data={content_digest(task.data) if checkpoint else ''}"
+        state = Checkpoint(checkpoint, identity, model, optimizer)
         if state.scores:
             note(f"Resuming after epoch {len(state.scores)} from {checkpoint}")
         while not schedule.finished(state.scores):

@@ -64,8 +64,9 @@ def train_fast(
             )
             return error + 5 * _SPIKE_PENALTY * model.first_rate  # type: ignore[operator]
 
-        identity = f"fast {timesteps} data={splits.fingerprint}"
-        task = Task(*shuffled(len(y), _BATCH), loss, lambda: accuracy(model, splits.validation), identity)
+        task = Task(
+            *shuffled(len(y), _BATCH), loss, lambda: accuracy(model, splits.validation), f"fast {timesteps}", splits
+        )
         train(
             model, adamw(model, decay=0.05), Cosine(1e-2, epochs), task, seed=seed, checkpoint=checkpoint, device=device
         )

@@ -99,7 +99,7 @@ def _train_float(beats: Beats, epochs: int, seed: int, checkpoint: Path | None, 
         )
         return functional.cross_entropy(model(batch), torch.as_tensor(y[rows]), label_smoothing=0.02)
 
-    task = Task(*shuffled(len(y), _BATCH), loss, lambda: None, f"monitor {np.bincount(beats.y)}")
+    task = Task(*shuffled(len(y), _BATCH), loss, lambda: None, "monitor", beats)
     train(
         model, adamw(model, decay=_DECAY), Cosine(1e-2, epochs), task, seed=seed, checkpoint=checkpoint, device=device
     )

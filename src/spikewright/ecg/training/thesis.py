@@ -48,7 +48,8 @@ def train_float(splits: Splits, recipe: Recipe, checkpoint: Path | None = None, 
         *shuffled(len(y), _BATCH),
         loss,
         lambda: accuracy(model, splits.validation),
-        f"{recipe} data={splits.fingerprint}",
+        str(recipe),
+        splits,
     )
     schedule = Plateau(1e-3, decay_after=5, stop_after=10, most_epochs=recipe.most_epochs)
     with seeded(recipe.seed, threads=1):
