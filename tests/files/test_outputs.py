@@ -67,8 +67,10 @@ def test_no_kind_claims_a_users_file(old, kind):
         assert old.read_bytes() == content
 
 
-def test_other_peoples_models_are_not_taken_for_exports(data):
-    for path in (each for each in (data / "models").rglob("*") if each.is_file() and each.stat().st_size):
+@pytest.mark.parametrize("pattern", ["models/*.*", "tiny/*.tflite", "nir/*.nir", "ecg-files/*.csv", "mitdb/*.atr"])
+def test_other_peoples_files_are_not_taken_for_outputs(data, pattern):
+    assert (paths := list(data.glob(pattern)))
+    for path in paths:
         for kind in KINDS:
             with pytest.raises(SpikewrightError, match="exists and is not"):
                 check_outputs({path: kind})
