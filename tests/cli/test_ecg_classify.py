@@ -1,5 +1,6 @@
 import json
 import shutil
+import signal
 import subprocess
 import sys
 
@@ -52,11 +53,11 @@ def test_beats_are_printed_while_standard_input_is_still_open(ecg):
 
 
 @pytest.mark.parametrize(
-    ("signal", "code", "message"),
+    ("samples", "code", "message"),
     [([], 1, "holds no samples"), ([np.nan] * 3600, 0, "0.0 to 10.0 s: gap"), ([0.0] * 360, 0, "No beats were found")],
 )
-def test_recordings_without_beats_get_a_clear_answer(tmp_path, signal, code, message):
-    np.save(tmp_path / "a.npy", signal)
+def test_recordings_without_beats_get_a_clear_answer(tmp_path, samples, code, message):
+    np.save(tmp_path / "a.npy", samples)
     done = spikewright("ecg", "classify", tmp_path / "a.npy", "--fs", 360, "--out", tmp_path)
     assert done.returncode == code
     assert message in done.stdout + done.stderr
@@ -68,3 +69,45 @@ def test_inter_patient_training_leaves_out_ds2_and_scoring_leaves_out_the_rest(r
     scores = json.loads(spikewright("ecg", "evaluate", *arguments).stdout)
     assert (list(scores["records"]), scores["beats"]) == (["100"], 400)
     assert scores["accuracy"] > 0.9
+
+
+@pytest.mark.parametrize(("stop", "code"), [(signal.SIGINT, 130), (signal.SIGTERM, 143), (None, 1)])
+def test_what_was_labelled_is_kept_when_standard_input_is_stopped(ecg, tmp_path, stop, code):
+    command = [sys.executable, "-m", "spikewright", "ecg", "classify", "-", "--fs", "360", "--json", "--out", "out"]
+    command += ["--report", "page.html"] * (stop == signal.SIGINT)
+    with subprocess.Popen(command, stdin=-1, stdout=-1, stderr=-1, text=True, cwd=tmp_path) as process:
+        print(*ecg[:1000], "0.1\a?", *ecg[1001:3600], sep="\n", file=process.stdin, flush=True)
+        while (last := json.loads(process.stdout.readline())).get("sample", 0) < 2500:
+            pass
+        if stop:
+            process.send_signal(stop)
+        else:  # The next program of a pipeline has ended.
+            process.stdout.close()
+            print(*ecg[3600:5000], sep="\n", file=process.stdin, flush=True)
+        assert process.wait(120) == code
+        assert "Traceback" not in process.stderr.read()
+    assert f"\n{last['sample']}," in (tmp_path / "out/stdin_beats.csv").read_text()
+    assert wfdb.read_annotations(tmp_path / "out/stdin.spk").symbol.count("~") == 2
+    assert (tmp_path / "page.html").exists() == (stop == signal.SIGINT)
+
+
+def test_no_input_and_no_file_of_another_kind_is_replaced(ecg, tmp_path):
+    for name in ("p.csv", "p_beats.csv", "mitbih_train.csv"):
+        np.savetxt(tmp_path / name, ecg[:3600])
+    before = {file: file.read_bytes() for file in tmp_path.iterdir()}
+    for arguments, message in (
+        (["classify", "p.csv", "p_beats.csv", "--fs", 360, "--out", "."], "p_beats.csv is an input"),
+        (["classify", "p.csv", "--fs", 360, "--out", "."], "not a table of labelled beats"),
+        (["train", ".", "-o", "mitbih_train.csv"], "not a Spikewright model"),
+    ):
+        done = spikewright("ecg", *arguments, cwd=tmp_path)
+        assert (done.returncode, message in done.stderr) == (1, True), done.stderr
+        assert {file: file.read_bytes() for file in tmp_path.iterdir()} == before
+
+
+def test_the_chosen_signal_is_named_and_a_folder_can_be_done_again(ecg, tmp_path):
+    np.savetxt(tmp_path / "a.csv", np.c_[np.sin(np.arange(3600) / 99), ecg[:3600]], header="A1 A2", comments="")
+    arguments = ["ecg", "classify", tmp_path, "--fs", 360, "--out", tmp_path]
+    assert "Of 2 signals (A1, A2), this one was taken as it looks like an ECG." in spikewright(*arguments).stdout
+    summary = json.loads(spikewright(*arguments, "--json").stdout)
+    assert (summary["lead"], summary["signals"], summary["lead_reason"]) == ("A2", ["A1", "A2"], "it looks like an ECG")

@@ -5,7 +5,9 @@ import numpy as np
 import pytest
 
 import spikewright as sw
-from spikewright.ecg.formats.recordings import open_recording, stream_samples
+from spikewright.ecg.formats.recordings import open_recording
+from spikewright.ecg.formats.records import read_record
+from spikewright.ecg.formats.stream import stream_samples
 
 X = np.round(np.sin(np.arange(1500) / 7), 3)
 
@@ -21,6 +23,8 @@ def rows(form):
 
 APPLE = 'Name,A\nDate of Birth,"1 Jan 1900"\nSoftware Version,1.90\nSample Rate,{} hertz\n\n\nLead,Lead I\nUnit,µV\n\n'
 POLAR = "Phone timestamp;sensor timestamp [ns];timestamp [ms];ecg [uV]\n"
+WITHINGS = "date,type,frequency,duration,wearposition,signal,doctor_assessment,doctor_name,checkup_date\n"
+WITHINGS_ROW = '"2024-01-01 10:00:00",ecg,300,5,1,"{}",,,\n'.format(",".join(f"{v * 1000:.0f}" for v in X))
 TEXTS = {
     "bare": (rows(lambda i, v: f"{v}"), None),
     "bare, decimal commas": (rows(lambda i, v: f"{v:.3f}".replace(".", ",")), None),
@@ -60,6 +64,15 @@ TEXTS = {
         "time,ecg,hr,rr,marker\n" + rows(lambda i, v: f"{i / 130},{v}" + ",60,1000" * (i % 130 == 5)),
         130,
     ),
+    "8 kHz, times without a unit": ("time,ecg\n" + rows(lambda i, v: f"{i * 125},{v}"), 8000),
+    "2,048 Hz, no header": (rows(lambda i, v: f"{i / 2048:.6f},{v}"), 2048),
+    "dates with slashes": ("when\tecg\n" + rows(lambda i, v: f"2024/01/31 10:00:{i / 500:06.3f}\t{v}"), 500),
+    "rising skin conductance": ("EDA,ECG\n" + rows(lambda i, v: f"{2 + i / 1000},{v}"), None),
+    "one row": (" ".join(map(str, X)), None),
+    "one row, as a list": (f"Sampling rate: 300 Hz\n{X.tolist()}\n", 300),
+    "one row, decimal commas": (",".join(f'"{v}"'.replace(".", ",") for v in X), None),
+    "named rows": (f"resp;{';'.join(map(str, -X))}\necg;{';'.join(map(str, X))}\n".replace(".", ","), None),
+    "withings": (WITHINGS + WITHINGS_ROW, 300),
     "packets": ("timestamp,ecg\n" + rows(lambda i, v: f"{1_700_000_000_000 + i // 50 * 200},{v}"), 250),
     "midnight": (
         "when;ecg\n"
@@ -119,8 +132,17 @@ def test_missing_samples_are_gaps_in_their_place(tmp_path, text):
         (rows(lambda i, v: f'"{900 + round(200 * v):,}"'), {"fs": 250}, "thousands separator"),
         ("time,ecg\n0,#DIV/0!\n" + rows(lambda i, v: f"{(i + 1) / 250},{v}"), {}, "line 2: column 2 holds '#DIV/0!'"),
         ("", {"fs": 250}, "no table of numbers"),
+        (rows(lambda i, v: f"{v - 2}".replace("-", "\u2212")), {"fs": 250}, "line 1: column 1 holds '\u22122.0'"),
+        ("t,ecg\n" + rows(lambda i, v: f"{i / 250},{v - 0.9}".replace("-", "\u2212")), {}, "line 2: column 2 .* minus"),
+        ("t,ecg\n" + rows(lambda i, v: f"{i / 250},{v} mV"), {}, "line 2: column 2 holds '0.0 mV'"),
+        ("t,ecg\n" + rows(lambda i, v: f"{i / 250} s,{v} mV"), {}, "line 2: column 1 holds '0.0 s'"),
+        (rows(lambda i, v: f"{v}mV"), {"fs": 250}, "line 1: column 1 holds '0.0mV'"),
+        ("t,ecg\n" + rows(lambda i, v: f"{'inf' if i == 50 else i / 250},{v}"), {}, "line 52: column 1 holds 'inf'"),
+        (rows(lambda i, v: f"{'-inf' if i == 0 else i / 250},{v}"), {}, "line 1: column 1 holds '-inf'"),
+        (" ".join(map(str, X)) + " 0.x", {"fs": 250}, "line 1: sample 1501 is '0.x'"),
+        (WITHINGS + 2 * WITHINGS_ROW, {}, "Withings export of 2 recordings"),
     ],
-    ids=range(9),
+    ids=range(18),
 )
 def test_faults_are_named(tmp_path, text, options, message):
     (tmp_path / "a.csv").write_text(text)
@@ -170,8 +192,22 @@ def test_standard_input():
             list(stream_samples(io.BufferedReader(io.BytesIO(b"ecg\r\n\n1.5\r\n\n-2\nnan\n3"), 4)))
         )
     np.testing.assert_array_equal(samples, [1.5, np.nan, -2, np.nan, 3])
-    with pytest.raises(sw.SpikewrightError, match="line 2 of standard input holds '1,2'"):
-        list(stream_samples(io.BytesIO(b"0\n1,2\n")))
+
+
+@pytest.mark.parametrize("line", [b"1,2", b"!", b"0.\xff\xfe3", b"1.5-2.5", b"x" * 70_000], ids=range(5))
+def test_a_garbled_line_of_standard_input_is_a_gap(line):
+    with pytest.warns(sw.SpikewrightWarning, match="line 2 of standard input .* missing samples"):
+        samples = np.concatenate(list(stream_samples(io.BytesIO(b"0\n" + line + b"\n3\n"))))
+    np.testing.assert_array_equal(samples, [0, np.nan, 3])
+
+
+@pytest.mark.filterwarnings("ignore::spikewright.errors.SpikewrightWarning")
+@pytest.mark.parametrize(
+    "text", [b"1,2\n" * 3, b"1,2\n" * 200 + b"5\n", b"ecg: 5\n" * 200, b"1 " * 100_000], ids=range(4)
+)
+def test_standard_input_that_is_not_a_sample_a_line_is_refused(text):
+    with pytest.raises(sw.SpikewrightError, match=r"line 1 of standard input holds .* one sample a line"):
+        list(stream_samples(io.BytesIO(text)))
 
 
 def test_three_forms_of_one_recording_give_the_same_beats(data):
@@ -188,7 +224,7 @@ def test_three_forms_of_one_recording_give_the_same_beats(data):
         forms.append(
             [(beat.sample / fs, beat.label) for beat in monitor.push(signal[: round(30 * fs)]) + monitor.flush()]
         )
-    reference = sw.ecg.records.read_record(data / "mitdb/119.hea")
+    reference = read_record(data / "mitdb/119.hea")
     assert [label for _, label in forms[0]] == [
         sw.ecg.CLASSES[label] for label in reference.labels[reference.peaks < 30 * 360]
     ]

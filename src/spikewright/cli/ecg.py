@@ -15,6 +15,7 @@ from spikewright.cli.output import (
     EarlyExit,
     Threads,
     checked_output,
+    checkpoint_beside,
     costs_text,
     emit,
     exit_on_faults,
@@ -76,7 +77,7 @@ def train(
     from spikewright.network.circuit import MOST_TIMESTEPS
 
     path = checked_output(model, "heartbeat.safetensors", *folders)
-    options: dict[str, Any] = {"checkpoint": Path(f"{path}.checkpoint"), "device": device}
+    options: dict[str, Any] = {"checkpoint": checkpoint_beside(path), "device": device}
     options |= {} if timesteps is None else {"timesteps": require_count("timesteps", timesteps, MOST_TIMESTEPS)}
     schedule: dict[str, Any] = {"seed": seed} | ({} if epochs is None else {"epochs": epochs})
     if protocol == "inter-patient" and architecture:

@@ -8,6 +8,7 @@ import numpy as np
 
 from spikewright.ecg.beats import BEAT_SAMPLES, CLASSES, CUTTERS, KACHUEE
 from spikewright.ecg.formats.records import read_record
+from spikewright.ecg.formats.wfdb_signals import headers_among
 from spikewright.errors import SpikewrightError, naming, require_choice
 from spikewright.files.folders import children
 from spikewright.files.tables import read_table
@@ -63,7 +64,7 @@ def load_splits(source: str | Path, preprocessing: str = KACHUEE) -> Splits:
     require_choice("preprocessing", preprocessing, tuple(CUTTERS))
     path = locate(source)
     files = children(path) if path.is_dir() else []
-    headers = [file for file in files if file.suffix == ".hea"]
+    headers = headers_among(files)
     if preprocessing != KACHUEE and not headers:
         raise SpikewrightError(f"{path} holds no WFDB records, and {preprocessing} beats can only be cut from those")
     if path.is_file():
@@ -100,7 +101,7 @@ def _table(files: list[Path], part: str, folder: Path) -> Path:
 
 
 def read_record_beats(header: Path, preprocessing: str = KACHUEE) -> Beats:
-    """Every annotated beat of a record, from lead II or, where there is none, the first lead."""
+    """Every annotated beat of a record, from its default lead."""
     record = read_record(header)
     with naming(header):
         return Beats(CUTTERS[preprocessing](record.signal, record.fs, record.peaks), record.labels)

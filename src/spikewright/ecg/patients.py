@@ -13,6 +13,7 @@ from spikewright.ecg.beats import CLASSES
 from spikewright.ecg.dataset import locate
 from spikewright.ecg.formats.recordings import Recording
 from spikewright.ecg.formats.records import read_record
+from spikewright.ecg.formats.wfdb_signals import headers_among
 from spikewright.ecg.matching import NO_BEAT, compare, compare_by_ec57
 from spikewright.ecg.summary import label_recording
 from spikewright.errors import SpikewrightError, describe, naming
@@ -31,17 +32,17 @@ DS2 = frozenset(
 
 
 def find_records(sources: Iterable[str | Path]) -> list[Path]:
-    """The headers in these folders or named databases, and in their subfolders."""
+    """The headers in these folders or named databases, and in their subfolders, each record once."""
     headers = []
     for source in sources:
         folder = locate(source)
         entries = children(folder) if folder.is_dir() else [folder]
         entries += [inner for entry in entries if entry.is_dir() for inner in children(entry)]
-        found = [entry for entry in entries if entry.suffix == ".hea"]
+        found = headers_among(entries)
         if not found:
             raise SpikewrightError(f"{folder} holds no WFDB records (.hea)")
         headers += found
-    return headers
+    return list({header.resolve(): header for header in headers}.values())
 
 
 def unseen_records(headers: list[Path], model: SpikingNetwork) -> list[Path]:

@@ -15,7 +15,8 @@ from spikewright.ecg.formats.recordings import Recording
 from spikewright.ecg.live.frontend import Span
 from spikewright.ecg.monitor import Beat, Monitor
 from spikewright.errors import SpikewrightError
-from spikewright.files.atomic import write_atomically
+from spikewright.files.kinds import BEAT_ANNOTATIONS, BEAT_TABLE
+from spikewright.files.outputs import write_output
 from spikewright.models.spiking import SpikingNetwork
 
 NOTICE = "Research software, not a medical device."
@@ -70,7 +71,7 @@ class BeatLog:
                 self.samples.tolist(), self.labels.tolist(), self.intervals.tolist(), strict=True
             )
         )
-        write_atomically(path, "".join(["sample,time_s,label,rr_s\n", *rows]).encode())
+        write_output(path, BEAT_TABLE, "".join(["sample,time_s,label,rr_s\n", *rows]).encode())
 
     def write_annotations(self, path: Path) -> None:
         """An unreadable span is a noise mark (~) of subtype -1, and its end one of subtype 0, as in MIT-BIH."""
@@ -84,7 +85,7 @@ class BeatLog:
         marks = wfdb.Annotation("beats", "spk", samples[order], symbols[order].tolist(), subtypes[order], fs=self.fs)
         with tempfile.TemporaryDirectory() as folder:
             wfdb.write_annotations(Path(folder, "beats.spk"), marks)
-            write_atomically(path, Path(folder, "beats.spk").read_bytes())
+            write_output(path, BEAT_ANNOTATIONS, Path(folder, "beats.spk").read_bytes())
 
 
 def label_recording(

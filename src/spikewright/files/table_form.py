@@ -13,8 +13,10 @@ ONE_COLUMN = "\x1f"  # a separator that no line holds
 MISSING = ["nan", "NaN", "NAN", "NA", "N/A", "n/a", "null", "NULL", "None", "-", ""]
 LOCAL_DATE = r"^\d\d?[./]\d\d?[./]\d{2,4},? "
 INDEX_NAME = re.compile(r"id|idx|index|unnamed: [\d.]+", re.IGNORECASE)
-_NUMBER = re.compile(r"[-+]?(\d+[.,]?\d*|[.,]\d+)(e[-+]?\d+)?|[-+]?(nan|inf)", re.IGNORECASE | re.ASCII)
-_CLOCK = re.compile(rf"\[?(\d{{4}}-\d\d-\d\d[T ]|{LOCAL_DATE[1:]})?\d+:\d\d.*")
+# With the typographic minus and dash, so that such a cell is named as a fault instead of being taken for a title.
+_NUMBER = re.compile(r"[-+\u2212\u2013]?((\d+[.,]?\d*|[.,]\d+)(e[-+]?\d+)?|nan|inf(inity)?)", re.IGNORECASE | re.ASCII)
+_UNIT_AFTER_NUMBER = re.compile(r"(?<=\d)\s?([mµμun]?[Vv]|[mµμun]?s|sec)\b")
+_CLOCK = re.compile(rf"\[?(\d{{4}}[-/]\d\d[-/]\d\d[T ]|{LOCAL_DATE[1:]})?\d+:\d\d.*")
 _UNIT = re.compile(r"[(\[]?([mµμun]?[VWAs]|px|sec)[)\]]?")
 _JUDGED_ROWS = 200
 Row = list[str]
@@ -58,6 +60,18 @@ def _trimmed(row: Row) -> Row:
 
 def find_form(lines: list[str], is_one_column: bool = False) -> Form | None:
     """None where there is no table of numbers."""
+    form = _form_of(lines, is_one_column)
+    if form is None or any(map(_is_number_with_unit, form.first_cells)):
+        # Such columns count as numbers, so that reading them names their first cell.
+        return _form_of([_UNIT_AFTER_NUMBER.sub("", line) for line in lines], is_one_column) or form
+    return form
+
+
+def _is_number_with_unit(cell: str) -> bool:
+    return not _is_value(cell) and _is_value(_UNIT_AFTER_NUMBER.sub("", cell))
+
+
+def _form_of(lines: list[str], is_one_column: bool) -> Form | None:
     try:
         separator = ONE_COLUMN if is_one_column else _find_separator(lines)
         rows = [_cells(line, separator) for line in lines]

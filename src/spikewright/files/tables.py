@@ -70,7 +70,7 @@ class Table:
                 for _ in self.titles:  # pandas would take a lone quote in a title as opening a cell.
                     data.readline()
                 for frame in pd.read_csv(data, **options):
-                    values = np.column_stack([self._numbers(frame[column], column, line) for column in columns])
+                    values = self._values(frame, columns, line)
                     is_blank = frame.isna().all(axis=1).to_numpy(copy=True)
                     for row in np.flatnonzero(is_blank).tolist():  # pandas reads "nan" and nothing alike
                         is_blank[row] = not next(islice(text, line + row - 1 - lines_read, None), "").strip(" \t\n,;")
@@ -81,30 +81,41 @@ class Table:
             cause = re.sub(r"(?<=line )\d+", lambda number: str(int(number[0]) + form.start), str(error))
             raise SpikewrightError(f"{self.path}: {cause.strip().rpartition('error: ')[2]}") from None
 
-    def _numbers(self, cells: Any, column: int, first_line: int) -> np.ndarray:
+    def _values(self, frame: Any, columns: Sequence[int], first_line: int) -> np.ndarray:
+        read = [(column, *self._numbers(frame[column], column)) for column in columns]
+        if faults := [(row, column) for column, _, row in read if row is not None]:
+            row, column = min(faults)
+            cell = str(frame[column].iloc[row])[:40]
+            raise SpikewrightError(
+                f"{self.path}, line {first_line + row}: column {column + 1} holds {cell!r}, not a number"
+                + " (its minus is a typographic one: replace it with -)" * cell.startswith(("\u2212", "\u2013"))
+            )
+        for column, values, _ in read:
+            if not self.is_clock(column):
+                self._refuse_thousands(values, column, first_line)
+        return np.column_stack([values for _, values, _ in read])
+
+    def _numbers(self, cells: Any, column: int) -> tuple[np.ndarray, int | None]:
+        """The values, and the first row that holds something else."""
         import pandas as pd
 
         if cells.dtype.kind in "iufb":
-            return self._without_thousands(cells.to_numpy(np.float64), column, first_line)
+            return cells.to_numpy(np.float64), None
         text = cells.astype("string").str.strip(" '\"[]").str.replace(LOCAL_DATE, "", regex=True).str.replace(",", ".")
         if not self.is_clock(column):
             values = pd.to_numeric(text, errors="coerce").to_numpy(np.float64, na_value=np.nan)
-        elif text.str.contains("-").any():
-            moments = pd.to_datetime(text, errors="coerce", format="ISO8601", utc=True)
+        elif text.str.contains("[-/]").any():
+            moments = pd.to_datetime(text.str.replace("/", "-"), errors="coerce", format="ISO8601", utc=True)
             values = (
                 moments.dt.tz_localize(None).to_numpy("datetime64[us]") - np.datetime64(0, "us")
             ) / np.timedelta64(1, "s")
         else:
             parts = text.str.extract(r"^(?:(\d+):)?(\d+):(\d+\.?\d*)$").astype(float)
             values = parts.fillna({0: 0}).to_numpy() @ [3600, 60, 1]
-        if (bad := np.isnan(values) & (text.fillna("") != "").to_numpy(bool)).any():
-            cell = str(cells.iloc[bad.argmax()])[:40]
-            raise SpikewrightError(
-                f"{self.path}, line {first_line + bad.argmax()}: column {column + 1} holds {cell!r}, not a number"
-            )
-        return values if self.is_clock(column) else self._without_thousands(values, column, first_line)
+        is_bad = np.isnan(values) & (text.fillna("") != "").to_numpy(bool)
+        return values, int(is_bad.argmax()) if is_bad.any() else None
 
-    def _without_thousands(self, values: np.ndarray, column: int, first_line: int) -> np.ndarray:
+    def _refuse_thousands(self, values: np.ndarray, column: int, first_line: int) -> None:
         """Among whole numbers in the hundreds, 1,016 or 1.016 is a thousand and sixteen."""
         sizes = np.abs(values)
         if 100 <= np.nanmax(sizes, initial=0) < 1000 and (is_marked := sizes > np.floor(sizes)).any():
@@ -114,7 +125,6 @@ class Table:
                     f"{self.path}, line {first_line + is_marked.argmax()}: column {column + 1} seems to have a "
                     "thousands separator; save the numbers without one"
                 )
-        return values
 
     def full_rows(self, columns: Sequence[int], may_be_cut: bool = False) -> Iterator[np.ndarray]:
         """Chunks without blank rows, for tables in which no cell may be empty but those of a line that was cut off."""

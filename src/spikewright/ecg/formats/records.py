@@ -6,28 +6,18 @@ from pathlib import Path
 import numpy as np
 
 from spikewright.ecg.beats import CLASS_OF_SYMBOL
-from spikewright.errors import SpikewrightError
+from spikewright.ecg.formats.leads import ecg_leads, signal_names
+from spikewright.ecg.formats.wfdb_signals import WfdbSignals, reading_record
+from spikewright.errors import SpikewrightError, naming
 
-MILLIVOLTS = {"v": 1000.0, "mv": 1.0, "uv": 0.001, "µv": 0.001, "μv": 0.001, "nv": 1e-6}
-_LEAD_II = ("mlii", "ii", "lead ii", "ecg ii", "ecg lead ii")
 _UNKNOWN_BEATS = {"B": 0, "n": 1, "r": 2, "?": 4}  # in other databases than MIT-BIH
-
-
-def is_named_ecg(name: str) -> bool:
-    return "ecg" in name.lower() or "ekg" in name.lower()
-
-
-def default_lead(names: list[str]) -> int:
-    """Lead II or, where there is none, the first that is named as an ECG, or the first."""
-    ranks = [0 if name.strip().lower() in _LEAD_II else 1 if is_named_ecg(name) else 2 for name in names]
-    return int(np.argmin(ranks))
 
 
 @dataclass(frozen=True, eq=False)
 class Record:
     name: str
     fs: float
-    signals: np.ndarray  # samples, leads; in millivolts
+    signals: np.ndarray  # samples by the leads of the ECG, in millivolts
     lead: int  # the default one
     peaks: np.ndarray
     labels: np.ndarray  # indices into CLASSES
@@ -46,16 +36,19 @@ def read_record(header: Path) -> Record:
     annotation_file = header.with_suffix(".atr")
     if not annotation_file.exists():
         raise SpikewrightError(f"{header} has no beat annotations: {annotation_file.name} is missing")
-    try:
-        record, notes = wfdb.read_record(header, layout="uniform"), wfdb.read_annotations(annotation_file)
-    except (ValueError, LookupError, TypeError, OSError) as error:
-        raise SpikewrightError(f"cannot read the record {header.with_suffix('')}: {error}") from error
-    leads, symbols = record.metadata.signals, np.array(notes.symbol, str)
-    signals = record.signals.values * [MILLIVOLTS.get((each.units or "").lower(), 1) for each in leads]
+    stored = WfdbSignals(header)
+    with naming(header):
+        chosen, *others = ecg_leads(stored.signals)
+    channels, fs = sorted([chosen, *others]), stored.signals[chosen].fs or 0.0
+    signals = np.column_stack(stored.read(channels)) * [stored.signals[each].millivolts for each in channels]
+    with reading_record(header):
+        notes = wfdb.read_annotations(annotation_file)
+    symbols = np.array(notes.symbol, str)
     labels = np.array([CLASS_OF_SYMBOL.get(symbol, _UNKNOWN_BEATS.get(symbol, -1)) for symbol in symbols], np.int64)
-    times = np.rint(notes.sample * (record.metadata.fs / (notes.fs or record.metadata.fs))).astype(np.int64)
+    # Annotations count frames, or at a rate of their own.
+    times = np.rint(notes.sample * (fs / (notes.fs or fs))).astype(np.int64)
     starts, ends = times[symbols == "["], np.append(times[symbols == "]"], len(signals))
     flutter = np.column_stack([starts, ends[np.minimum(np.searchsorted(ends, starts), len(ends) - 1)]])
-    lead = default_lead([each.name or "" for each in leads])
-    peaks, escapes, name = times[labels >= 0], times[np.isin(symbols, ("j", "e"))], leads[lead].name or str(lead)
-    return Record(header.stem, record.metadata.fs, signals, lead, peaks, labels[labels >= 0], flutter, escapes, name)
+    peaks, escapes = times[labels >= 0], times[np.isin(symbols, ("j", "e"))]
+    lead, name = channels.index(chosen), signal_names(stored.signals)[chosen]
+    return Record(header.stem, fs, signals, lead, peaks, labels[labels >= 0], flutter, escapes, name)

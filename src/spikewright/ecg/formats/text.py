@@ -1,7 +1,8 @@
-"""ECGs as CSV or text: plain tables, and the exports of Apple Watch and Polar."""
+"""ECGs in the columns of a table: plain ones, and the exports of Apple Watch, Polar, Shimmer and OpenSignals."""
 
 import re
 from collections.abc import Iterator
+from functools import partial
 from itertools import chain
 from pathlib import Path
 
@@ -9,18 +10,19 @@ import numpy as np
 
 from spikewright.ecg.beats import BEAT_SAMPLES
 from spikewright.ecg.formats import titles
-from spikewright.ecg.formats.recordings import RATE_TOLERANCE, Recording, choose_lead, could_be_ecg
-from spikewright.errors import SpikewrightError, naming
+from spikewright.ecg.formats.leads import Claim, Signal, claim_of
+from spikewright.ecg.formats.timing import RATE_TOLERANCE, TIME_NAME, rate_of_step
+from spikewright.errors import SpikewrightError
 from spikewright.files.tables import Table, seconds_in
 
-_TIME_NAME = re.compile(r"time|elapsed|^(t|sec\w*|ms)\b", re.IGNORECASE)
 _COUNT_NAME = re.compile(r"^(sample\w*|index|idx|n|unnamed)\b|^#$", re.IGNORECASE)
 _DAY = 86_400
 _LONGEST_GAP = 30 * _DAY
 _NANS_A_CHUNK = 1 << 20
 
 
-def open_text(path: Path, fs: float | None, lead: str | None) -> Recording:
+def column_signals(path: Path, fs: float | None) -> list[Signal]:
+    """Every column of numbers but the times and counts. `fs` only says how long a gap is where nothing else does."""
     table = Table(path)
     if (is_apples := titles.is_apples(table.titles)) and len(table.columns) == 2:  # Its decimal commas are not quoted.
         table = Table(path, is_one_column=True)
@@ -33,35 +35,45 @@ def open_text(path: Path, fs: float | None, lead: str | None) -> Recording:
     columns = [column for column in named if column not in table.text_columns]
     if not table.columns or not columns:
         raise SpikewrightError(f"{path} holds no rows of numbers")
-    head, _, is_blank = next(table.chunks(columns))
+    head, lines, is_blank = next(table.chunks(columns))
     by_column = dict(zip(columns, head[~is_blank].T, strict=True))
     clocks = [column for column in columns if len(columns) > 1 and _is_time(table, column, by_column[column])]
-    signals = [column for column in columns if column not in clocks]
-    names = [titles.VOLTS.sub("", table.names[column]).strip(" _()[]") * (not is_apples) for column in signals]
-    with naming(path):
-        likely = [index for index, column in enumerate(signals) if could_be_ecg(by_column[column])]
-        index = choose_lead(names, lead, likely or None)
-    gain = titles.millivolts_in(table.names[signals[index]], table.titles)
+    for column in clocks:
+        _require_finite(table, column, by_column[column], lines[~is_blank])
 
     # A device's own counter is steadier than the phone's clock beside it, so numbers are preferred.
     timed = [(column, *_timing(table, column, by_column[column])) for column in sorted(clocks, key=table.is_clock)]
     clock, step, rate = next((each for each in timed if each[2]), timed[0] if timed else (None, 0.0, None))
     if (stated := titles.stated_rate(table.titles)) and rate and abs(stated / rate - 1) > RATE_TOLERANCE:
         raise SpikewrightError(f"{path} has a title that gives {stated:g} Hz, but its times give {rate:.4g} Hz")
-    if clock is None:
-        chunks = _in_row_order(table, signals[index])
-    else:
-        chunks = _by_time(table, clock, signals[index], step, by_column[clock], rate or stated or fs or 1)
-    name = titles.stated_lead(table.titles) or names[index] or str(index)
-    return Recording(path.stem, stated or rate, name, (gain * chunk for chunk in chunks))
+    described = titles.opensignals_columns(table.titles)
+
+    def signal(column: int) -> Signal:
+        heading = table.names[column]
+        name, sensor = described.get(column, (titles.without_unit(heading) * (not is_apples), ""))
+        name = (len(columns) - len(clocks) == 1 and titles.stated_lead(table.titles)) or name
+        if clock is None:
+            read = partial(_in_row_order, table, column)
+        else:
+            read = partial(_by_time, table, clock, column, step, by_column[clock], rate or stated or fs or 1)
+        unit = titles.unit_of(heading, table.titles)
+        return Signal(name, stated or rate, read, lambda count: by_column[column][:count], unit, sensor=sensor)
+
+    return [signal(column) for column in columns if column not in clocks]
 
 
 def _is_time(table: Table, column: int, values: np.ndarray) -> bool:
-    """By its name or, whatever that is, by only ever rising."""
-    steps = np.diff(values[~np.isnan(values)])
-    is_named = _TIME_NAME.search(table.names[column]) or _COUNT_NAME.search(table.names[column])
-    rises = len(steps) > 8 and (steps >= 0).all() and (steps > 0).mean() > 0.05
+    """By its name or, unless that is a signal's, by only ever rising."""
+    steps, name = np.diff(values[np.isfinite(values)]), table.names[column]
+    is_named = TIME_NAME.search(name) or _COUNT_NAME.search(name)
+    rises = len(steps) > 8 and (steps >= 0).all() and (steps > 0).mean() > 0.05 and claim_of(name) == Claim.NOTHING
     return table.is_clock(column) or rises or bool(is_named and steps.sum() > 0 and (steps >= 0).mean() > 0.9)
+
+
+def _require_finite(table: Table, column: int, times: np.ndarray, lines: np.ndarray) -> None:
+    if (is_infinite := np.isinf(times)).any():
+        row = is_infinite.argmax()
+        raise SpikewrightError(f"{table.path}, line {lines[row]}: column {column + 1} holds '{times[row]}', not a time")
 
 
 def _ordinary_steps(times: np.ndarray) -> np.ndarray:
@@ -87,11 +99,9 @@ def _timing(table: Table, column: int, times: np.ndarray) -> tuple[float, float 
     # "sample interval" over "0.0028 sec" is a count. So may be any whole numbers that are not named as times.
     is_count = _COUNT_NAME.search(name) and not re.search("time", name, re.IGNORECASE)
     is_whole = (steps == steps.round()).all()
-    if is_whole and (is_count or not (unit or _TIME_NAME.search(name) or times[0] > 1e11)):
+    if is_whole and (is_count or not (unit or TIME_NAME.search(name) or times[0] > 1e11)):
         return step, None
-    # Units are a thousand apart and ECG rates span ten, so at most one unit fits.
-    unit = unit or next((each for each in (1, 1e-3, 1e-6, 1e-9) if 90 < 1 / (step * each) < 1100), None)
-    return step, unit and 1 / (step * unit)
+    return step, rate_of_step(step, unit)
 
 
 def _by_time(table: Table, clock: int, signal: int, step: float, head: np.ndarray, fs: float) -> Iterator[np.ndarray]:
@@ -99,6 +109,7 @@ def _by_time(table: Table, clock: int, signal: int, step: float, head: np.ndarra
     longest, before = max(1.6 * step, 1.2 * _ordinary_steps(head).max(initial=0)), None
     for values, lines, is_blank in table.chunks([clock, signal]):
         (times, samples), lines = values[~is_blank].T, lines[~is_blank]
+        _require_finite(table, clock, times, lines)
         steps = np.diff(times, prepend=times[:1] if before is None else before)
         steps += _DAY * (table.is_clock(clock) & (steps > -_DAY) & (steps < -0.9 * _DAY))  # midnight
         if (faults := (steps < -longest) | (steps > _LONGEST_GAP * fs * step)).any():

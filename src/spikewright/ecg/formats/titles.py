@@ -1,8 +1,7 @@
 """What the lines above an ECG's samples say: its rate, unit and lead."""
 
+import json
 import re
-
-from spikewright.ecg.formats.records import MILLIVOLTS
 
 VOLTS = re.compile(r"(?<![^\W_])([mµμun\ufffd]?V|[mu]v|мк?В)(?![^\W_])")
 _HERTZ = r"hertz|hz|herz|hercios|赫兹|赫茲|ヘルツ|헤르츠|герц|гц"
@@ -29,10 +28,35 @@ def stated_rate(titles: list[str]) -> float | None:
     return None
 
 
-def millivolts_in(name: str, titles: list[str]) -> float:
-    """The unit of the column with this name; one where none is given."""
-    unit = VOLTS.search(name) or next(filter(None, map(_UNIT_LINE.fullmatch, titles)), None)
-    return {"мкв": 0.001, "мв": 1.0, "\ufffdv": 0.001, **MILLIVOLTS}[unit[1].lower()] if unit else 1.0
+def unit_of(heading: str, titles: list[str]) -> str:
+    """The unit of the column with this heading: a voltage in it, anything in brackets, or the titles' voltage."""
+    unit = VOLTS.search(heading)
+    stated = next(filter(None, map(_UNIT_LINE.fullmatch, titles)), None)
+    if unit is None and (other := re.search(r"[(\[]([^()\[\]]+)[)\]]$", heading)) and not stated:
+        return other[1]
+    unit = unit or stated
+    return {"мкв": "uV", "мв": "mV", "\ufffdv": "uV"}.get(unit[1].lower(), unit[1]) if unit else ""
+
+
+def without_unit(heading: str) -> str:
+    """Without a voltage. A V that stands alone is the name of a chest lead."""
+    name = re.sub(rf"[(\[]?{VOLTS.pattern}[)\]]?|\bno_units\b", "", heading).strip(" _")
+    return name or "V" * (heading.split()[:1] == ["V"])
+
+
+def opensignals_columns(titles: list[str]) -> dict[int, tuple[str, str]]:
+    """Each column's name and sensor, from the line of JSON in which OpenSignals describes its devices."""
+    columns: list[tuple[str, str]] = []
+    try:
+        described = next((line[line.index("{") :] for line in titles if '"sensor"' in line), "{}")
+        devices = json.JSONDecoder().raw_decode(described)[0].values()
+        for device in sorted(devices, key=lambda each: each.get("position", 0)):
+            sensors = [str(each) for each in device["sensor"]]
+            counters = ["status"] * (len(device["column"]) - len(sensors))  # They come first, with digital inputs.
+            columns += zip(map(str, device["column"]), counters + sensors, strict=True)
+    except (ValueError, LookupError, TypeError, AttributeError, RecursionError):
+        return {}
+    return dict(enumerate(columns))
 
 
 def is_apples(titles: list[str]) -> bool:
