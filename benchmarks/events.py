@@ -15,7 +15,7 @@ from spikewright.engine.events.batch import build_graphs
 from spikewright.engine.events.operations import convolve
 from spikewright.events.dataset import find_dataset
 from spikewright.network.graph_network import GraphConv
-from spikewright.training.graph_model import kernel_basis
+from spikewright.training.trainable_graph import kernel_basis
 
 MODELS = ("ncars", "ncars-paper")
 
@@ -28,7 +28,11 @@ def peer_task(network, clip):
         for layer, level in zip(network.layers, network.levels, strict=True)
         if isinstance(layer.operation, GraphConv)
     ]
-    task = {"convolutions": convolutions, "past_only": network.rule.is_past_only, "features": graphs.features}
+    task = {
+        "convolutions": convolutions,
+        "past_only": not network.rule.edges.is_undirected,
+        "features": graphs.features,
+    }
     for index, level in enumerate(graphs.levels):
         task[f"edges{index}"] = np.stack([level.edges.sources, level.edges.targets])
         task[f"clusters{index}"] = level.clusters if index else []

@@ -16,7 +16,7 @@ import spikewright as sw
 from spikewright.ecg.training import fast, thesis
 from spikewright.events.dataset import find_dataset
 from spikewright.events.evaluation import evaluate_events
-from spikewright.events.presets import Recipe
+from spikewright.events.presets import EventRecipe
 from spikewright.events.training import train_events
 from spikewright.hardware.bench import Protocol, bench
 
@@ -66,7 +66,7 @@ def training(data, beats):
             fast.train_fast(centred, epochs=2, device=device), centred
         ),
         "N-MNIST, 6 epochs": lambda device: (
-            evaluate_events(train_events(digits, Recipe(epochs=6), device=device), digits.test).confusion.accuracy
+            evaluate_events(train_events(digits, EventRecipe(epochs=6), device=device), digits.test).confusion.accuracy
         ),
     }.items():
         for device in ("cuda", "cpu"):

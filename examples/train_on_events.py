@@ -6,7 +6,7 @@ import numpy as np
 
 import spikewright as sw
 from spikewright.events.dataset import find_dataset
-from spikewright.events.presets import Recipe
+from spikewright.events.presets import EventRecipe
 from spikewright.events.training import train_events
 
 rng, (rows, columns) = np.random.default_rng(0), np.indices((32, 32))
@@ -18,7 +18,7 @@ for label, number in np.ndindex(2, 60):
     np.save(path, sw.events.from_image(0.3 + 0.7 * picture))
 
 dataset = find_dataset(Path("recordings"))  # The last fifth of each class is kept for testing.
-train_events(dataset, Recipe(epochs=15, regions=1)).save("shapes.safetensors")
+train_events(dataset, EventRecipe(epochs=15, regions=1)).save("shapes.safetensors")
 
 stream, right = sw.events.Stream("shapes.safetensors", sensor=(32, 32)), 0
 for recording in dataset.test:

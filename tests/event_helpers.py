@@ -4,15 +4,25 @@ from functools import cache
 import numpy as np
 import torch
 
-from spikewright.conversion.graphs import convert_graph
+from spikewright.conversion.graph_network import convert_graph_network
 from spikewright.engine.events import tensor
 from spikewright.engine.events.batch import build_graphs
 from spikewright.events.arrays import make_events
-from spikewright.models.events import EventNetwork
-from spikewright.network.event_graph import GraphRule, PastEdges, RadiusEdges
-from spikewright.training.graph_model import Architecture, GraphModel
+from spikewright.models.events import EventModel
+from spikewright.network.event_graph import CoordinateFeatures, GraphRule, PastEdges, RadiusEdges
+from spikewright.training.trainable_graph import Architecture, TrainableGraphNetwork
 
 WIDTH, HEIGHT = 13, 10
+_COORDINATES = CoordinateFeatures(3000)
+# The two presets, and mixtures of their choices.
+CHOICES = {
+    "default": {"is_undirected": False},
+    "paper": {"is_undirected": True, "features": _COORDINATES, "cluster_edges": "crossing"}
+    | {"aggregation": "mean", "activation": "relu", "learns_pools": False},
+    "past means": {"is_undirected": False, "features": _COORDINATES, "aggregation": "mean"},
+    "crossing sums": {"is_undirected": True, "cluster_edges": "crossing", "activation": "relu"},
+    "adjacent means": {"is_undirected": True, "aggregation": "mean", "learns_pools": False},
+}
 
 
 def random_events(count, seed=0, start=0, width=WIDTH, height=HEIGHT):
@@ -26,20 +36,21 @@ def random_events(count, seed=0, start=0, width=WIDTH, height=HEIGHT):
 
 @cache
 def untrained(preset, timesteps=5, keep_every=1, most_nodes=1024, neighbours=4):
-    """A model of either kind with random weights, odd widths, and batch norm set so that its layers fire."""
+    """A model with random weights, odd widths, and batch norm set so that its layers fire."""
     torch.manual_seed(0)
-    if preset == "paper":
-        edges, shape = RadiusEdges(2.5, neighbours, 700, 3000), (((5, 18), (7, 20)), (3,))
-    else:
-        edges, shape = PastEdges(2.5, neighbours, (30, 300)), (((6, 17), (20,), (), (9, 33)), (2, 2, 2))
-    rule = GraphRule(WIDTH, HEIGHT, keep_every, 2000, most_nodes, edges)
-    model = GraphModel(rule, Architecture(*shape, 2, timesteps), 3)
+    choices = dict(CHOICES[preset])
+    edges = RadiusEdges(2.5, neighbours, 700) if choices.pop("is_undirected") else PastEdges(2.5, neighbours, (30, 300))
+    graph = {name: choices.pop(name) for name in ("features", "cluster_edges") if name in choices}
+    rule = GraphRule(WIDTH, HEIGHT, keep_every, 2000, most_nodes, edges, **graph)
+    is_crossing = rule.cluster_edges == "crossing"
+    shape = (((5, 18), (7, 20)), (3,)) if is_crossing else (((6, 17), (20,), (), (9, 33)), (2, 2, 2))
+    model = TrainableGraphNetwork(rule, Architecture(*shape, 2, timesteps, **choices), 3)
     graphs = build_graphs([random_events(90, seed) for seed in range(12)], rule, shape[1])
     for _ in range(40):
         model(graphs)
     network = model.eval().folded()
-    integer = convert_graph(network, timesteps, [graphs] if preset == "paper" else [])
-    return model, EventNetwork(integer, network, ("a", "b", "c"))
+    integer = convert_graph_network(network, timesteps, [graphs] if choices.get("activation") == "relu" else [])
+    return model, EventModel(integer, network, ("a", "b", "c"))
 
 
 def recomputed(model, prefixes, window=None, now=None):

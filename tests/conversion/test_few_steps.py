@@ -9,7 +9,7 @@ from torch import nn
 import spikewright as sw
 from spikewright.conversion.diagnosis import where_error_enters
 from spikewright.training.circuit_model import CircuitModel
-from spikewright.training.graph_model import GraphModel
+from spikewright.training.trainable_graph import TrainableGraphNetwork
 
 
 @pytest.fixture(scope="module")
@@ -84,7 +84,9 @@ def test_the_same_call_finetunes_an_event_graph(preset):
     labels = np.arange(64) % 2
     for clip, label in zip(clips, labels, strict=True):
         clip["p"] = label
-    resumed = GraphModel.resuming(model.network)(build_graphs(clips, model.network.rule, model.network.pool_sizes))
+    resumed = TrainableGraphNetwork.resuming(model.network)(
+        build_graphs(clips, model.network.rule, model.network.pool_sizes)
+    )
     assert np.median(np.abs(resumed.detach().numpy() - recomputed(model, clips))) < 1e-3
     tuned = sw.finetune(model, clips, labels, epochs=25, distillation=0.1, learning_rate=0.05)
     assert (

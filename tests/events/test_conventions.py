@@ -1,6 +1,7 @@
 """Every reader gives the origin at the top left, and 1 for brighter."""
 
 import struct
+from pathlib import Path
 
 import event_files
 import numpy as np
@@ -9,6 +10,7 @@ from scipy.spatial import KDTree
 
 import spikewright as sw
 from spikewright.events.arrays import make_events
+from spikewright.events.classify import View, classify_whole
 
 EVENTS = make_events(np.arange(40) * 9, np.arange(40) * 3, np.arange(40) * 7 % 101, np.arange(40) % 3 == 0)
 
@@ -60,6 +62,14 @@ def test_jaer_also_counts_rows_from_the_bottom_in_aedat4_and_text(tmp_path):
     assert np.array_equal(sw.events.read(written(tmp_path, (legend + rows).encode(), "a.txt")), EVENTS)
     with pytest.raises(sw.SpikewrightError, match="polarities are flipped"):
         sw.events.read(written(tmp_path, (legend + " (flipped)" + rows).encode(), "a.txt"))
+
+
+def test_a_model_from_before_the_turn_warns_on_aedat2_alone(tmp_path):
+    old = sw.load(Path(__file__).parents[1] / "stored/format1-events-past.safetensors")
+    with pytest.warns(sw.SpikewrightWarning, match="upside down.*train it again"):
+        classify_whole(old, View(), written(tmp_path, event_files.aedat2(EVENTS)))
+    classify_whole(old, View(), written(tmp_path, event_files.aedat3(EVENTS)))
+    assert not any(sw.load(name).predates_turned_aedat2 for name in ("ncars", "ncars-paper", "nmnist"))
 
 
 def test_digits_keep_their_labels_through_a_dvs128(data, tmp_path):

@@ -1,13 +1,15 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
-from event_helpers import HEIGHT, WIDTH, random_events, recomputed, untrained
+from event_helpers import CHOICES, HEIGHT, WIDTH, random_events, recomputed, untrained
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import spikewright as sw
 from spikewright.events import Stream
 from spikewright.events.arrays import make_events
-from spikewright.models.events import EventNetwork
+from spikewright.models.events import EventModel
 from spikewright.network.event_graph import GraphRule, PastEdges
 from spikewright.network.graph_network import ClusterPool, GraphConv, GraphLayer, GraphNetwork, GraphReadout
 
@@ -22,7 +24,7 @@ def after_each(stream, events, ends):
     return np.array(logits)
 
 
-@pytest.mark.parametrize("preset", PRESETS)
+@pytest.mark.parametrize("preset", CHOICES)
 @settings(max_examples=20)
 @given(
     seed=st.integers(0, 10**6),
@@ -42,7 +44,7 @@ def test_the_stream_equals_recomputation_after_every_event_and_any_chunking(
     assert np.array_equal(after_each(Stream(model, window=window), events, ends), expected[np.array(ends) - 1])
 
 
-@pytest.mark.parametrize("preset", PRESETS)
+@pytest.mark.parametrize("preset", CHOICES)
 def test_the_models_of_that_test_fire_in_every_layer(preset):
     stream = Stream(untrained(preset)[1])
     logits = after_each(stream, random_events(140), range(1, 141))
@@ -62,6 +64,18 @@ def test_the_stream_equals_recomputation_on_real_recordings(data, name, every):
         assert np.array_equal(after_each(Stream(model), events, [len(events)]), recomputed(model, [events]))
 
 
+def test_keeping_sums_saves_operations_and_changes_no_logit():
+    model, events = untrained("default")[1], random_events(140)
+    layers = [
+        replace(each, operation=replace(each.operation, keeps_sums=False)) if "conv" in each.name else each
+        for each in model.network.layers
+    ]
+    streams = Stream(model), Stream(replace(model, network=replace(model.network, layers=tuple(layers))))
+    assert np.array_equal(*(after_each(stream, events, range(1, 141)) for stream in streams))
+    kept, afresh = (sum(each.synops for each in stream.operations.values()) for stream in streams)
+    assert kept < afresh / 1.5
+
+
 def test_operations_of_a_graph_counted_on_paper():
     """One step; each layer has one channel that fires, and with a radius of 1.2 a node has five pixels to try.
 
@@ -78,11 +92,11 @@ def test_operations_of_a_graph_counted_on_paper():
             "conv1", GraphConv(np.ones((5, 2, 1), np.int16), np.ones((2, 1), np.int16), zero), 1, threshold, unit
         ),
         GraphLayer("pool", ClusterPool(2, one[0], np.zeros((8, 1), np.int32)), 1, threshold, unit),
-        GraphLayer("conv2", GraphConv(np.ones((8, 1, 1), np.int16), one, zero), 1, threshold, unit),
+        GraphLayer("conv2", GraphConv(np.ones((8, 1, 1), np.int16), one, zero, keeps_sums=True), 1, threshold, unit),
     )
     readout = GraphReadout(np.array([[[[3, -1]]]], np.int16), np.zeros(2), np.ones(2))
     network = GraphNetwork(GraphRule(4, 2, 1, 100, 8, PastEdges(1.2, 4, ())), layers, readout, 1)
-    stream = Stream(EventNetwork(network, network, ("yes", "no")))
+    stream = Stream(EventModel(network, network, ("yes", "no")))
     assert after_each(stream, make_events([0, 1, 2], [0, 1, 2], [0] * 3, [1] * 3), [1, 2, 3]).tolist() == [[3, -1]] * 3
     assert {name: tuple(vars(each).values()) for name, each in stream.operations.items()} == {
         "graph": (0, 3 * 5 + 2 + 4 * 8, 0, 0),  # pixels tried, edges made, and four looks at a cluster's neighbours
@@ -219,7 +233,7 @@ def test_bad_options_name_the_cause(model, options, message):
         Stream(model, **options)
 
 
-@pytest.mark.parametrize("preset", PRESETS)
+@pytest.mark.parametrize("preset", CHOICES)
 def test_a_saved_model_streams_the_same(preset, tmp_path):
     model, events = untrained(preset)[1], random_events(60)
     model.save(tmp_path / "model")

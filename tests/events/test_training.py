@@ -6,7 +6,7 @@ from torch import nn
 import spikewright as sw
 from spikewright.events.dataset import find_dataset
 from spikewright.events.evaluation import evaluate_events
-from spikewright.events.presets import Recipe
+from spikewright.events.presets import EventRecipe
 from spikewright.events.training import train_events
 from spikewright.training.optimizers import adam_with_centralisation
 from spikewright.training.schedules import Milestones
@@ -28,7 +28,7 @@ def save_bars(folder, sensor, classes, count):
 def test_both_presets_learn_and_their_spikes_keep_it(tmp_path, preset, epochs):
     save_bars(tmp_path, (24, 20), 3, 40)
     dataset = find_dataset(tmp_path)
-    model = train_events(dataset, Recipe(preset, epochs, keep_every=2, validation=0))
+    model = train_events(dataset, EventRecipe(preset, epochs, keep_every=2, validation=0))
     assert sum(isinstance(layer.operation, sw.network.graph_network.GraphConv) for layer in model.network.layers) >= 5
     assert model.provenance["training"]["simulated"] == 96
     assert evaluate_events(model, dataset.test).confusion.accuracy > 0.85
@@ -36,7 +36,7 @@ def test_both_presets_learn_and_their_spikes_keep_it(tmp_path, preset, epochs):
 
 def test_101_classes_on_a_240_by_180_sensor_train_and_stream(tmp_path):
     save_bars(tmp_path, (240, 180), 101, 1)
-    model = train_events(find_dataset(tmp_path), Recipe(epochs=2, keep_every=8))
+    model = train_events(find_dataset(tmp_path), EventRecipe(epochs=2, keep_every=8))
     stream = sw.events.Stream(model, sensor=(model.network.rule.width, model.network.rule.height))
     stream.push(sw.events.read(tmp_path / "100/0.simulated.npy"))
     assert stream.predict().logits.shape == (101,)

@@ -108,14 +108,14 @@ def classify(
     from spikewright.events.classify import View, classify_file, classify_whole
     from spikewright.files.kinds import PAGE
     from spikewright.files.outputs import write_output
-    from spikewright.models.events import EventNetwork
+    from spikewright.models.events import EventModel
     from spikewright.models.loading import load_as
     from spikewright.runtime.parallel import Workers
     from spikewright.runtime.progress import note
 
     place = _numbers(sensor, 2, "640x480"), _numbers(region, 4, "LEFT,TOP,WIDTH,HEIGHT")
     view = View(*place, _microseconds(window, "--window"), _microseconds(every, "--every"))
-    network, files, workers = load_as(EventNetwork, model), _expanded(files), Workers(threads, cluster)
+    network, files, workers = load_as(EventModel, model), _expanded(files), Workers(threads, cluster)
     report = checked_report(report, files, model)
 
     def show(path: Path, lines: Iterable[Any]) -> None:
@@ -160,12 +160,12 @@ def train(
     """Train a spiking graph network. If it is stopped, the same command goes on from there."""
     from spikewright.events.dataset import find_dataset, hold_out
     from spikewright.events.evaluation import evaluate_events
-    from spikewright.events.presets import Recipe
+    from spikewright.events.presets import EventRecipe
     from spikewright.events.training import train_events
 
     path = checked_output(model, "events.safetensors")
     named = tuple(re.findall(r"[^\s,]+", symmetries.lower()))
-    recipe = Recipe(preset, epochs, timesteps, keep_every, radius, regions, named, validation, seed)
+    recipe = EventRecipe(preset, epochs, timesteps, keep_every, radius, regions, named, validation, seed)
     dataset, checkpoint = find_dataset(folder), checkpoint_beside(path)
     network = train_events(dataset, recipe, checkpoint, device)
     save_trained(network, path, checkpoint)
@@ -194,12 +194,12 @@ def evaluate(
     """Score a model on the test recordings, through its stream, and count what it costs."""
     from spikewright.events.dataset import find_dataset
     from spikewright.events.evaluation import evaluate_events
-    from spikewright.models.events import EventNetwork
+    from spikewright.models.events import EventModel
     from spikewright.models.loading import load_as
     from spikewright.runtime.parallel import Workers
 
     first = None if first is None else require_count("--first", first, 2**62)
-    network, dataset, workers = load_as(EventNetwork, model), find_dataset(folder), Workers(threads, cluster)
+    network, dataset, workers = load_as(EventModel, model), find_dataset(folder), Workers(threads, cluster)
     has_seen = network.provenance.get("training", {}).get("data") == dataset.fingerprint
     recordings = dataset.test if dataset.has_own_split or has_seen else dataset.train + dataset.test
     figures: dict[str, Any] = {"model": model, "timesteps": network.timesteps}

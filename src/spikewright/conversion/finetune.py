@@ -11,23 +11,23 @@ from torch import Tensor
 from torch.nn import functional
 
 from spikewright.conversion.finishing import Finish
-from spikewright.conversion.graphs import convert_graph
+from spikewright.conversion.graph_network import convert_graph_network
 from spikewright.conversion.lowering import Stage
 from spikewright.conversion.quantise import HEADROOM_STEPS, integer_population
 from spikewright.engine.events import tensor as graph_tensor
 from spikewright.engine.events.batch import build_graphs
 from spikewright.errors import SpikewrightError, require_count
 from spikewright.evaluation.metrics import checked_labels
-from spikewright.models.events import EventNetwork
+from spikewright.models.events import EventModel
 from spikewright.models.spiking import SpikingNetwork
 from spikewright.network.batches import as_float32, checked_samples, spans
 from spikewright.training.circuit_model import CircuitModel
-from spikewright.training.graph_model import GraphModel
 from spikewright.training.loop import Task, shuffled, train
 from spikewright.training.optimizers import adamw
 from spikewright.training.schedules import Cosine
+from spikewright.training.trainable_graph import TrainableGraphNetwork
 
-Model = TypeVar("Model", SpikingNetwork, EventNetwork)
+Model = TypeVar("Model", SpikingNetwork, EventModel)
 _TEMPERATURE = 2.0
 _UPDATES_A_BATCH = 1 << 25  # of neurons, which bounds a batch's memory
 
@@ -36,7 +36,7 @@ _UPDATES_A_BATCH = 1 << 25  # of neurons, which bounds a batch's memory
 class _Pupil:
     """A network of either kind, ready to train."""
 
-    module: CircuitModel | GraphModel
+    module: CircuitModel | TrainableGraphNetwork
     inputs: Callable[[np.ndarray], Any]  # for the samples with these numbers
     teacher: np.ndarray  # the float network's logits
     batch_size: int
@@ -71,7 +71,7 @@ def finetune(
     epochs, seed = require_count("epochs", epochs, 10_000), require_count("seed", seed, 2**32 - 1, least=0)
     if not (spike_penalty >= 0 and 0 <= distillation <= 1 and 0 < learning_rate <= 1):
         raise SpikewrightError("spike_penalty must be at least 0, and distillation and learning_rate from 0 to 1")
-    if not isinstance(snn, SpikingNetwork | EventNetwork):
+    if not isinstance(snn, SpikingNetwork | EventModel):
         raise SpikewrightError(f"only a converted network can be fine-tuned, not a {type(snn).__name__}")
     if not hasattr(x, "__len__") or len(x) == 0:
         raise SpikewrightError("there are no samples to fine-tune on")
@@ -137,9 +137,9 @@ def _circuit_pupil(snn: SpikingNetwork, samples: Any) -> _Pupil:
     return _Pupil(module, lambda rows: as_float32(x[rows]), teacher, batch_size, finished)
 
 
-def _graph_pupil(model: EventNetwork, recordings: Sequence[np.ndarray]) -> _Pupil:
+def _graph_pupil(model: EventModel, recordings: Sequence[np.ndarray]) -> _Pupil:
     network, batch_size = model.network, max(1, min(32, 256 // model.timesteps))
-    module = GraphModel.resuming(network)
+    module = TrainableGraphNetwork.resuming(network)
 
     def graphs(rows: Any) -> Any:
         return build_graphs([recordings[row] for row in rows], network.rule, network.pool_sizes)
@@ -151,5 +151,5 @@ def _graph_pupil(model: EventNetwork, recordings: Sequence[np.ndarray]) -> _Pupi
         graphs,
         np.concatenate(teacher),
         batch_size,
-        lambda: replace(model, network=convert_graph(module.folded(), model.timesteps)),
+        lambda: replace(model, network=convert_graph_network(module.folded(), model.timesteps)),
     )

@@ -5,5 +5,6 @@ from spikewright.events.classify import Verdict
 from spikewright.events.formats import read, read_chunks
 from spikewright.events.simulate import from_frames, from_image
 from spikewright.events.stream import Prediction, Stream
+from spikewright.models.events import EventModel
 
-__all__ = ["EVENT", "Prediction", "Stream", "Verdict", "from_frames", "from_image", "read", "read_chunks"]
+__all__ = ["EVENT", "EventModel", "Prediction", "Stream", "Verdict", "from_frames", "from_image", "read", "read_chunks"]

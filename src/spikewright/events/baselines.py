@@ -5,10 +5,10 @@ import numpy as np
 from spikewright.engine.events import tensor
 from spikewright.engine.events.batch import Graphs, build_graphs
 from spikewright.evaluation.costs import MULTIPLY_PJ
-from spikewright.events.dataset import Recording, spread
+from spikewright.events.dataset import LabelledFile, spread
 from spikewright.events.evaluation import class_numbers
 from spikewright.events.formats import read_in_order
-from spikewright.models.events import EventNetwork
+from spikewright.models.events import EventModel
 from spikewright.network.batches import spans
 from spikewright.network.graph_network import GraphConv, GraphNetwork
 from spikewright.runtime.progress import progress
@@ -39,11 +39,11 @@ def float_multiplies(network: GraphNetwork, graphs: Graphs) -> int:
     return convolutions + network.readout.table.size * graphs.count
 
 
-def compare(model: EventNetwork, recordings: list[Recording], first: int | None = None) -> dict[str, float]:
+def compare(model: EventModel, recordings: list[LabelledFile], first: int | None = None) -> dict[str, float]:
     """For recordings inside the model's area. The formula needs the slow reference, so it gets a sample of them."""
     network = model.float_network
 
-    def graphs_of(members: list[Recording]) -> Graphs:
+    def graphs_of(members: list[LabelledFile]) -> Graphs:
         return build_graphs([read_in_order(each.path)[:first] for each in members], network.rule, network.pool_sizes)
 
     labels, multiplies = [], 0

@@ -8,11 +8,11 @@ from typing import Any
 
 import numpy as np
 
-from spikewright.errors import SpikewrightError, naming
+from spikewright.errors import SpikewrightError, naming, warn
 from spikewright.events.formats import EventFile, Sensor, open_events
 from spikewright.events.simulate import is_simulated
 from spikewright.events.stream import Prediction, Stream
-from spikewright.models.events import EventNetwork
+from spikewright.models.events import EventModel
 from spikewright.runtime.progress import progress
 
 _LONGEST_CLIP = 1.25  # in windows
@@ -53,7 +53,7 @@ def describe(file: EventFile) -> dict[str, Any]:
     )
 
 
-def classify_file(model: EventNetwork, view: View, path: Path) -> Iterator[Verdict | str]:
+def classify_file(model: EventModel, view: View, path: Path) -> Iterator[Verdict | str]:
     """Verdicts as they come, and remarks on what was done to the picture."""
     stream, blocks, every = open_stream(model, view, path)
     if stream.scale != 1:
@@ -66,16 +66,27 @@ def classify_file(model: EventNetwork, view: View, path: Path) -> Iterator[Verdi
         yield f"{stream.counts.outside:,} of {stream.counts.events:,} events lay outside the region"
 
 
-def classify_whole(model: EventNetwork, view: View, path: Path) -> list[Verdict | str]:
+def classify_whole(model: EventModel, view: View, path: Path) -> list[Verdict | str]:
     return list(classify_file(model, view, path))
 
 
-def open_stream(model: EventNetwork, view: View, path: Path) -> tuple[Stream, Iterator[np.ndarray], int | None]:
+def open_for(model: EventModel, path: Path) -> EventFile:
+    """Warns if the model may have learned this file's format the other way up."""
+    file = open_events(path)
+    if model.predates_turned_aedat2 and file.format == "AEDAT 2.0":
+        warn(
+            "the model was stored by Spikewright 0.1.0, which read AEDAT 2.0 files upside down. "
+            "If it was trained on such files, its labels are wrong until you train it again"
+        )
+    return file
+
+
+def open_stream(model: EventModel, view: View, path: Path) -> tuple[Stream, Iterator[np.ndarray], int | None]:
     """A stream for the file, its events, and the time between verdicts unless it is a clip.
 
     The sensor is the one given, or the one that the file states, or as large as its events reach.
     """
-    file, trained = open_events(path), model.network.rule.window
+    file, trained = open_for(model, path), model.network.rule.window
     blocks, held, is_clip = file.blocks(), [], view.every is None and view.window is None
     for block in blocks:  # Only as far as it takes to tell a clip from a long recording.
         held.append(block)

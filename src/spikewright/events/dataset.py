@@ -13,7 +13,9 @@ _VALIDATION_BLOCKS = 5
 
 
 @dataclass(frozen=True)
-class Recording:
+class LabelledFile:
+    """One recording of a data set, and its class."""
+
     path: Path
     label: str
 
@@ -22,8 +24,8 @@ class Recording:
 class Dataset:
     """Only paths: events are read when they are needed."""
 
-    train: list[Recording]
-    test: list[Recording]
+    train: list[LabelledFile]
+    test: list[LabelledFile]
     has_own_split: bool
 
     @property
@@ -36,8 +38,10 @@ class Dataset:
         return hashlib.sha256(names.encode(errors="replace")).hexdigest()[:16]
 
 
-def _class_recordings(folder: Path) -> list[Recording]:
-    return [Recording(path, member.name) for member in children(folder) if member.is_dir() for path in files_in(member)]
+def _class_recordings(folder: Path) -> list[LabelledFile]:
+    return [
+        LabelledFile(path, member.name) for member in children(folder) if member.is_dir() for path in files_in(member)
+    ]
 
 
 def find_dataset(folder: Path) -> Dataset:
@@ -64,15 +68,16 @@ def find_dataset(folder: Path) -> Dataset:
     raise SpikewrightError(f"{folder} holds no class folders of event files ({', '.join(SUFFIXES)})")
 
 
-def spread(recordings: list[Recording], most: int) -> list[Recording]:
+def spread(recordings: list[LabelledFile], most: int) -> list[LabelledFile]:
+    """An even subsample of at most `most`."""
     return recordings[:: -(-len(recordings) // most)]
 
 
 def hold_out(
-    recordings: list[Recording], share: float, blocks: int = _VALIDATION_BLOCKS
-) -> tuple[list[Recording], list[Recording]]:
+    recordings: list[LabelledFile], share: float, blocks: int = _VALIDATION_BLOCKS
+) -> tuple[list[LabelledFile], list[LabelledFile]]:
     """The rest, and `share` of each class in a few unbroken blocks, as neighbouring files may show one scene."""
-    by_class: dict[str, list[Recording]] = {}
+    by_class: dict[str, list[LabelledFile]] = {}
     for recording in recordings:
         by_class.setdefault(recording.label, []).append(recording)
     held = set()

@@ -9,10 +9,10 @@ import numpy as np
 from spikewright.errors import SpikewrightError, describe, naming
 from spikewright.evaluation.costs import Operations
 from spikewright.evaluation.metrics import Confusion
-from spikewright.events.dataset import Recording
-from spikewright.events.formats import read
+from spikewright.events.classify import open_for
+from spikewright.events.dataset import LabelledFile
 from spikewright.events.stream import Stream
-from spikewright.models.events import EventNetwork
+from spikewright.models.events import EventModel
 from spikewright.network.batches import spans
 from spikewright.runtime.parallel import Workers, attempt
 
@@ -43,7 +43,7 @@ class EventEvaluation:
         }
 
 
-def class_numbers(recordings: list[Recording], class_names: tuple[str, ...]) -> np.ndarray:
+def class_numbers(recordings: list[LabelledFile], class_names: tuple[str, ...]) -> np.ndarray:
     numbers = {name.lower(): index for index, name in enumerate(class_names)} | {
         name: index for index, name in enumerate(class_names)
     }
@@ -59,8 +59,8 @@ Scored = tuple[int, int, int, dict[str, Operations]]
 
 
 def evaluate_events(
-    model: EventNetwork,
-    recordings: list[Recording],
+    model: EventModel,
+    recordings: list[LabelledFile],
     *,
     first: int | None = None,
     every_event: bool = False,
@@ -88,12 +88,12 @@ def evaluate_events(
 
 
 def _score_all(
-    model: EventNetwork, first: int | None, every_event: bool, recordings: list[Recording]
+    model: EventModel, first: int | None, every_event: bool, recordings: list[LabelledFile]
 ) -> list[Scored | Exception]:
     usual = Stream(model)
 
-    def score(recording: Recording) -> Scored:
-        clip = read(recording.path)[:first]
+    def score(recording: LabelledFile) -> Scored:
+        clip = open_for(model, recording.path).whole()[:first]
         with naming(recording.path):
             # As in `classify`, a recording that reaches past the model's area is shrunk to fit.
             width, height = (

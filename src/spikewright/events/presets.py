@@ -7,19 +7,19 @@ import numpy as np
 
 from spikewright.errors import SpikewrightError, describe, require_choice, require_count
 from spikewright.events.augment import SYMMETRIES
-from spikewright.events.dataset import Recording
+from spikewright.events.dataset import LabelledFile
 from spikewright.events.formats import read_in_order
-from spikewright.network.event_graph import GraphRule, PastEdges, RadiusEdges
+from spikewright.network.event_graph import CoordinateFeatures, GraphRule, PastEdges, RadiusEdges
 from spikewright.network.graph_network import MOST_GRAPH_STEPS
 from spikewright.runtime.parallel import Workers
-from spikewright.training.graph_model import Architecture
+from spikewright.training.trainable_graph import Architecture
 
 TYPICAL_NODES = 3500
 
 
 @dataclass(frozen=True)
-class Recipe:
-    """None leaves a setting to the preset."""
+class EventRecipe:
+    """The settings of `events train`. None leaves a setting to the preset."""
 
     preset: str = "default"
     epochs: int | None = None
@@ -50,6 +50,9 @@ class Recipe:
             raise SpikewrightError(f"the validation share must be from 0 to 0.5, not {self.validation}")
 
 
+Recipe = EventRecipe  # the name in release 0.1.0's example
+
+
 @dataclass(frozen=True)
 class Survey:
     """What a preset needs to know of the recordings."""
@@ -60,10 +63,10 @@ class Survey:
     typical_events: int
 
 
-def survey(recordings: list[Recording]) -> Survey:
+def survey(recordings: list[LabelledFile]) -> Survey:
     """Reads every file, so that a bad one is found before training rather than during it."""
 
-    def measure(recording: Recording) -> tuple[int, ...]:
+    def measure(recording: LabelledFile) -> tuple[int, ...]:
         events = read_in_order(recording.path)
         if len(events) == 0 or min(events["x"].min(), events["y"].min()) < 0:
             raise SpikewrightError(f"{recording.path} holds {'negative coordinates' if len(events) else 'no events'}")
@@ -78,15 +81,24 @@ def survey(recordings: list[Recording]) -> Survey:
     return Survey(int(right.max()) + 1, int(bottom.max()) + 1, ceil(duration / step) * step, int(np.median(counts)))
 
 
-def design(recipe: Recipe, data: Survey) -> tuple[GraphRule, Architecture]:
+def design(recipe: EventRecipe, data: Survey) -> tuple[GraphRule, Architecture]:
     side = max(data.width, data.height)
     if recipe.preset == "paper":
         # The paper gives R, D and six layers. Widths, the time scale, clusters and steps are choices made here.
         radius = 2.0 if recipe.radius is None else recipe.radius
-        edges = RadiusEdges(radius, 16, time_unit=data.duration, period=data.duration)
-        rule = GraphRule(data.width, data.height, recipe.keep_every or 10, data.duration, 1 << 15, edges)
-        clusters = max(ceil(side / 16), ceil(radius))
-        return rule, Architecture(((16, 16, 16), (32, 32, 32)), (clusters,), recipe.regions, recipe.timesteps or 64)
+        edges, features = RadiusEdges(radius, 16, time_unit=data.duration), CoordinateFeatures(period=data.duration)
+        rule = GraphRule(
+            data.width, data.height, recipe.keep_every or 10, data.duration, 1 << 15, edges, features, "crossing"
+        )
+        return rule, Architecture(
+            widths=((16, 16, 16), (32, 32, 32)),
+            pool_sizes=(max(ceil(side / 16), ceil(radius)),),
+            regions=recipe.regions,
+            timesteps=recipe.timesteps or 64,
+            aggregation="mean",
+            activation="relu",
+            learns_pools=False,
+        )
     ages = tuple(data.duration * percent // 100 for percent in (2, 6, 20))
     past = PastEdges(3.5 if recipe.radius is None else recipe.radius, 6, ages)
     keep_every = recipe.keep_every or max(data.typical_events // TYPICAL_NODES, 1)

@@ -14,11 +14,11 @@ from spikewright.engine.jit import announcing_compilation
 from spikewright.errors import SpikewrightError, require_count
 from spikewright.evaluation.costs import Operations
 from spikewright.events.arrays import EVENT, as_events
-from spikewright.models.events import EventNetwork
+from spikewright.models.events import EventModel
 from spikewright.models.loading import load_as
 from spikewright.network.event_graph import LARGEST_SENSOR, LATEST_TIME, LONGEST_WINDOW, MOST_LATENESS
 
-_EVENTS_A_CALL = 1 << 18  # so that Ctrl-C is heard
+_EVENTS_A_CALL = 1 << 18  # Python handles Ctrl-C only between calls of compiled code.
 _INT64, _FLOAT32 = np.dtype(np.int64), np.dtype(np.float32)
 
 
@@ -55,13 +55,13 @@ class Stream:
 
     def __init__(
         self,
-        model: str | Path | EventNetwork = "ncars",
+        model: str | Path | EventModel = "ncars",
         *,
         window: int | None = None,
         sensor: tuple[int, int] | None = None,
         region: tuple[int, int, int, int] | None = None,
     ) -> None:
-        self.model = load_as(EventNetwork, model)
+        self.model = load_as(EventModel, model)
         rule = self.model.network.rule
         self.window = require_count("window (microseconds)", rule.window if window is None else window, LONGEST_WINDOW)
         self._is_sensor_given = sensor is not None or region is not None

@@ -10,22 +10,22 @@ import torch
 from torch import Tensor
 from torch.nn.functional import cross_entropy
 
-from spikewright.conversion.graphs import convert_graph
+from spikewright.conversion.graph_network import convert_graph_network
 from spikewright.engine.events.batch import Graphs, build_graphs
 from spikewright.engine.jit import announcing_compilation
 from spikewright.errors import SpikewrightError
 from spikewright.events.augment import Augmentation
-from spikewright.events.dataset import Dataset, Recording, hold_out, spread
+from spikewright.events.dataset import Dataset, LabelledFile, hold_out, spread
 from spikewright.events.formats import read_in_order
-from spikewright.events.presets import TYPICAL_NODES, Recipe, design, survey
+from spikewright.events.presets import TYPICAL_NODES, EventRecipe, design, survey
 from spikewright.events.simulate import is_simulated
-from spikewright.models.events import EventNetwork
+from spikewright.models.events import EventModel
 from spikewright.network.batches import spans
 from spikewright.runtime.ranks import own_share
-from spikewright.training.graph_model import GraphModel
 from spikewright.training.loop import Schedule, Task, seeded, train
 from spikewright.training.optimizers import adam_with_centralisation, adamw
 from spikewright.training.schedules import Cosine, Milestones
+from spikewright.training.trainable_graph import TrainableGraphNetwork
 
 _BATCH = 32
 _MOST_WATCHED = 512  # validation recordings scored after each epoch
@@ -38,11 +38,14 @@ _SPIKE_PENALTY = 0.02
 class _Loader:
     """Reads recordings from disk a batch at a time, with class probabilities as targets."""
 
-    def __init__(self, model: GraphModel, class_names: tuple[str, ...]) -> None:
+    def __init__(self, model: TrainableGraphNetwork, class_names: tuple[str, ...]) -> None:
         self._model, self._classes = model, {name: index for index, name in enumerate(class_names)}
 
     def batches(
-        self, recordings: list[Recording], augment: Augmentation | None = None, rng: np.random.Generator | None = None
+        self,
+        recordings: list[LabelledFile],
+        augment: Augmentation | None = None,
+        rng: np.random.Generator | None = None,
     ) -> Iterator[tuple[Graphs, Tensor]]:
         rule = self._model.rule
         for start in range(0, len(recordings), _BATCH):
@@ -56,22 +59,22 @@ class _Loader:
 
 
 def train_events(
-    dataset: Dataset, recipe: Recipe | None = None, checkpoint: Path | None = None, device: str = "cpu"
-) -> EventNetwork:
+    dataset: Dataset, recipe: EventRecipe | None = None, checkpoint: Path | None = None, device: str = "cpu"
+) -> EventModel:
     """Train on `dataset.train`, less the recipe's validation share, and convert. The test set is not read."""
-    return train_and_convert(dataset, recipe or Recipe(), checkpoint, device)[1]
+    return train_and_convert(dataset, recipe or EventRecipe(), checkpoint, device)[1]
 
 
 def train_and_convert(
-    dataset: Dataset, recipe: Recipe, checkpoint: Path | None, device: str = "cpu"
-) -> tuple[GraphModel, EventNetwork]:
+    dataset: Dataset, recipe: EventRecipe, checkpoint: Path | None, device: str = "cpu"
+) -> tuple[TrainableGraphNetwork, EventModel]:
     """Also gives the model as it trained, with its batch norm apart."""
     if len(dataset.class_names) < 2:
         raise SpikewrightError(f"training needs at least two classes, and found {list(dataset.class_names)}")
     fitted, validation = hold_out(dataset.train, recipe.validation)
     rule, architecture = design(recipe, survey(dataset.train))
     with seeded(recipe.seed):
-        model = GraphModel(rule, architecture, len(dataset.class_names))
+        model = TrainableGraphNetwork(rule, architecture, len(dataset.class_names))
     is_paper, loader = recipe.preset == "paper", _Loader(model, dataset.class_names)
     epochs = recipe.epochs or (30 if is_paper else int(np.clip(1_000_000 // len(fitted), 20, 150)))
     augment = (
@@ -109,9 +112,9 @@ def train_and_convert(
 
     network = model.folded()
     calibration = loader.batches(spread(fitted, _MOST_CALIBRATION) if is_paper else [])
-    integer = convert_graph(network, architecture.timesteps, (graphs for graphs, _ in calibration))
+    integer = convert_graph_network(network, architecture.timesteps, (graphs for graphs, _ in calibration))
     record = asdict(recipe) | {"epochs": epochs, "data": dataset.fingerprint, "recordings": len(fitted)}
     record["simulated"] = sum(is_simulated(member.path) for member in fitted)
-    return model, EventNetwork(
+    return model, EventModel(
         integer, network, dataset.class_names, {"spikewright": version("spikewright"), "training": record}
     )

@@ -1,4 +1,4 @@
-"""A converted graph network for event cameras."""
+"""The public model for event cameras."""
 
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -14,15 +14,19 @@ if TYPE_CHECKING:
     from spikewright.engine.events.plan import StreamPlan
 
 
-@stored_as("event-network", "network float_network class_names provenance")
+@stored_as("event-network", "network float_network class_names provenance predates_turned_aedat2")
 @dataclass(frozen=True, eq=False, repr=False)
-class EventNetwork:
-    """The integer network that `Stream` runs, beside the float one that it came from."""
+class EventModel:
+    """What `load` and training give and `Stream` runs: an integer network, and the float one that it came from.
+
+    `predates_turned_aedat2` marks a model from release 0.1.0, which read AEDAT 2.0 files upside down.
+    """
 
     network: GraphNetwork
     float_network: GraphNetwork
     class_names: tuple[str, ...]
     provenance: dict[str, Any] = field(default_factory=dict)
+    predates_turned_aedat2: bool = False
 
     def __post_init__(self) -> None:
         if self.network.timesteps is None or len(self.class_names) != len(self.network.readout.bias):
@@ -49,6 +53,6 @@ class EventNetwork:
     def __repr__(self) -> str:
         rule = self.network.rule
         return (
-            f"<EventNetwork: {len(self.class_names)} classes, {rule.width}x{rule.height} pixels, "
+            f"<EventModel: {len(self.class_names)} classes, {rule.width}x{rule.height} pixels, "
             f"{rule.window / 1000:g} ms window, {len(self.network.layers)} layers, {self.timesteps} steps>"
         )

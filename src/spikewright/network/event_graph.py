@@ -2,10 +2,11 @@
 
 from dataclasses import dataclass
 from math import ceil
+from typing import ClassVar
 
 import numpy as np
 
-from spikewright.errors import SpikewrightError, require_count
+from spikewright.errors import SpikewrightError, require_choice, require_count
 from spikewright.network.storage.records import stored_as
 
 LARGEST_SENSOR = 4096
@@ -27,18 +28,45 @@ def _offsets_within(radius: float) -> np.ndarray:
     return np.array(sorted(offsets, key=lambda offset: offset[0] ** 2 + offset[1] ** 2))
 
 
+@stored_as("polarity-features")
+@dataclass(frozen=True)
+class PolarityFeatures:
+    """A node's input is its polarity, one-hot: (1, 0) for darker and (0, 1) for brighter."""
+
+    @property
+    def units(self) -> np.ndarray:
+        """For each feature, the float value that the integer 1 stands for."""
+        return np.ones(2)
+
+
+@stored_as("coordinate-features", "period")
+@dataclass(frozen=True)
+class CoordinateFeatures:
+    """The paper's input to a node: x, y, t and p, each from 0 to FEATURE_LIMIT.
+
+    So that a stream can be endless, t is the time since the first event modulo `period` (microseconds).
+    """
+
+    period: int
+
+    @property
+    def units(self) -> np.ndarray:
+        return np.full(4, 1 / FEATURE_LIMIT)
+
+
 @stored_as("past-edges", "radius most_neighbours age_limits")
 @dataclass(frozen=True)
 class PastEdges:
-    """An event hears the latest event of each of the nearest pixels that have one in the window.
+    """Directed edges to an event from the latest event of each of the nearest pixels that have one in the window.
 
     An edge's attribute is offset * ages + age, where the age counts the `age_limits` (microseconds)
-    that the time difference reaches. A node's features are its polarity, one-hot.
+    that the time difference reaches. No later event changes a node's input, so its spikes are fixed on arrival.
     """
 
     radius: float
     most_neighbours: int
     age_limits: tuple[int, ...]
+    is_undirected: ClassVar[bool] = False
 
     @property
     def offsets(self) -> np.ndarray:
@@ -49,29 +77,24 @@ class PastEdges:
         return len(self.offsets) * (len(self.age_limits) + 1)
 
     @property
-    def feature_units(self) -> np.ndarray:
-        return np.ones(2)
-
-    @property
     def highest_degree(self) -> int:
         return self.most_neighbours
 
 
-@stored_as("radius-edges", "radius most_neighbours time_unit period")
+@stored_as("radius-edges", "radius most_neighbours time_unit")
 @dataclass(frozen=True)
 class RadiusEdges:
     """The paper's undirected graph: events closer than `radius`, with `time_unit` microseconds as one pixel.
 
     An event joins at most the `most_neighbours` latest before it. The oldest leave a window first, so the
     graph stays what its events alone would give. An edge's attribute is its length in DISTANCE_LEVELS
-    parts of the radius. A node's features are x, y, t and p, each from 0 to FEATURE_LIMIT; t is the time
-    since the first event, modulo `period`.
+    parts of the radius.
     """
 
     radius: float
     most_neighbours: int
     time_unit: int
-    period: int
+    is_undirected: ClassVar[bool] = True
 
     @property
     def offsets(self) -> np.ndarray:
@@ -82,23 +105,23 @@ class RadiusEdges:
         return DISTANCE_LEVELS
 
     @property
-    def feature_units(self) -> np.ndarray:
-        return np.full(4, 1 / FEATURE_LIMIT)
-
-    @property
     def highest_degree(self) -> int:
-        # 32 cubes, each of mutual neighbours, cover the later half of the ball. In each, only the first
-        # `most_neighbours` events can still pick the centre.
+        # A node picks `most_neighbours` earlier nodes, and later nodes pick it. Those lie in half a ball, which 32
+        # cubes cover. Events in one cube are all within the radius of each other, so once it has `most_neighbours`,
+        # later ones pick those and not this node.
         return 33 * self.most_neighbours
 
 
-@stored_as("graph-rule", "width height keep_every window most_nodes edges")
+@stored_as("graph-rule", "width height keep_every window most_nodes edges features cluster_edges")
 @dataclass(frozen=True)
 class GraphRule:
     """Every `keep_every`-th event is a node, from the first on.
 
     The window holds the nodes less than `window` microseconds older than the present, and of those at
     most the latest `most_nodes`.
+
+    `cluster_edges` says which of its eight neighbouring clusters a cluster is joined to: all that hold a node
+    ("adjacent"), or as in the paper those that an edge between events leads to ("crossing").
     """
 
     width: int
@@ -107,6 +130,8 @@ class GraphRule:
     window: int
     most_nodes: int
     edges: PastEdges | RadiusEdges
+    features: PolarityFeatures | CoordinateFeatures = PolarityFeatures()
+    cluster_edges: str = "adjacent"
 
     def __post_init__(self) -> None:
         for name in ("width", "height"):
@@ -119,10 +144,10 @@ class GraphRule:
             raise SpikewrightError(f"the radius must be from 1 to 16 pixels, not {self.edges.radius}")
         if isinstance(self.edges, RadiusEdges):
             require_count("the time unit", self.edges.time_unit, LONGEST_WINDOW)
-            require_count("the period", self.edges.period, LONGEST_WINDOW)
         else:
             require_count("the number of age limits", len(self.edges.age_limits), 15, least=0)
-
-    @property
-    def is_past_only(self) -> bool:
-        return isinstance(self.edges, PastEdges)
+        if isinstance(self.features, CoordinateFeatures):
+            require_count("the period", self.features.period, LONGEST_WINDOW)
+        require_choice("the edges between clusters", self.cluster_edges, ("adjacent", "crossing"))
+        if self.cluster_edges == "crossing" and not self.edges.is_undirected:
+            raise SpikewrightError("crossing edges between clusters need undirected edges between events")

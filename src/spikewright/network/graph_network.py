@@ -1,7 +1,7 @@
 """A graph network on events as plain data. The same classes hold its float form and its integer form."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from math import prod
 
 import numpy as np
@@ -17,21 +17,27 @@ COUNT_LEVELS = 8
 """A cluster's size picks its bias by bit length: 1, 2-3, 4-7, and so on up to 128 and more."""
 
 
-@stored_as("graph-conv", "table root bias")
+@stored_as("graph-conv", "table root bias aggregation keeps_sums")
 @dataclass(frozen=True, eq=False)
 class GraphConv:
     """current[i] = sum over edges j -> i of x[j] @ table[attribute] + x[i] @ root + bias.
 
-    On the paper's undirected graph the sum is divided by the node's degree. Integer divisions, here and in
+    With the `aggregation` "mean", the sum is divided by the node's degree. Integer divisions, here and in
     pools, round to the nearest, halves up.
+
+    With `keeps_sums`, a stream stores each node's currents and adds only the spikes that change, where it would
+    otherwise sum all of them again. That changes the operations and no spike. It is for sums over clusters.
     """
 
     table: np.ndarray  # attributes, inputs, outputs
     root: np.ndarray  # inputs, outputs
     bias: np.ndarray
+    aggregation: str = "sum"
+    keeps_sums: bool = False
 
     def mapped(self, weights: Callable[[np.ndarray], np.ndarray], bias: np.ndarray) -> "GraphConv":
-        return GraphConv(weights(self.table), weights(self.root), bias)
+        """The same convolution with a function applied to its weights, and another bias."""
+        return replace(self, table=weights(self.table), root=weights(self.root), bias=bias)
 
 
 @stored_as("cluster-pool", "size gain bias")
@@ -39,7 +45,7 @@ class GraphConv:
 class ClusterPool:
     """Squares of `size` cells become nodes: current = gain * mean of the members + bias[size level].
 
-    A mean of spikes is no spike, so it passes through neurons like any other current.
+    The mean is a fraction, so it drives neurons like any other current, and the next layer gets their spikes.
     """
 
     size: int
@@ -83,6 +89,8 @@ class GraphReadout:
 @stored_as("graph-network", "rule layers readout timesteps")
 @dataclass(frozen=True, eq=False)
 class GraphNetwork:
+    """Convolutions on events, then for each level of clusters a pool and its convolutions, then the readout."""
+
     rule: GraphRule
     layers: tuple[GraphLayer, ...]
     readout: GraphReadout
@@ -94,14 +102,18 @@ class GraphNetwork:
         _require(
             bool(sizes) and min(sizes) > 0 and isinstance(self.layers[0].operation, GraphConv), "a bad layer order"
         )
-        _require(self.rule.is_past_only or (len(sizes) == 1 and sizes[0] >= self.rule.edges.radius), "a bad pool")
+        if self.rule.cluster_edges == "crossing":  # An edge between events must not skip a cluster.
+            _require(len(sizes) == 1 and sizes[0] >= self.rule.edges.radius, "a bad pool")
         _require(self.timesteps is None or 1 <= self.timesteps <= MOST_GRAPH_STEPS, f"{self.timesteps} steps")
-        inputs = len(self.rule.edges.feature_units)
+        inputs = len(self.rule.features.units)
         for index, (layer, level) in enumerate(zip(self.layers, self.levels, strict=True)):
             operation, channels, where = layer.operation, layer.channels, f"in layer {layer.name!r}"
             if isinstance(operation, GraphConv):
                 attributes = len(DIRECTIONS) if level else self.rule.edges.attribute_count
                 shapes = {"table": (attributes, inputs, channels), "root": (inputs, channels), "bias": (channels,)}
+                _require(operation.aggregation in ("sum", "mean"), f"an unknown aggregation {where}")
+                can_keep_sums = level > 0 and operation.aggregation == "sum"
+                _require(can_keep_sums or not operation.keeps_sums, f"kept sums that are not over clusters {where}")
             else:
                 shapes = {"gain": (inputs,), "bias": (COUNT_LEVELS, inputs)}
             for name, shape in shapes.items():
@@ -111,7 +123,7 @@ class GraphNetwork:
             if self.timesteps is not None:
                 threshold = np.asarray(layer.threshold)
                 _require(threshold.shape == (channels,) and threshold.dtype == np.int32, f"bad thresholds {where}")
-                peak = threshold + peak_current(operation, self.rule, index) * self.sums_a_run(index, self.timesteps)
+                peak = threshold + peak_current(operation, self.rule, index) * self.peak_multiple(index, self.timesteps)
                 _require(threshold.min() > 0 and peak.max() <= POTENTIAL_LIMIT, f"sums that could overflow {where}")
             inputs = channels
         table, bias, unit = self.readout.table, self.readout.bias, self.readout.unit
@@ -123,12 +135,12 @@ class GraphNetwork:
         """For each layer, the number of pools up to it: zero for layers on events."""
         return np.cumsum([isinstance(layer.operation, ClusterPool) for layer in self.layers]).tolist()
 
-    def sums_a_run(self, index: int, timesteps: int) -> int:
-        """How many times `peak_current` a layer's sums and potentials can reach."""
-        if isinstance(self.layers[index].operation, ClusterPool):
+    def peak_multiple(self, index: int, timesteps: int) -> int:
+        """A bound on a layer's sums and potentials over a run, as a multiple of its `peak_current`."""
+        if isinstance(operation := self.layers[index].operation, ClusterPool):
             return timesteps
         degree = len(DIRECTIONS) if self.levels[index] else self.rule.edges.highest_degree
-        return timesteps * degree if self.rule.is_past_only else max(timesteps, degree)
+        return timesteps * degree if operation.aggregation == "sum" else max(timesteps, degree)
 
     @property
     def pool_sizes(self) -> list[int]:
@@ -147,7 +159,7 @@ def peak_current(operation: GraphConv | ClusterPool, rule: GraphRule, index: int
     weights = np.abs(operation.table, dtype=float).sum(axis=1).max(axis=0) + np.abs(operation.root, dtype=float).sum(
         axis=0
     )
-    largest_input = 1 / rule.edges.feature_units.min() if index == 0 else 1
+    largest_input = 1 / rule.features.units.min() if index == 0 else 1
     return weights * largest_input + np.abs(operation.bias, dtype=float)
 
 

@@ -12,7 +12,7 @@ from spikewright.engine.events.batch import build_graphs
 from spikewright.events.classify import Verdict, View, describe, open_stream, verdicts
 from spikewright.events.formats import open_events
 from spikewright.events.stream import Stream
-from spikewright.models.events import EventNetwork
+from spikewright.models.events import EventModel
 from spikewright.report.charts import BLUE, VERMILION, add_legend, chart, lines, named
 from spikewright.report.page import Page
 
@@ -76,7 +76,7 @@ def confidence(timeline: Sequence[Verdict], class_names: Sequence[str]) -> Figur
     return figure
 
 
-def events_page(path: Path, model: EventNetwork, view: View) -> str:
+def events_page(path: Path, model: EventModel, view: View) -> str:
     found, (stream, blocks, every) = describe(open_events(path)), open_stream(model, view, path)
     timeline = list(verdicts(path, stream, blocks, max(round(found["duration_s"] * 1e6 / _POINTS), 1)))
     parts: list[np.ndarray] = []

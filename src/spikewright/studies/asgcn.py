@@ -8,17 +8,17 @@ from typing import Any
 import numpy as np
 import torch
 
-from spikewright.conversion.graphs import convert_graph
+from spikewright.conversion.graph_network import convert_graph_network
 from spikewright.engine.events.batch import build_graphs
 from spikewright.errors import SpikewrightError
 from spikewright.events import baselines
-from spikewright.events.dataset import Dataset, Recording, find_dataset, spread
+from spikewright.events.dataset import Dataset, LabelledFile, find_dataset, spread
 from spikewright.events.evaluation import evaluate_events
 from spikewright.events.formats import read_in_order
-from spikewright.events.presets import Recipe, survey
+from spikewright.events.presets import EventRecipe, survey
 from spikewright.events.training import train_and_convert
 from spikewright.files.digest import content_digest
-from spikewright.models.events import EventNetwork
+from spikewright.models.events import EventModel
 from spikewright.models.loading import load_as
 from spikewright.network.batches import spans
 from spikewright.runtime.parallel import Workers
@@ -26,9 +26,9 @@ from spikewright.studies import asgcn_page
 from spikewright.studies.graph_costs import firing, strategy_costs
 from spikewright.studies.histogram import histogram_cnn
 from spikewright.studies.runs import Run, Study
-from spikewright.training.graph_model import GraphModel
+from spikewright.training.trainable_graph import TrainableGraphNetwork
 
-_PAPER = Recipe("paper", regions=1, validation=0)
+_PAPER = EventRecipe("paper", regions=1, validation=0)
 _SWEEP_EPOCHS = _HISTOGRAM_EPOCHS = 6
 _STEPS = (1, 2, 4, 8, 16, 32, 64)
 _FIRST_EVENTS = (250, 500, 1000, 2000, 4000, 8000)
@@ -36,14 +36,14 @@ _GRAPH_EVENTS = (500, 1000, 2000, 4000, 8000, 16_000)
 _SAMPLED, _QUICK_RECORDINGS = 200, 48
 
 
-def _score(model: EventNetwork, recordings: list[Recording], **options: Any) -> dict[str, Any]:
+def _score(model: EventModel, recordings: list[LabelledFile], **options: Any) -> dict[str, Any]:
     figures = evaluate_events(model, recordings, workers=Workers(1), **options).as_dict()
     if figures["faults"]:
         raise SpikewrightError(figures["faults"][0])
     return figures
 
 
-def _stream_figures(model: EventNetwork, test: list[Recording]) -> dict[str, Any]:
+def _stream_figures(model: EventModel, test: list[LabelledFile]) -> dict[str, Any]:
     whole, each_event = _score(model, test), _score(model, spread(test, _SAMPLED), every_event=True)
     return {
         "accuracy": whole["accuracy"],
@@ -55,7 +55,9 @@ def _stream_figures(model: EventNetwork, test: list[Recording]) -> dict[str, Any
     }
 
 
-def _with_batch_norm_apart(trained: GraphModel, model: EventNetwork, recordings: list[Recording]) -> EventNetwork:
+def _with_batch_norm_apart(
+    trained: TrainableGraphNetwork, model: EventModel, recordings: list[LabelledFile]
+) -> EventModel:
     """Each threshold is the largest output of its convolution, before the batch norm that the current then passes."""
     network = model.float_network
     largest: dict[str, np.ndarray] = {}
@@ -70,10 +72,10 @@ def _with_batch_norm_apart(trained: GraphModel, model: EventNetwork, recordings:
             trained(
                 build_graphs([read_in_order(each.path) for each in recordings[rows]], network.rule, network.pool_sizes)
             )
-    return replace(model, network=convert_graph(network, model.timesteps, largest=list(largest.values())))
+    return replace(model, network=convert_graph_network(network, model.timesteps, largest=list(largest.values())))
 
 
-def _main_run(dataset: Dataset, recipe: Recipe, checkpoint: Path) -> dict[str, Any]:
+def _main_run(dataset: Dataset, recipe: EventRecipe, checkpoint: Path) -> dict[str, Any]:
     (trained, model), test = train_and_convert(dataset, recipe, checkpoint), dataset.test
     model.save(checkpoint.with_suffix(".safetensors"))
     shorter = {steps: replace(model, network=replace(model.network, timesteps=steps)) for steps in _STEPS}
@@ -99,7 +101,7 @@ def _main_run(dataset: Dataset, recipe: Recipe, checkpoint: Path) -> dict[str, A
     )
 
 
-def _accuracy_run(dataset: Dataset, recipe: Recipe, checkpoint: Path) -> dict[str, Any]:
+def _accuracy_run(dataset: Dataset, recipe: EventRecipe, checkpoint: Path) -> dict[str, Any]:
     figures = _score(train_and_convert(dataset, recipe, checkpoint)[1], dataset.test)
     return {
         "accuracy": figures["accuracy"],
@@ -109,7 +111,7 @@ def _accuracy_run(dataset: Dataset, recipe: Recipe, checkpoint: Path) -> dict[st
 
 
 def _shipped_run(dataset: Dataset, _checkpoint: Path) -> dict[str, Any]:
-    return _stream_figures(load_as(EventNetwork, "ncars"), dataset.test)
+    return _stream_figures(load_as(EventModel, "ncars"), dataset.test)
 
 
 def _dataset(folder: Path, quick: bool) -> Dataset:

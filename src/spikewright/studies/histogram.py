@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from spikewright.evaluation.costs import MULTIPLY_PJ
-from spikewright.events.dataset import Dataset, Recording
+from spikewright.events.dataset import Dataset, LabelledFile
 from spikewright.events.evaluation import class_numbers
 from spikewright.events.formats import read
 from spikewright.events.presets import survey
@@ -24,7 +24,7 @@ _BATCH = 64
 _LAYERS = ((16, 2), (16, 2), (32, 1), (32, 2), (64, 1), (64, 2))  # channels and stride
 
 
-def _histograms(recordings: Iterable[Recording], width: int, height: int) -> Tensor:
+def _histograms(recordings: Iterable[LabelledFile], width: int, height: int) -> Tensor:
     frames = []
     for events in (read(recording.path) for recording in recordings):
         x, y = np.minimum(events["x"], width - 1), np.minimum(events["y"], height - 1).astype(np.int64)

@@ -5,7 +5,7 @@ from event_helpers import HEIGHT, WIDTH, random_events, recomputed, untrained
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from spikewright.conversion.graphs import convert_graph
+from spikewright.conversion.graph_network import convert_graph_network
 from spikewright.engine.events import operations, tensor
 from spikewright.engine.events.batch import Edges, Level, build_graphs
 from spikewright.engine.events.table_conv import table_conv
@@ -23,7 +23,7 @@ def listed(edges):
 @given(st.integers(0, 99), st.sampled_from([1.0, 2.0, 3.3]), st.integers(1, 9), st.integers(1, 3))
 def test_the_papers_graph_is_that_of_the_windows_events_alone(seed, radius, cap, keep_every):
     events = random_events(150, seed)
-    rule = GraphRule(WIDTH, HEIGHT, keep_every, 2000, 1024, RadiusEdges(radius, cap, 500, 3000))
+    rule = GraphRule(WIDTH, HEIGHT, keep_every, 2000, 1024, RadiusEdges(radius, cap, 500), cluster_edges="crossing")
     nodes, expected = events[::keep_every], []
     alive = np.flatnonzero(events["t"][-1] - nodes["t"] < 2000).tolist()
     points = np.column_stack([nodes["x"], nodes["y"], nodes["t"]])
@@ -61,7 +61,7 @@ def test_past_edges_come_from_the_latest_event_of_the_nearest_pixels(seed, cap):
 
 def test_four_points_with_a_huge_radius_and_one_neighbour():
     events = make_events([0, 1, 2, 3], [0, 5, 1, 9], [0, 0, 0, 0], [1] * 4)
-    for edges, expected in ((PastEdges(16, 1, ()), [0, 0, 1]), (RadiusEdges(16, 1, 100, 100), [0, 1, 2])):
+    for edges, expected in ((PastEdges(16, 1, ()), [0, 0, 1]), (RadiusEdges(16, 1, 100), [0, 1, 2])):
         found = listed(build_graphs([events], GraphRule(10, 1, 1, 100, 16, edges), [16]).levels[0].edges)
         assert sorted((target, source) for source, target, _ in found if source < target) == list(
             enumerate(expected, 1)
@@ -78,7 +78,9 @@ def test_the_spline_convolution_matches_torch_spline_conv(data, case, dtype):
         torch.tensor(each, dtype=dtype) for each in (given["x"], given["weight"], given["root"], basis)
     )
     edges = Edges.sorted(given["source"], given["target"], np.arange(len(basis)), len(basis))
-    y = operations.convolve(x, Level(*np.zeros((3, 20)), edges), torch.einsum("ak,kio->aio", basis, weight), root, True)
+    y = operations.convolve(
+        x, Level(*np.zeros((3, 20)), edges), torch.einsum("ak,kio->aio", basis, weight), root, "mean"
+    )
     assert y.numpy() + given["bias"] == pytest.approx(given["y"], abs=1e-5)
 
 
@@ -110,7 +112,7 @@ def test_folding_and_conversion_keep_the_papers_network():
     graphs = build_graphs(clips, model.rule, [3])
     expected = model(graphs).detach().numpy()
     assert tensor.logits(converted.float_network, graphs) == pytest.approx(expected, abs=1e-4)
-    spiking = tensor.logits(convert_graph(converted.float_network, 256, [graphs]), graphs)
+    spiking = tensor.logits(convert_graph_network(converted.float_network, 256, [graphs]), graphs)
     assert np.abs(spiking - expected).max() < 0.15 * expected.std(axis=0).max()
 
 

@@ -44,6 +44,8 @@ class Level:
 
 @dataclass(frozen=True, eq=False)
 class Graphs:
+    """`count` graphs as one: the event nodes' integer features, then the events and each level of clusters."""
+
     count: int
     features: np.ndarray
     levels: list[Level]
@@ -69,7 +71,7 @@ def build_graphs(
     features, present, sources, targets, attributes = _join_all(
         neighbours.rule_table(rule), t, x, y, p, bounds, ends.astype(np.int64), latest, np.empty_like(t)
     )
-    if not rule.is_past_only:  # An expired node takes its edges along.
+    if rule.edges.is_undirected:  # Drop the edges of nodes that have left the window, and add each one's reverse.
         sources, targets, attributes = (each[present[sources]] for each in (sources, targets, attributes))
         sources, targets, attributes = (
             np.r_[sources, targets],
@@ -79,13 +81,13 @@ def build_graphs(
     levels = [Level(samples, x, y, Edges.sorted(sources, targets, attributes, rule.edges.attribute_count))]
     members = np.flatnonzero(present)
     for size in pool_sizes:
-        levels.append(_pooled(levels[-1], members, size, maps_edges=not rule.is_past_only))
+        levels.append(_pooled(levels[-1], members, size, rule.cluster_edges))
         members = np.arange(len(levels[-1]))
-    return Graphs(len(kept), features[:, : len(rule.edges.feature_units)], levels)
+    return Graphs(len(kept), features[:, : len(rule.features.units)], levels)
 
 
-def _pooled(level: Level, members: np.ndarray, size: int, maps_edges: bool) -> Level:
-    """Square clusters. Neighbouring ones are joined always or, with `maps_edges`, where an edge crosses."""
+def _pooled(level: Level, members: np.ndarray, size: int, cluster_edges: str) -> Level:
+    """The square clusters of these `members` of a level, joined as `GraphRule.cluster_edges` says."""
     x, y = level.x // size + 1, level.y // size + 1
     shape = level.samples.max(initial=0) + 1, y.max(initial=0) + 2, x.max(initial=0) + 2
     cells = (level.samples * shape[1] + y) * shape[2] + x
@@ -95,7 +97,7 @@ def _pooled(level: Level, members: np.ndarray, size: int, maps_edges: bool) -> L
     steps = DIRECTIONS @ (1, shape[2])
     sources = cluster_of_cell[occupied + steps[:, None]]
     joined = sources >= 0
-    if maps_edges:
+    if cluster_edges == "crossing":
         crossings = cells[level.edges.sources] - cells[level.edges.targets]
         ends = cells[level.edges.targets]
         joined &= [np.isin(occupied, ends[crossings == step], kind="table") for step in steps]

@@ -6,22 +6,26 @@ import numpy as np
 
 from spikewright.engine.jit import Pointer, inlined
 from spikewright.engine.vectors import at, keep_rolled
-from spikewright.network.event_graph import DISTANCE_LEVELS, FEATURE_LIMIT, GraphRule, PastEdges
+from spikewright.network.event_graph import DISTANCE_LEVELS, FEATURE_LIMIT, CoordinateFeatures, GraphRule, PastEdges
 
 # The fields of a rule's table. After them come the offsets, their squared lengths and the age limits.
-WIDTH, HEIGHT, KEEP_EVERY, WINDOW, MOST_NODES, PAST_ONLY, MOST_NEIGHBOURS, MARGIN = range(8)
-OFFSET_COUNT, AGE_LIMIT_COUNT, TIME_UNIT, PERIOD, RADIUS_THOUSANDTHS, _OFFSETS = range(8, 14)
+WIDTH, HEIGHT, KEEP_EVERY, WINDOW, MOST_NODES, MOST_NEIGHBOURS, MARGIN = range(7)
+IS_UNDIRECTED, HAS_COORDINATES, HAS_CROSSING_EDGES = range(7, 10)
+OFFSET_COUNT, AGE_LIMIT_COUNT, TIME_UNIT, PERIOD, RADIUS_THOUSANDTHS, _OFFSETS = range(10, 16)
 MOST_FEATURES = 4
 
 
 def rule_table(rule: GraphRule) -> np.ndarray:
+    """A rule as the compiled code reads it. An offset is a distance in the array of pixels, margins included."""
     edges, margin = rule.edges, ceil(rule.edges.radius)
     offsets = edges.offsets
-    ages, times = (edges.age_limits, (1, 1)) if isinstance(edges, PastEdges) else ((), (edges.time_unit, edges.period))
+    ages, time_unit = (edges.age_limits, 1) if isinstance(edges, PastEdges) else ((), edges.time_unit)
+    period = rule.features.period if isinstance(rule.features, CoordinateFeatures) else 0
     return np.array(
         [
-            *(rule.width, rule.height, rule.keep_every, rule.window, rule.most_nodes, rule.is_past_only),
-            *(edges.most_neighbours, margin, len(offsets), len(ages), *times, round(edges.radius * 1000)),
+            *(rule.width, rule.height, rule.keep_every, rule.window, rule.most_nodes, edges.most_neighbours, margin),
+            *(edges.is_undirected, period > 0, rule.cluster_edges == "crossing"),
+            *(len(offsets), len(ages), time_unit, period, round(edges.radius * 1000)),
             *(offsets[:, 0] + offsets[:, 1] * (rule.width + 2 * margin)),
             *(offsets**2).sum(axis=1),
             *ages,
@@ -31,20 +35,20 @@ def rule_table(rule: GraphRule) -> np.ndarray:
 
 
 def pixel_count(rule: GraphRule) -> int:
-    """With the margin that spares the search any test for the border."""
+    """The pixels of the area and of an empty margin around it, so that a search need not test for the border."""
     margins = 2 * ceil(rule.edges.radius)
     return (rule.width + margins) * (rule.height + margins)
 
 
 @inlined
 def write_features(rule: Pointer, x: int, y: int, elapsed: int, polarity: int, features: Pointer) -> None:
-    if rule[PAST_ONLY]:
-        features[0], features[1] = 1 - polarity, polarity
-    else:
+    if rule[HAS_COORDINATES]:
         features[0] = min(x * (FEATURE_LIMIT + 1) // rule[WIDTH], FEATURE_LIMIT)
         features[1] = min(y * (FEATURE_LIMIT + 1) // rule[HEIGHT], FEATURE_LIMIT)
         features[2] = elapsed % rule[PERIOD] * (FEATURE_LIMIT + 1) // rule[PERIOD]
         features[3] = polarity * FEATURE_LIMIT
+    else:
+        features[0], features[1] = 1 - polarity, polarity
 
 
 @inlined
@@ -58,14 +62,15 @@ def join(
 ) -> int:
     """Enter `node` at its pixel, and list the earlier nodes from `oldest` on that it joins. Returns how many.
 
-    `index` is each pixel's latest node, then by node & mask the one before it there and its time, then mask.
+    `index` holds three arrays and a mask. The first gives each pixel's latest node. The others, at `node & mask`, give
+    the node that came before it at its pixel, and its time.
     """
     latest, previous, _, mask = index
     pixel = at(latest, (y + rule[MARGIN]) * (rule[WIDTH] + 2 * rule[MARGIN]) + x + rule[MARGIN])
-    if rule[PAST_ONLY]:
-        count = _nearest_pixels(rule, node, oldest, pixel, index, found, attributes)
-    else:
+    if rule[IS_UNDIRECTED]:
         count = _latest_in_radius(rule, node, oldest, pixel, index, found, attributes)
+    else:
+        count = _nearest_pixels(rule, node, oldest, pixel, index, found, attributes)
     previous[node & mask], pixel[0] = pixel[0], node
     return count
 
@@ -74,10 +79,11 @@ def join(
 def _nearest_pixels(
     rule: Pointer, node: int, oldest: int, pixel: Pointer, index: tuple, found: Pointer, attributes: Pointer
 ) -> int:
+    """The search of `PastEdges`."""
     _, _, times, mask = index
     most, count = rule[MOST_NEIGHBOURS], 0
     for offset in range(rule[OFFSET_COUNT]):
-        # Written before it is known to count, as a branch here would be a coin toss.
+        # Always stored, and overwritten unless it is in the window: a branch here would often be mispredicted.
         other = pixel[rule[_OFFSETS + offset]]
         found[count], attributes[count] = other, offset
         count += other >= oldest
@@ -97,6 +103,7 @@ def _nearest_pixels(
 def _latest_in_radius(
     rule: Pointer, node: int, oldest: int, pixel: Pointer, index: tuple, found: Pointer, attributes: Pointer
 ) -> int:
+    """The search of `RadiusEdges`."""
     _, previous, times, mask = index
     most, radius, count = rule[MOST_NEIGHBOURS], rule[RADIUS_THOUSANDTHS] / 1000, 0
     for offset in range(rule[OFFSET_COUNT]):

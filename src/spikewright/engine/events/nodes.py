@@ -57,6 +57,7 @@ def sums_of(state: Pointer, layer: Pointer, node: int) -> Pointer:
 
 @inlined
 def list_changes(layer: Pointer, new: Pointer, old: Pointer, entries: Pointer) -> None:
+    """Write an entry for each spike that is in only one of `new` and `old`."""
     step = channel = 0
     for word in range(layer[plan.WORDS]):
         bits = new[word] ^ old[word]
@@ -71,6 +72,7 @@ def list_changes(layer: Pointer, new: Pointer, old: Pointer, entries: Pointer) -
 
 @inlined
 def deliver(entries: Pointer, count: int, rows: Pointer, width: int, sums: Pointer) -> None:
+    """For each entry, add its channel's row of weights to its step of `sums`, or subtract it."""
     for index in range(count):
         keep_rolled()
         entry = at(entries, 3 * index)
@@ -82,12 +84,17 @@ def deliver(entries: Pointer, count: int, rows: Pointer, width: int, sums: Point
 
 @inlined
 def _divided(value: float, divisor: int) -> np.int32:
-    """To the nearest, halves up. Another half keeps the product clear of whole numbers, so it is exact."""
+    """A whole `value` over `divisor`, rounded to the nearest, halves up.
+
+    It multiplies by the reciprocal, which is quicker. The extra 0.5 keeps the true quotient away from whole numbers,
+    so the reciprocal's rounding error cannot change the result.
+    """
     return np.int32(np.floor((value + ((divisor >> 1) + 0.5)) * (1 / divisor)))
 
 
 @inlined
 def mean_of_members(state: Pointer, weights: Pointer, layer: Pointer, node: int, members: int, out: Pointer) -> None:
+    """A pool's currents (steps, channels): its gain times the mean of the spikes of a cluster's members."""
     sums, gains, width = sums_of(state, layer, node), at(weights, layer[plan.WEIGHTS]), layer[WIDTH]
     for step in range(state[plan.STEPS]):
         for channel in range(width):
@@ -97,7 +104,10 @@ def mean_of_members(state: Pointer, weights: Pointer, layer: Pointer, node: int,
 
 @inlined
 def _add_features(state: Pointer, weights: Pointer, layer: Pointer, first: int, end: int, sums: Pointer) -> int:
-    """Add these edges' weighted input features to the first step, or set it if `first` is 0. Returns how many."""
+    """Add the weighted features of edges `first` to `end` to one step of `sums`, and return how many were not zero.
+
+    If `first` is 0, the sums start from zero.
+    """
     found, attributes = at(state, state[plan.FOUND]), at(state, state[plan.ATTRIBUTES])
     features, width, pairs = view(at(state, state[plan.FEATURES]), np.int16), layer[WIDTH], layer[plan.INPUTS] // 2
     for lane in range(0, width, BLOCK):
@@ -115,27 +125,31 @@ def _add_features(state: Pointer, weights: Pointer, layer: Pointer, first: int, 
 
 @inlined
 def _add_spikes(state: Pointer, weights: Pointer, index: int, first: int, end: int, sums: Pointer) -> int:
-    """The same for the spikes of the layer before. Multiplying by all 64 of a word beats finding the set ones."""
+    """Add the weighted spikes of edges `first` to `end` to `sums` (steps, channels), and return how many there were.
+
+    If `first` is 0, the sums start from zero. A word's 64 bits are unpacked to zeros and ones and all multiplied by
+    their weights, which is quicker than finding the ones that are set.
+    """
     layer, before = layer_at(state, index), layer_at(state, index - 1)
     found, attributes = at(state, state[plan.FOUND]), at(state, state[plan.ATTRIBUTES])
-    spelled, width, blocks = view(at(state, state[plan.ENTRIES]), np.int16), layer[WIDTH], before[WIDTH] >> 4
+    unpacked, width, blocks = view(at(state, state[plan.ENTRIES]), np.int16), layer[WIDTH], before[WIDTH] >> 4
     count = 0
-    for quad in range((state[plan.STEPS] + STEPS_A_WORD - 1) >> 2):
+    for group in range((state[plan.STEPS] + STEPS_A_WORD - 1) >> 2):
         for lane in range(0, width, BLOCK):
-            place = at(sums, quad * STEPS_A_WORD * width + lane)
-            odd = splat(0, 32, WORD_BITS)  # Two sums do not wait for each other.
+            place = at(sums, group * STEPS_A_WORD * width + lane)
+            odd = splat(0, 32, WORD_BITS)  # Two running sums let the processor overlap their additions.
             even = load_rows(place, width, STEPS_A_WORD, BLOCK) if first else odd
             for edge in range(first, end):
-                words = at(spikes_of(state, before, found[edge]), quad * blocks)
+                words = at(spikes_of(state, before, found[edge]), group * blocks)
                 rows = at(weights, layer[plan.PAIRED] + attributes[edge] * blocks * BLOCK * width + 2 * lane)
                 for block in range(blocks):
                     count += count_bits(words[block]) * (lane == 0)
-                    store(spelled, where(bits_mask(words[block]), 1, splat(0, 16, WORD_BITS)))
+                    store(unpacked, where(bits_mask(words[block]), 1, splat(0, 16, WORD_BITS)))
                     reload_memory()
                     for pair in range(0, BLOCK, 4):
-                        even = even + pair_products(load(rows, 32), at(spelled, pair), BLOCK, STEPS_A_WORD)
+                        even = even + pair_products(load(rows, 32), at(unpacked, pair), BLOCK, STEPS_A_WORD)
                         odd = odd + pair_products(
-                            load(at(rows, 2 * width), 32), at(spelled, pair + 2), BLOCK, STEPS_A_WORD
+                            load(at(rows, 2 * width), 32), at(unpacked, pair + 2), BLOCK, STEPS_A_WORD
                         )
                         rows = at(rows, 4 * width)
             store_rows(place, width, STEPS_A_WORD, even + odd)
@@ -148,9 +162,10 @@ def gather(state: Pointer, weights: Pointer, index: int, node: int, degree: int,
 
     The first layer's input is constant, so it fills only the first step.
     """
-    layer, is_mean = layer_at(state, index), not at(state, state[plan.RULE])[neighbours.PAST_ONLY]
+    layer = layer_at(state, index)
     state[state[plan.FOUND] + degree], state[state[plan.ATTRIBUTES] + degree] = node, layer[plan.ROOT]
-    steps, first, end, count = state[plan.STEPS] if index else 1, 0, degree if is_mean and degree > 1 else degree + 1, 0
+    steps, first, count = state[plan.STEPS] if index else 1, 0, 0
+    end = degree if layer[plan.IS_MEAN] and degree > 1 else degree + 1
     while first <= degree:  # A mean takes the neighbours first, and the node itself after dividing.
         if index:
             count += _add_spikes(state, weights, index, first, end, sums)
@@ -161,13 +176,14 @@ def gather(state: Pointer, weights: Pointer, index: int, node: int, degree: int,
                 sums[lane] = _divided(np.float64(sums[lane]), degree)
             layer[plan.MULTIPLIES] += steps * layer[plan.CHANNELS]
         first, end = end, degree + 1
-    # One-hot features, like spikes, only pick rows to add.
-    layer[plan.MULTIPLIES if is_mean and index == 0 else plan.SYNOPS] += count * layer[plan.CHANNELS]
+    # One-hot features, like spikes, only pick rows of weights to add. Coordinates are multiplied by them.
+    multiplies = index == 0 and at(state, state[plan.RULE])[neighbours.HAS_COORDINATES] != 0
+    layer[plan.MULTIPLIES if multiplies else plan.SYNOPS] += count * layer[plan.CHANNELS]
 
 
 @called
 def run_neurons(state: Pointer, layer: Pointer, currents: Pointer, stride: int, bias_row: int, spikes: Pointer) -> None:
-    """Run a node's neurons through all steps, from a fresh start."""
+    """Run a node's neurons through all steps, from a fresh start. Each step's currents are `stride` after the last."""
     width, steps = layer[WIDTH], state[plan.STEPS]
     biases, thresholds = at(ints(state, layer[plan.BIAS]), bias_row * width), ints(state, layer[plan.THRESHOLD])
     for block in range(width // BLOCK):
@@ -178,7 +194,9 @@ def run_neurons(state: Pointer, layer: Pointer, currents: Pointer, stride: int, 
             for step in range(first, min(first + STEPS_A_WORD, steps)):
                 keep_rolled()
                 current = load(at(currents, step * stride + block * BLOCK), BLOCK) + bias
-                potential, _, fired, _ = fire(potential + current, potential, threshold, False, False, False)
+                potential, _, fired, _ = fire(
+                    potential + current, potential, threshold, signed=False, hard_reset=False, on_loihi=False
+                )
                 bits |= mask_bits(fired) << (step - first) * BLOCK
             spikes[(first >> 2) * (width >> 4) + block] = bits
     layer[plan.UPDATES] += steps * layer[plan.CHANNELS]

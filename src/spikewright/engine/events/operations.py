@@ -10,18 +10,19 @@ from spikewright.network.graph_network import COUNT_LEVELS
 
 
 def _divide(sums: Tensor, counts: np.ndarray, exact: bool) -> Tensor:
+    """Each row by its count. With `exact`, rounded as the stream's integers are: to the nearest, halves up."""
     divisors = torch.as_tensor(np.maximum(counts, 1)[:, None]).to(sums)
     return torch.floor((sums + divisors // 2) / divisors) if exact else sums / divisors
 
 
-def convolve(x: Tensor, level: Level, table: Tensor, root: Tensor, is_mean: bool, exact: bool = False) -> Tensor:
+def convolve(x: Tensor, level: Level, table: Tensor, root: Tensor, aggregation: str, *, exact: bool = False) -> Tensor:
     sums = table_conv(x, table, level.edges)
-    if is_mean:
+    if aggregation == "mean":
         sums = _divide(sums, np.bincount(level.edges.targets, minlength=len(x)), exact)
     return torch.addmm(sums, x, root)
 
 
-def pool(x: Tensor, level: Level, gain: Tensor, bias: Tensor, exact: bool = False) -> Tensor:
+def pool(x: Tensor, level: Level, gain: Tensor, bias: Tensor, *, exact: bool = False) -> Tensor:
     assert level.members is not None
     assert level.clusters is not None
     members = x if len(level.members) == len(x) else x[level.members]

@@ -1,6 +1,6 @@
 """A graph network as the tables and memory map of the compiled stream.
 
-A stream's whole state is one int64 array that opens with these tables, so the kernel needs only that and
+A stream's whole state is one int64 array that opens with these tables, so the compiled code needs only that and
 the weights. Fields in capitals index it; those marked "at" hold the offset of an array inside it.
 """
 
@@ -21,18 +21,19 @@ RULE, LAYERS, LEVELS, READOUT_WEIGHTS, REGIONS, TOTALS, LOGIT_UNITS, LOGIT_BIASE
 SENSOR_WIDTH, SENSOR_HEIGHT, LEFT, TOP, REGION_WIDTH, REGION_HEIGHT, NUMERATOR, DENOMINATOR = range(14, 22)
 # Progress. Nodes are numbered from 1, so that zeroed memory means "none".
 NOW, FIRST_TIME, OLDEST, NEXT_NODE, UNTIL_KEPT, SEEN, OUTSIDE, GRAPH_STEPS, READOUT_ADDS, PREDICTIONS = range(22, 32)
-# Arrays by pixel, then by node & RING_MASK (at). In the paper's graph each node owns its edges to earlier
-# nodes, and those that end at one node are chained.
+# Arrays by pixel, then by node & RING_MASK (at). With undirected edges, a node stores those to earlier
+# nodes; those from later nodes are found through a linked list, from FIRST_LATER along NEXT_LATER.
 LATEST, PREVIOUS, TIMES, CELLS, FEATURES = range(32, 37)
 EDGE_COUNTS, EDGE_NODES, EDGE_ATTRIBUTES, FIRST_LATER, NEXT_LATER = range(37, 42)
-# Scratch (at), and the count of event edges between neighbouring clusters.
+# Scratch (at): a node's neighbours and their edges' attributes, its changed spikes, its currents and its new spikes.
+# LINKS counts the event edges that cross from each cluster to each of its eight neighbours.
 FOUND, ATTRIBUTES, ENTRIES, CURRENTS, NEW_SPIKES, LINKS, _HEADER = range(42, 49)
 
 # A layer. Channels are padded to whole blocks; a word of spikes holds one block's for four steps.
 # A convolution has its weights twice: a row for each input, and with the inputs in pairs.
-IS_POOL, LEVEL, INPUTS, WIDTH, CHANNELS, WORDS, ROOT, WEIGHTS, PAIRED = range(9)
-BIAS, THRESHOLD, SPIKES, SUMS, DIRTY, FLAGS = range(9, 15)  # at
-DIRTY_COUNT, CHANGES, SYNOPS, MULTIPLIES, UPDATES, LAYER_FIELDS = range(15, 21)
+IS_POOL, IS_MEAN, KEEPS_SUMS, LEVEL, INPUTS, WIDTH, CHANNELS, WORDS, ROOT, WEIGHTS, PAIRED = range(11)
+BIAS, THRESHOLD, SPIKES, SUMS, DIRTY, FLAGS = range(11, 17)  # at; DIRTY lists the nodes marked for recomputing
+DIRTY_COUNT, CHANGES, SYNOPS, MULTIPLIES, UPDATES, LAYER_FIELDS = range(17, 23)
 # A level of clusters, on a grid with a border of cells that stay empty. Level 0 has only its layers.
 FIRST_LAYER, END_LAYER, SIZE, COLUMNS, OCCUPIED, MEMBERS, PARENTS, STEPS_TO, LEVEL_FIELDS = range(9)
 
@@ -98,13 +99,12 @@ def make_plan(network: GraphNetwork) -> StreamPlan:
 
     for row, level in zip(layers, network.levels, strict=True):
         nodes = node_counts[level]
-        keeps_sums = level and (row[IS_POOL] or rule.is_past_only)
         row[SPIKES] = memory.zeros(nodes * row[WORDS])
-        row[SUMS] = memory.zeros(nodes * row[WORDS] * WORD_BITS * bool(keeps_sums), np.int32)
+        row[SUMS] = memory.zeros(nodes * row[WORDS] * WORD_BITS * row[KEEPS_SUMS], np.int32)
         row[[DIRTY, FLAGS]] = memory.zeros(nodes, np.int32), memory.zeros(nodes, np.int8)
     for row, nodes in zip(levels[1:], node_counts[1:], strict=True):
         row[MEMBERS] = memory.zeros(nodes, np.int32)
-    edges, most_bits = ring * rule.edges.most_neighbours * (not rule.is_past_only), layers[:, WORDS].max() * WORD_BITS
+    edges, most_bits = ring * rule.edges.most_neighbours * rule.edges.is_undirected, layers[:, WORDS].max() * WORD_BITS
     sources = max(rule.edges.highest_degree, len(DIRECTIONS)) + 1
     for field, count, dtype in (
         (TOTALS, len(readout.bias), np.int64),
@@ -152,17 +152,17 @@ def _place_levels(network: GraphNetwork, memory: _Memory, header: np.ndarray, le
 def _place_constants(network: GraphNetwork, memory: _Memory, layers: np.ndarray) -> list[np.ndarray]:
     """Fill in the layers' sizes, biases and thresholds, and return their weights. The root follows the table."""
     weights: list[np.ndarray] = []
-    inputs, quads = len(network.rule.edges.feature_units), -(-(network.timesteps or 0) // STEPS_A_WORD)
+    inputs, words_a_block = len(network.rule.features.units), -(-(network.timesteps or 0) // STEPS_A_WORD)
     for row, layer, level in zip(layers, network.layers, network.levels, strict=True):
         operation, width = layer.operation, round_up(layer.channels, BLOCK)
-        is_pool = isinstance(operation, ClusterPool)
-        table = (
-            operation.gain
-            if isinstance(operation, ClusterPool)
-            else np.concatenate([operation.table, [operation.root]])
-        )
+        if isinstance(operation, ClusterPool):
+            is_pool, is_mean, keeps_sums, table = True, False, True, operation.gain
+        else:
+            is_pool, is_mean, keeps_sums = False, operation.aggregation == "mean", operation.keeps_sums
+            table = np.concatenate([operation.table, [operation.root]])
         used = sum(map(np.size, weights))
-        row[:PAIRED] = is_pool, level, inputs, width, layer.channels, quads * width // BLOCK, len(table) - 1, used
+        row[:LEVEL] = is_pool, is_mean, keeps_sums
+        row[LEVEL:PAIRED] = level, inputs, width, layer.channels, words_a_block * width // BLOCK, len(table) - 1, used
         row[[BIAS, THRESHOLD]] = (
             memory.put(_padded(operation.bias)),
             memory.put(_padded(np.asarray(layer.threshold), 2)),

@@ -15,18 +15,18 @@ from spikewright.network.graph_network import GraphConv, GraphNetwork, cell_coun
 
 def _current(network: GraphNetwork, index: int, x: Tensor, graphs: Graphs) -> Tensor:
     operation, level = network.layers[index].operation, graphs.levels[network.levels[index]]
-    arrays = {name: torch.tensor(value, dtype=x.dtype) for name, value in vars(operation).items()}
+    arrays = {name: torch.tensor(each, dtype=x.dtype) for name, each in vars(operation).items() if np.ndim(each)}
     is_exact = network.timesteps is not None
     if isinstance(operation, GraphConv):
-        is_mean = not network.rule.is_past_only
-        return operations.convolve(x, level, arrays["table"], arrays["root"], is_mean, is_exact) + arrays["bias"]
-    return operations.pool(x, level, arrays["gain"], arrays["bias"], is_exact)
+        sums = operations.convolve(x, level, arrays["table"], arrays["root"], operation.aggregation, exact=is_exact)
+        return sums + arrays["bias"]
+    return operations.pool(x, level, arrays["gain"], arrays["bias"], exact=is_exact)
 
 
 def activations(network: GraphNetwork, graphs: Graphs) -> Iterator[Tensor]:
     """Each layer's output as (steps, nodes, channels): spikes or, for a float network, one step of activations."""
     if network.timesteps is None:
-        x = torch.tensor(graphs.features * network.rule.edges.feature_units, dtype=torch.float32)
+        x = torch.tensor(graphs.features * network.rule.features.units, dtype=torch.float32)
         for index, layer in enumerate(network.layers):
             x = _current(network, index, x, graphs).clamp(0, layer.cap)
             yield x[None]

@@ -25,9 +25,10 @@ from spikewright.engine.rate.layout import BLOCK
 from spikewright.engine.vectors import at, bits_mask, count_bits, keep_rolled, load_rows, store_rows, view, where
 from spikewright.network.graph_network import COUNT_LEVELS
 
-# A node's flags. A past-only model keeps each cluster's sums and adds only what changes; those of a
-# cluster that has just appeared are stale.
+# A node's flags. A marked node is recomputed. A stale one's kept sums are wrong too, as its neighbours have changed.
 MARKED, STALE = 1, 2
+# What happens to a member of a cluster. Each value is also the change in the number of members.
+ENTERS, STAYS, LEAVES = np.int64(1), np.int64(0), np.int64(-1)
 
 
 @inlined
@@ -51,6 +52,17 @@ def mark_all_layers(state: Pointer, level_index: int, node: int) -> None:
         mark(state, layer_at(state, index), node, MARKED | STALE)
 
 
+@inlined
+def mark_means_around(state: Pointer, level: Pointer, cluster: int) -> None:
+    """A cluster has appeared or vanished. Even if it has no spikes, that changes its neighbours' means."""
+    for index in range(level[plan.FIRST_LAYER], level[plan.END_LAYER]):
+        layer = layer_at(state, index)
+        for direction in range(8 * layer[plan.IS_MEAN]):
+            other = cluster + state[level[plan.STEPS_TO] + direction]
+            if ints(state, level[plan.MEMBERS])[other]:
+                mark(state, layer, other, MARKED)
+
+
 @called
 def find_neighbours(state: Pointer, level_index: int, node: int) -> int:
     """Fill FOUND and ATTRIBUTES with a node's neighbours in the window, and return how many there are."""
@@ -66,7 +78,7 @@ def find_neighbours(state: Pointer, level_index: int, node: int) -> int:
         for direction in range(8):
             other = node + state[level[plan.STEPS_TO] + direction]
             found[degree], attributes[degree] = other, direction
-            degree += (members[other] if rule[neighbours.PAST_ONLY] else links[8 * node + direction]) > 0
+            degree += (links[8 * node + direction] if rule[neighbours.HAS_CROSSING_EDGES] else members[other]) > 0
     else:
         most, lengths = rule[neighbours.MOST_NEIGHBOURS], ints(state, state[plan.EDGE_ATTRIBUTES])
         for edge in range(node * most, node * most + ints(state, state[plan.EDGE_COUNTS])[node]):
@@ -74,7 +86,7 @@ def find_neighbours(state: Pointer, level_index: int, node: int) -> int:
             found[degree], attributes[degree] = other & state[plan.RING_MASK], lengths[edge]
             degree += other >= state[plan.OLDEST]
         later = ints(state, state[plan.FIRST_LATER])[node]
-        while later:  # Chains hold an edge's index plus one.
+        while later:  # The list holds each edge's index plus one, so that zero can end it.
             found[degree], attributes[degree] = (later - 1) // most, lengths[later - 1]
             degree += 1
             later = ints(state, state[plan.NEXT_LATER])[later - 1]
@@ -83,14 +95,12 @@ def find_neighbours(state: Pointer, level_index: int, node: int) -> int:
 
 
 @inlined
-def add_to_pool(
-    state: Pointer, pool: Pointer, cell: int, new: Pointer, old: Pointer, adds: bool, removes: bool
-) -> None:
-    """Put the `new` spikes into a cluster's sums, take the `old` ones out, or both."""
+def add_to_pool(state: Pointer, pool: Pointer, cell: int, new: Pointer, old: Pointer, move: int) -> None:
+    """Update a cluster's spike counts for a member that ENTERS with `new`, LEAVES with `old`, or STAYS and changes."""
     sums, width, lane = sums_of(state, pool, cell), pool[plan.WIDTH], 0
     for word in range(pool[plan.WORDS]):
         keep_rolled()
-        coming, going = new[word] if adds else 0, old[word] if removes else 0
+        coming, going = 0 if move == LEAVES else new[word], 0 if move == ENTERS else old[word]
         counts = load_rows(at(sums, lane), width, STEPS_A_WORD, BLOCK)
         counts = where(bits_mask(coming), counts + 1, counts)
         store_rows(at(sums, lane), width, STEPS_A_WORD, where(bits_mask(going), counts - 1, counts))
@@ -103,6 +113,7 @@ def add_to_pool(
 
 @inlined
 def _add_to_readout(state: Pointer, weights: Pointer, layer: Pointer, node: int, count: int) -> None:
+    """Apply a last-layer node's `count` changed spikes to the classes' totals."""
     entries, totals, classes = ints(state, state[plan.ENTRIES]), at(state, state[plan.TOTALS]), state[plan.CLASSES]
     first_row = ints(state, state[plan.REGIONS])[node] * layer[plan.CHANNELS]
     for entry in range(count):
@@ -114,12 +125,13 @@ def _add_to_readout(state: Pointer, weights: Pointer, layer: Pointer, node: int,
 
 @inlined
 def _tell_neighbours(state: Pointer, weights: Pointer, after: Pointer, node: int, count: int, is_present: bool) -> None:
+    """Mark a node and its neighbours in the next layer. Where that keeps sums, add the `count` changed spikes."""
     found, attributes = at(state, state[plan.FOUND]), at(state, state[plan.ATTRIBUTES])
     degree = find_neighbours(state, after[plan.LEVEL], node)
     found[degree] = node
     for edge in range(degree + is_present):
         other = found[edge]
-        if at(state, state[plan.RULE])[neighbours.PAST_ONLY] and not _flags(state, after)[other] & STALE:
+        if after[plan.KEEPS_SUMS] and not _flags(state, after)[other] & STALE:
             attribute = 7 - attributes[edge] if edge < degree else after[plan.ROOT]
             rows = at(weights, after[plan.WEIGHTS] + attribute * after[plan.INPUTS] * after[plan.WIDTH])
             deliver(ints(state, state[plan.ENTRIES]), count, rows, after[plan.WIDTH], sums_of(state, after, other))
@@ -129,8 +141,9 @@ def _tell_neighbours(state: Pointer, weights: Pointer, after: Pointer, node: int
 
 @inlined
 def _recompute(state: Pointer, weights: Pointer, index: int, node: int, members: int, new: Pointer) -> None:
+    """Work out a node's spikes in one layer, into `new`."""
     layer, currents = layer_at(state, index), ints(state, state[plan.CURRENTS])
-    size_level, keeps_sums = 0, at(state, state[plan.RULE])[neighbours.PAST_ONLY]
+    size_level, keeps_sums = 0, layer[plan.KEEPS_SUMS]
     if layer[plan.IS_POOL]:
         mean_of_members(state, weights, layer, node, members, currents)
         while members >> size_level > 1 and size_level < COUNT_LEVELS - 1:
@@ -144,6 +157,7 @@ def _recompute(state: Pointer, weights: Pointer, index: int, node: int, members:
 
 @inlined
 def _update(state: Pointer, weights: Pointer, index: int, node: int) -> None:
+    """Recompute a marked node, and pass any change in its spikes to the next layer or the readout."""
     layer, new = layer_at(state, index), at(state, state[plan.NEW_SPIKES])
     level, old = level_at(state, layer[plan.LEVEL]), spikes_of(state, layer, node)
     if layer[plan.LEVEL]:
@@ -151,7 +165,7 @@ def _update(state: Pointer, weights: Pointer, index: int, node: int) -> None:
     elif (node - state[plan.OLDEST]) & state[plan.RING_MASK] < state[plan.NEXT_NODE] - state[plan.OLDEST]:
         members = 1
     else:
-        return  # It left the window after it was marked, and took its spikes along.
+        return  # It left the window after it was marked, and its spikes were taken out of its cluster then.
     if members:
         _recompute(state, weights, index, node, members, new)
     else:
@@ -167,9 +181,9 @@ def _update(state: Pointer, weights: Pointer, index: int, node: int) -> None:
     is_last, after = index + 1 == state[plan.LAYER_COUNT], layer_at(state, index + 1)
     if index + 1 == level[plan.END_LAYER] and not is_last:
         cells = ints(state, level[plan.PARENTS] if layer[plan.LEVEL] else state[plan.CELLS])
-        add_to_pool(state, after, cells[node], new, old, True, True)
+        add_to_pool(state, after, cells[node], new, old, STAYS)
     else:
-        if is_last or at(state, state[plan.RULE])[neighbours.PAST_ONLY]:
+        if is_last or after[plan.KEEPS_SUMS]:
             list_changes(layer, new, old, ints(state, state[plan.ENTRIES]))
         if is_last:
             _add_to_readout(state, weights, layer, node, count)
@@ -182,6 +196,7 @@ def _update(state: Pointer, weights: Pointer, index: int, node: int) -> None:
 
 @inlined
 def settle(state: Pointer, weights: Pointer) -> None:
+    """Update every marked node, layer by layer."""
     for index in range(state[plan.LAYER_COUNT]):
         layer = layer_at(state, index)
         for place in range(layer[plan.DIRTY_COUNT]):

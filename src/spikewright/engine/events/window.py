@@ -3,9 +3,26 @@
 import numpy as np
 
 from spikewright.engine.events import neighbours, plan
-from spikewright.engine.events.neighbours import MOST_FEATURES, PAST_ONLY, has_left, join, write_features
+from spikewright.engine.events.neighbours import (
+    HAS_CROSSING_EDGES,
+    IS_UNDIRECTED,
+    MOST_FEATURES,
+    has_left,
+    join,
+    write_features,
+)
 from spikewright.engine.events.nodes import gather, ints, layer_at, level_at, run_neurons, spikes_of
-from spikewright.engine.events.updates import MARKED, add_to_pool, find_neighbours, mark, mark_all_layers, settle
+from spikewright.engine.events.updates import (
+    ENTERS,
+    LEAVES,
+    MARKED,
+    add_to_pool,
+    find_neighbours,
+    mark,
+    mark_all_layers,
+    mark_means_around,
+    settle,
+)
 from spikewright.engine.jit import Pointer, called, entry, inlined
 from spikewright.engine.vectors import at, count_bits, pointer, view
 from spikewright.network.event_graph import LATEST_TIME, MOST_LATENESS
@@ -15,7 +32,7 @@ ACCEPTED = -1
 
 @called
 def _count_member(state: Pointer, cell: int, change: int) -> None:
-    """An event enters or leaves a cluster; one that appears or vanishes does the same to the level above."""
+    """Count an event that ENTERS or LEAVES a cluster. A cluster that appears or vanishes is counted a level up."""
     for index in range(1, state[plan.LEVEL_COUNT]):
         level = level_at(state, index)
         members = ints(state, level[plan.MEMBERS])
@@ -25,16 +42,20 @@ def _count_member(state: Pointer, cell: int, change: int) -> None:
             return
         level[plan.OCCUPIED] += change
         mark_all_layers(state, index, cell)
+        if not at(state, state[plan.RULE])[HAS_CROSSING_EDGES]:
+            mark_means_around(state, level, cell)
         cell = ints(state, level[plan.PARENTS])[cell] if index + 1 < state[plan.LEVEL_COUNT] else 0
 
 
 @called
 def _count_edges(state: Pointer, node: int, change: int) -> None:
-    """In the paper's graph: a node's edges come or go, for its neighbours and for the clusters that they cross."""
+    """Mark the neighbours of a node that ENTERS or LEAVES, and count its undirected edges between clusters."""
     found, cells, links = at(state, state[plan.FOUND]), ints(state, state[plan.CELLS]), ints(state, state[plan.LINKS])
     steps = at(state, level_at(state, 1)[plan.STEPS_TO])
     for edge in range(find_neighbours(state, 0, node)):
         mark_all_layers(state, 0, found[edge])
+        if not at(state, state[plan.RULE])[HAS_CROSSING_EDGES]:
+            continue
         here, there = np.int64(cells[node]), np.int64(cells[found[edge]])
         for direction in range(8):
             if there - here == steps[direction]:
@@ -47,23 +68,24 @@ def _count_edges(state: Pointer, node: int, change: int) -> None:
 
 @called
 def _pool_node(state: Pointer, node: int, change: int) -> None:
-    """Put a node and the spikes of its last layer into its cluster, or take them out."""
+    """Put a node that ENTERS, and the spikes of its last layer, into its cluster, or take out one that LEAVES."""
     last, cell = layer_at(state, state[plan.EVENT_LAYERS] - 1), np.int64(ints(state, state[plan.CELLS])[node])
     spikes = spikes_of(state, last, node)
-    add_to_pool(state, layer_at(state, state[plan.EVENT_LAYERS]), cell, spikes, spikes, change > 0, change < 0)
+    add_to_pool(state, layer_at(state, state[plan.EVENT_LAYERS]), cell, spikes, spikes, change)
     _count_member(state, cell, change)
 
 
 @called
 def _expire(state: Pointer, newest: int) -> None:
+    """Remove the nodes that are too old, or too many before node number `newest`."""
     rule, times = at(state, state[plan.RULE]), at(state, state[plan.TIMES])
     while state[plan.OLDEST] < state[plan.NEXT_NODE]:
         node = state[plan.OLDEST] & state[plan.RING_MASK]
         if not has_left(rule, state[plan.OLDEST], times[node], newest, state[plan.NOW]):
             return
-        if not rule[PAST_ONLY]:
-            _count_edges(state, node, np.int64(-1))
-        _pool_node(state, node, np.int64(-1))
+        if rule[IS_UNDIRECTED]:
+            _count_edges(state, node, LEAVES)
+        _pool_node(state, node, LEAVES)
         state[plan.OLDEST] += 1
 
 
@@ -84,7 +106,7 @@ def _fix_spikes(state: Pointer, weights: Pointer, node: int, degree: int) -> Non
 
 @inlined
 def _keep_edges(state: Pointer, node: int, degree: int) -> None:
-    """In the paper's graph: store the new node's edges, and leave it silent until the next prediction."""
+    """Store a new node's undirected edges. It has no spikes until the next prediction works them out."""
     found, attributes = at(state, state[plan.FOUND]), at(state, state[plan.ATTRIBUTES])
     first_later, first = (
         ints(state, state[plan.FIRST_LATER]),
@@ -101,11 +123,12 @@ def _keep_edges(state: Pointer, node: int, degree: int) -> None:
         for word in range(layer[plan.WORDS]):
             spikes_of(state, layer, node)[word] = 0
     mark_all_layers(state, 0, node)
-    _count_edges(state, node, np.int64(1))
+    _count_edges(state, node, ENTERS)
 
 
 @inlined
 def _arrive(state: Pointer, weights: Pointer, x: int, y: int, polarity: int) -> None:
+    """Make a node of a kept event, at the present time."""
     rule, number, mask = at(state, state[plan.RULE]), state[plan.NEXT_NODE], state[plan.RING_MASK]
     _expire(state, number)
     node, times, clusters = number & mask, at(state, state[plan.TIMES]), level_at(state, 1)
@@ -123,11 +146,11 @@ def _arrive(state: Pointer, weights: Pointer, x: int, y: int, polarity: int) -> 
     degree = join(rule, number, state[plan.OLDEST], x, y, index, found, attributes)
     state[plan.NEXT_NODE] += 1
     state[plan.GRAPH_STEPS] += rule[neighbours.OFFSET_COUNT] + degree * (1 + rule[neighbours.AGE_LIMIT_COUNT])
-    if rule[PAST_ONLY]:
-        _fix_spikes(state, weights, node, degree)
-    else:
+    if rule[IS_UNDIRECTED]:
         _keep_edges(state, node, degree)
-    _pool_node(state, node, np.int64(1))
+    else:
+        _fix_spikes(state, weights, node, degree)
+    _pool_node(state, node, ENTERS)
 
 
 @inlined

@@ -87,7 +87,7 @@ def first_words(path: Path, start: int, dtype: str) -> np.ndarray:
 def decoded(
     path: Path, start: int, decoder: Callable[..., tuple[int, int]], word: str, words_a_record: int, *settings: int
 ) -> Blocks:
-    """`decoder(words, state, out)` gives how many words it used and events it wrote; the rest comes round again."""
+    """`decoder(words, state, out)` gives how many words it used and events it wrote; unused words are offered again."""
 
     def blocks(records: int, room: Room) -> Iterator[np.ndarray]:
         kind, state, count = np.dtype(word), decoders.fresh_state(*settings), 0
@@ -123,7 +123,7 @@ def decoded(
 
 
 def _zeros_at_end(path: Path, start: int) -> int:
-    """Zero, unless there are too many for chance."""
+    """How many zero bytes end the file, or 0 if they are few enough to be part of its events."""
     end = size = path.stat().st_size
     with path.open("rb") as file:
         while end > start:

@@ -51,4 +51,21 @@ def migrated(value: Any) -> Any:
     if not isinstance(value, dict):
         return value
     record = {key: item if key == "provenance" else migrated(item) for key, item in value.items() if key != "type"}
+    if value["type"] == "GraphNetwork":
+        _spell_out_graph_choices(record)
+    if value["type"] == "EventNetwork":
+        record["predates_turned_aedat2"] = True
     return {"tag": _TAGS[value["type"]]} | record
+
+
+def _spell_out_graph_choices(network: dict[str, Any]) -> None:
+    """In format 1, the kind of edges also chose the features, the clusters' edges, the aggregation and kept sums."""
+    rule, is_on_clusters = network["rule"], False
+    if is_paper := rule["edges"]["tag"] == "radius-edges":
+        rule["features"] = {"tag": "coordinate-features", "period": rule["edges"].pop("period")}
+        rule["cluster_edges"] = "crossing"
+    for operation in (layer["operation"] for layer in network["layers"]):
+        if operation["tag"] == "cluster-pool":
+            is_on_clusters = True
+        else:
+            operation.update(aggregation="mean" if is_paper else "sum", keeps_sums=is_on_clusters and not is_paper)

@@ -12,7 +12,7 @@ from spikewright.engine.events.tensor import activations
 from spikewright.network.graph_network import ClusterPool, GraphLayer, GraphNetwork, GraphReadout, peak_current
 
 
-def convert_graph(
+def convert_graph_network(
     network: GraphNetwork, timesteps: int, calibration: Iterable[Graphs] = (), largest: list[np.ndarray] | None = None
 ) -> GraphNetwork:
     """A channel's threshold stands for its largest activation in `calibration`, as in the paper. Layers that
@@ -21,7 +21,7 @@ def convert_graph(
     for graphs in calibration:
         for found, output in zip(largest, activations(network, graphs), strict=True):
             np.maximum(found, output[0].numpy().max(axis=0, initial=0), out=found)
-    units, layers = network.rule.edges.feature_units, []
+    units, layers = network.rule.features.units, []
     for index, (layer, found) in enumerate(zip(network.layers, largest, strict=True)):
         layers.append(_integer_layer(network, index, units, usable_scales(found, layer.cap), timesteps))
         units = np.asarray(layers[-1].unit)
@@ -39,7 +39,7 @@ def _integer_layer(network: GraphNetwork, index: int, units: np.ndarray, scale: 
     largest = np.abs(np.concatenate([each.reshape(-1, layer.channels) for each in weights])).max(axis=0)
     halves = operation.mapped(lambda weights: np.full(weights.shape, 0.5), np.full(operation.bias.shape, 0.5))
     peak, rounding = (peak_current(each, network.rule, index) for each in (operation, halves))
-    gain, threshold = integer_gains(largest, peak, rounding.max(), network.sums_a_run(index, steps), scale)
+    gain, threshold = integer_gains(largest, peak, rounding.max(), network.peak_multiple(index, steps), scale)
     bias = np.rint(operation.bias * gain).astype(np.int32)
     integer = operation.mapped(lambda weights: np.rint(weights * gain).astype(np.int16), bias)
     return replace(layer, operation=integer, threshold=threshold, unit=threshold / gain)

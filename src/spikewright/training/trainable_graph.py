@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from math import ceil
+from typing import Literal
 
 import numpy as np
 import torch
@@ -27,12 +28,25 @@ from spikewright.training.splines import spline_basis
 
 @dataclass(frozen=True)
 class Architecture:
-    """`widths` has the convolutions of each level: events first, then the clusters of each pool."""
+    """The layers to train, and how they work.
+
+    Attributes:
+        widths: The channels of each level's convolutions: on events first, then on the clusters of each pool.
+        pool_sizes: The side of each level's clusters, in cells of the level below.
+        regions: How many parts the readout tells apart along each side of the area.
+        timesteps: The steps that the converted network runs.
+        aggregation: How a convolution combines a node's neighbours. Sums over clusters are kept between predictions.
+        activation: "rate" is the firing rate of neurons over those steps; "relu" needs calibration to convert.
+        learns_pools: Whether a pool has batch norm and a bias for its cluster's size, or is a plain mean.
+    """
 
     widths: tuple[tuple[int, ...], ...]
     pool_sizes: tuple[int, ...]
-    regions: int  # of the readout, along each side
+    regions: int
     timesteps: int
+    aggregation: Literal["sum", "mean"] = "sum"
+    activation: Literal["rate", "relu"] = "rate"
+    learns_pools: bool = True
 
 
 def _tensor(array: np.ndarray) -> Tensor:
@@ -60,11 +74,11 @@ def kernel_basis(rule: GraphRule, on_events: bool) -> np.ndarray:
 class _SplineConv(nn.Module):
     basis: Tensor
 
-    def __init__(self, basis: np.ndarray, inputs: int, outputs: int, is_mean: bool) -> None:
+    def __init__(self, basis: np.ndarray, inputs: int, outputs: int, aggregation: str, keeps_sums: bool) -> None:
         super().__init__()
         self.register_buffer("basis", torch.tensor(basis, dtype=torch.float32), persistent=False)
-        self.is_mean = is_mean
-        spread = (inputs * (2 if is_mean else 8)) ** -0.5
+        self.aggregation, self.keeps_sums = aggregation, keeps_sums
+        spread = (inputs * (2 if aggregation == "mean" else 8)) ** -0.5
         self.weight = nn.Parameter(torch.randn(outputs, inputs, basis.shape[1]) * spread)
         self.root = nn.Parameter(torch.randn(outputs, inputs) * spread)
 
@@ -72,10 +86,11 @@ class _SplineConv(nn.Module):
         return torch.einsum("ak,oik->aio", self.basis, self.weight)
 
     def forward(self, x: Tensor, level: Level) -> Tensor:
-        return operations.convolve(x, level, self.table(), self.root.T, self.is_mean)
+        return operations.convolve(x, level, self.table(), self.root.T, self.aggregation)
 
     def folded(self, gain: Tensor, shift: Tensor) -> GraphConv:
-        return GraphConv(_numpy(self.table() * gain), _numpy(self.root.T * gain), _numpy(shift))
+        table, root = _numpy(self.table() * gain), _numpy(self.root.T * gain)
+        return GraphConv(table, root, _numpy(shift), self.aggregation, self.keeps_sums)
 
 
 class _Pool(nn.Module):
@@ -109,7 +124,7 @@ class _Stage(nn.Module):
         )
 
     def resume(self, layer: GraphLayer, input_units: np.ndarray) -> None:
-        """Take over an integer layer, for a threshold of one. Its batch norm becomes a plain gain and shift."""
+        """Start from an integer layer's weights. The batch norm becomes the gain that makes its threshold one."""
         assert self.norm is not None
         assert self.norm.running_var is not None
         operation, threshold = layer.operation, np.asarray(layer.threshold)
@@ -117,7 +132,9 @@ class _Stage(nn.Module):
             gain = np.where(operation.gain, operation.gain, 1)
             self.linear.size_bias.data, shift = _tensor(operation.bias / gain), 0 * threshold
         else:
-            # Weights of about one, as Adam's steps have one size for all.
+            assert isinstance(self.linear, _SplineConv)
+            self.linear.aggregation, self.linear.keeps_sums = operation.aggregation, operation.keeps_sums
+            # Adam's steps have one size for all weights, so each channel's are scaled to about one.
             table, root = (each / input_units[:, None] for each in (operation.table, operation.root))
             gain, shift = np.sqrt((table**2).mean(axis=(0, 1))) + 1, operation.bias
             self.linear.basis = torch.eye(len(table))
@@ -135,43 +152,42 @@ class _Stage(nn.Module):
         return GraphLayer(self.name, self.linear.folded(gain, shift), cap)
 
 
-class GraphModel(nn.Module):
-    """On the paper's graph: ReLUs, means over neighbours and plain average pools, to be converted afterwards.
+class TrainableGraphNetwork(nn.Module):
+    """The PyTorch module that trains. `folded` gives it as a `GraphNetwork`, and `resuming` goes the other way.
 
-    On a past-only graph: sums over neighbours, pools that know their size, and activations that are firing
-    rates, true ones once `through_spikes` is set.
+    Attributes:
+        through_spikes: Whether "rate" activations come from running true neurons, or from rounding the current.
+        spike_cost: After a forward pass, the sum of the cluster layers' mean rates. Their spikes set what an event
+            costs; those among events are sent only once.
     """
 
-    def __init__(self, rule: GraphRule, architecture: Architecture, classes: int, has_rates: bool = False) -> None:
+    def __init__(self, rule: GraphRule, architecture: Architecture, classes: int) -> None:
         super().__init__()
         self.rule, self.architecture = rule, architecture
-        self.through_spikes = False
-        self._has_rates = has_rates or rule.is_past_only
-        self.spike_cost = torch.zeros(())
-        """After a forward pass: the sum of the cluster layers' mean rates. Their spikes set what an event costs;
-        those among events are sent only once."""
-        is_paper, channels = not rule.is_past_only, len(rule.edges.feature_units)
-        stages = []
+        self.through_spikes, self.spike_cost = False, torch.zeros(())
+        self._has_rates = architecture.activation == "rate"
+        channels, aggregation, stages = len(rule.features.units), architecture.aggregation, []
         for level, widths in enumerate(architecture.widths):
             if level:
-                pool = _Pool(architecture.pool_sizes[level - 1], channels, sees_sizes=self._has_rates)
-                stages.append(_Stage(f"pool{level}", level, pool, channels, normed=self._has_rates))
+                pool = _Pool(architecture.pool_sizes[level - 1], channels, sees_sizes=architecture.learns_pools)
+                stages.append(_Stage(f"pool{level}", level, pool, channels, normed=architecture.learns_pools))
             for width in widths:
-                conv = _SplineConv(kernel_basis(rule, on_events=level == 0), channels, width, is_mean=is_paper)
+                basis = kernel_basis(rule, on_events=level == 0)
+                conv = _SplineConv(basis, channels, width, aggregation, keeps_sums=level > 0 and aggregation == "sum")
                 stages.append(_Stage(f"conv{len(stages) - level + 1}", level, conv, width, normed=True))
                 channels = width
         self._stages = stages
         self.stages = nn.ModuleList(stages)
-        for norm in (stage.norm for stage in stages if stage.norm is not None and not is_paper):
+        for norm in (stage.norm for stage in stages if stage.norm is not None and self._has_rates):
             nn.init.constant_(norm.weight, 0.5)  # Rates saturate at one.
         self._cells = cell_counts(rule, list(architecture.pool_sizes))
         self._regions = tuple(min(architecture.regions, cells) for cells in reversed(self._cells))
         self.readout = nn.Linear(self._regions[0] * self._regions[1] * channels, classes)
         # A mean of rates is small, and a readout that had to grow to match would hold training back.
-        self._readout_gain = 1.0 if is_paper else 4.0 * architecture.regions
+        self._readout_gain = 4.0 * architecture.regions if self._has_rates else 1.0
 
     @staticmethod
-    def resuming(network: GraphNetwork) -> "GraphModel":
+    def resuming(network: GraphNetwork) -> "TrainableGraphNetwork":
         """An integer network, to be trained further through its spikes. Each kernel table is free to change."""
         convolutions = [
             (each.channels, level)
@@ -186,8 +202,10 @@ class GraphModel(nn.Module):
             widths, tuple(network.pool_sizes), max(readout.table.shape[:2]), network.timesteps or 0
         )
         with torch.random.fork_rng(devices=[]):
-            model = GraphModel(network.rule, architecture, len(readout.bias), has_rates=True)
-        model.through_spikes, units = True, network.rule.edges.feature_units
+            model = TrainableGraphNetwork(network.rule, architecture, len(readout.bias))
+        if network.layers[-1].cap is None:  # Its readout was trained on ReLUs.
+            model._readout_gain = 1.0
+        model.through_spikes, units = True, network.rule.features.units
         for stage, layer in zip(model._stages, network.layers, strict=True):
             stage.resume(layer, units)
             units = np.ones(layer.channels)
@@ -201,7 +219,7 @@ class GraphModel(nn.Module):
         return self._readout_gain * self.readout.weight.T.reshape(*self._regions, -1, self.readout.out_features)
 
     def forward(self, graphs: Graphs) -> Tensor:
-        x = torch.as_tensor(graphs.features * self.rule.edges.feature_units.astype(np.float32)).to(self.readout.weight)
+        x = torch.as_tensor(graphs.features * self.rule.features.units.astype(np.float32)).to(self.readout.weight)
         steps = self.architecture.timesteps
         spikes: list[Tensor] = []
         self.spike_cost = torch.zeros(())
