@@ -26,7 +26,7 @@ with nullcontext() if is_replay else atheris.instrument_imports(include=["spikew
     import numpy as np
 
     import spikewright as sw
-    from spikewright.ecg.formats import recordings, text
+    from spikewright.ecg.formats import recordings, stream
     from spikewright.events.arrays import make_events
     from spikewright.events.formats import open_events
     from spikewright.files.samples import read_samples
@@ -67,7 +67,7 @@ TARGETS = {
         ],
     ),
     "ecg-text": (
-        lambda path: list(islice(text.open_text(path, 250, None).chunks, 20)),
+        lambda path: list(islice(recordings.open_recording(path, 250, None).chunks, 20)),
         [
             b"time,II,V5,x\n" + ROWS,
             b"Sample Rate,512 hertz\nUnit,uV\n\n1,5\n2,5\n",
@@ -75,7 +75,7 @@ TARGETS = {
         ],
     ),
     "standard-input": (
-        lambda path: list(recordings.stream_samples(io.BytesIO(path.read_bytes()))),
+        lambda path: list(stream.stream_samples(io.BytesIO(path.read_bytes()))),
         [b"ecg\n1.5\n\n2\n"],
     ),
     "samples": (

@@ -121,9 +121,11 @@ def test_matlab_of_other_versions_and_without_a_signal(tmp_path):
     scipy.io.savemat(path, {"image": np.ones((40, 50))})
     with pytest.raises(sw.SpikewrightError, match=r"no recording .* image \(40, 50\)"):
         open_recording(path, 360)
-    path.write_bytes(path.read_bytes()[:300])
-    with pytest.raises(sw.SpikewrightError, match="not a whole MATLAB file"):
-        open_recording(path, 360)
+    whole = path.read_bytes()
+    for damaged in (whole[:300], whole[:184] + b"\xff" + whole[185:]):  # cut off; values of an unknown type
+        path.write_bytes(damaged)
+        with pytest.raises(sw.SpikewrightError, match="not a whole MATLAB file"):
+            open_recording(path, 360)
 
 
 @pytest.mark.parametrize(

@@ -1,10 +1,7 @@
-"""Signals in the arrays of NumPy and MATLAB files."""
+"""Signals in named arrays, as NumPy and MATLAB files hold them."""
 
 import re
-import zlib
-from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
@@ -20,53 +17,10 @@ _LEAD_NAMES = ("labels", "label", "leads", "lead_names", "channels", "channel_na
 
 
 def numpy_signals(path: Path) -> list[Signal]:
-    return _signals({name: each.whole() for name, each in stored_arrays(path).items() if not each.dtype.hasobject})
+    return array_signals({name: each.whole() for name, each in stored_arrays(path).items() if not each.dtype.hasobject})
 
 
-def matlab_signals(path: Path) -> list[Signal]:
-    import h5py
-    from scipy.io.matlab import MatReadError, loadmat
-
-    try:
-        if h5py.is_hdf5(path):  # version 7.3
-            with h5py.File(path) as file:
-                variables = _hdf5_variables(file)
-        else:
-            variables = dict(_flattened("", loadmat(path, simplify_cells=True)))
-    except (MatReadError, ValueError, LookupError, TypeError, OSError, RuntimeError, MemoryError, zlib.error) as error:
-        raise SpikewrightError(f"it is not a whole MATLAB file ({error})") from error
-    return _signals(variables)
-
-
-def _flattened(name: str, value: Any) -> Iterator[tuple[str, np.ndarray]]:
-    """The arrays within structs and cells, named as MATLAB would reach them."""
-    if isinstance(value, dict):
-        for field, inner in value.items():
-            if not field.startswith("__"):
-                yield from _flattened(f"{name}.{field}".lstrip("."), inner)
-    elif isinstance(value, list) or (type(value) is np.ndarray and value.dtype.hasobject and value.ndim):
-        if all(isinstance(cell, str) for cell in value):
-            yield name, np.array(list(value), str)
-        else:
-            for number, cell in enumerate(value, 1):
-                yield from _flattened(f"{name}{{{number}}}", cell)
-    elif isinstance(value, np.ndarray | str | int | float):
-        yield name, np.asarray(value)
-
-
-def _hdf5_variables(file: Any) -> dict[str, np.ndarray]:
-    variables = {}
-
-    def keep(name: str, node: Any) -> None:
-        is_numbers = hasattr(node, "dtype") and node.dtype.kind in "iuf" and node.attrs.get("MATLAB_class") != b"char"
-        if is_numbers and not name.startswith("#"):
-            variables[name.replace("/", ".")] = np.asarray(node[()])
-
-    file.visititems(keep)
-    return variables
-
-
-def _signals(variables: dict[str, np.ndarray]) -> list[Signal]:
+def array_signals(variables: dict[str, np.ndarray]) -> list[Signal]:
     """Each vector, and each lead of a matrix either way round. Other variables may give the rate, names and units."""
     fields = {name.rpartition(".")[2].lower(): value.squeeze() for name, value in variables.items()}
     fs, signals = _rate(fields), []

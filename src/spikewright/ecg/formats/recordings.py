@@ -8,9 +8,10 @@ from pathlib import Path
 import numpy as np
 
 from spikewright.ecg.formats import kardia
-from spikewright.ecg.formats.arrays import matlab_signals, numpy_signals
+from spikewright.ecg.formats.arrays import numpy_signals
 from spikewright.ecg.formats.edf import edf_signals, is_edf
 from spikewright.ecg.formats.leads import Signal, choose_lead, ecg_leads, signal_names
+from spikewright.ecg.formats.matlab import matlab_signals
 from spikewright.ecg.formats.rows import row_signals
 from spikewright.ecg.formats.text import column_signals
 from spikewright.ecg.formats.timing import RATE_TOLERANCE
