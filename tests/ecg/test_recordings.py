@@ -141,8 +141,10 @@ def test_missing_samples_are_gaps_in_their_place(tmp_path, text):
         (rows(lambda i, v: f"{'-inf' if i == 0 else i / 250},{v}"), {}, "line 1: column 1 holds '-inf'"),
         (" ".join(map(str, X)) + " 0.x", {"fs": 250}, "line 1: sample 1501 is '0.x'"),
         (WITHINGS + 2 * WITHINGS_ROW, {}, "Withings export of 2 recordings"),
+        (rows(lambda i, v: f"{i / 250};{round(1100 * v**9):,}"), {}, "thousands separator"),
+        (rows(lambda i, v: f"{i / 250},({abs(v)})"), {}, r"line 1: column 2 holds '\(0.0\)'"),
     ],
-    ids=range(18),
+    ids=range(20),
 )
 def test_faults_are_named(tmp_path, text, options, message):
     (tmp_path / "a.csv").write_text(text)

@@ -119,8 +119,10 @@ class Table:
         """Among whole numbers in the hundreds, 1,016 or 1.016 is a thousand and sixteen."""
         sizes = np.abs(values)
         if 100 <= np.nanmax(sizes, initial=0) < 1000 and (is_marked := sizes > np.floor(sizes)).any():
-            marked = sizes[is_marked]
-            if marked.min() > 1 and marked.max() < 100 and np.nanmedian(sizes[~is_marked].tolist() or [0]) >= 100:
+            marked, whole = sizes[is_marked], sizes[~is_marked]
+            # Where most numbers are small, the marked ones must take up where the whole ones leave off.
+            goes_on = np.nanmax(whole, initial=0) > 700 and marked.min() < 1.3 and (marked.round(2) != marked).any()
+            if marked.min() > 1 and marked.max() < 100 and (goes_on or np.nanmedian(whole.tolist() or [0]) >= 100):
                 raise SpikewrightError(
                     f"{self.path}, line {first_line + is_marked.argmax()}: column {column + 1} seems to have a "
                     "thousands separator; save the numbers without one"

@@ -23,7 +23,9 @@ def _words(pattern: str) -> re.Pattern[str]:
 
 
 _ECG = re.compile(r"ecg|ekg|electrocardio|экг|心电|心電", re.IGNORECASE)
-_LEAD_II = re.compile(r"(?:e[ck]g)?[\W_]*(?:lead|ml|d)?[\W_]*ii|.*e[ck]g.*[\W_](?:ii|ll-ra)(?:[\W_].*)?", re.IGNORECASE)
+_LEAD_II = re.compile(
+    r"(?:e[ck]g)?[\W_]*(?:lead|ml|d)?[\W_]*ii|.*e[ck]g.*[\W_](?:ii|ll[\W_]ra)(?:[\W_].*)?", re.IGNORECASE
+)
 _STANDARD_LEAD = re.compile(
     r"(?:lead)?[\W_]*(?:(?:ml|d)?i{1,3}|av[rlf]|m?v[1-9]r?|v|mcl[1-6]?|c[cms][1-6])|lead[\W_]*\d*", re.IGNORECASE
 )

@@ -83,8 +83,9 @@ def _checked_elements(data: memoryview, order: str) -> list[int]:
             _checked_elements(memoryview(zlib.decompress(content)), order)
         elif kind == _MATRIX and size:
             parts = _checked_elements(content, order)
-            flags_type, flags_size, flags, _, _, shape_size = struct.unpack_from(f"{order}6I", content)
-            if flags_type >> 16 or flags_size != 8 or shape_size < 4:
+            flags_type, flags_size, flags, _, shape_type, shape_size = struct.unpack_from(f"{order}6I", content)
+            has_shape = shape_size >= 4 and not shape_type >> 16
+            if flags_type >> 16 or flags_size != 8 or not (has_shape or flags & 0xFF > _LAST_NUMERIC_CLASS):
                 raise ValueError("a variable lacks its flags or its shape")
             # Flags, shape and name come first. A sparse matrix has two lists of indices before its values.
             needed = 4 + 2 * (flags & 0xFF == _SPARSE) + bool(flags & _IS_COMPLEX)

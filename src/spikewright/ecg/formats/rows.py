@@ -13,7 +13,7 @@ from spikewright.files.table_form import MISSING
 
 _FEWEST_SAMPLES = 500  # Shorter rows are beats that are cut out already.
 _MOST_TITLES = 30
-_WITHINGS_HEADER = re.compile(r"\W*date\W+type\W+frequency\W.*\bsignal\b", re.IGNORECASE)
+_WITHINGS_HEADER = re.compile(r"(?=.*\bwear.?position\b).*\bsignal\b", re.IGNORECASE)
 
 
 def row_signals(path: Path, lead: str | None) -> list[Signal] | None:
@@ -21,7 +21,7 @@ def row_signals(path: Path, lead: str | None) -> list[Signal] | None:
     above, rows = list[str](), list[tuple[int, str]]()
     with path.open(encoding="utf-8-sig", errors="replace") as file:
         for number, line in enumerate(file, 1):
-            if not rows and _WITHINGS_HEADER.match(line):
+            if not rows and _WITHINGS_HEADER.match(line[:1000]):
                 return _withings_signals(path, number - 1, line, lead)
             if len(line) > _FEWEST_SAMPLES and _has_many_numbers(line):
                 rows.append((number, line))

@@ -37,6 +37,8 @@ def column_signals(path: Path, fs: float | None) -> list[Signal]:
         raise SpikewrightError(f"{path} holds no rows of numbers")
     head, lines, is_blank = next(table.chunks(columns))
     by_column = dict(zip(columns, head[~is_blank].T, strict=True))
+    if len(columns) == 1 and table.text_columns and _is_time(table, columns[0], by_column[columns[0]]):
+        next(table.chunks(sorted(table.text_columns)))  # Only times are numbers: this names the first cell that is not.
     clocks = [column for column in columns if len(columns) > 1 and _is_time(table, column, by_column[column])]
     for column in clocks:
         _require_finite(table, column, by_column[column], lines[~is_blank])

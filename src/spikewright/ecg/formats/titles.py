@@ -3,7 +3,7 @@
 import json
 import re
 
-VOLTS = re.compile(r"(?<![^\W_])([mµμun\ufffd]?V|[mu]v|мк?В)(?![^\W_])")
+VOLTS = re.compile(r"(?<![^\W_])([mµμun\ufffd]?V|[mu]v|[MU]V|мк?В)(?![^\W_])")
 _HERTZ = r"hertz|hz|herz|hercios|赫兹|赫茲|ヘルツ|헤르츠|герц|гц"
 _AMOUNT = r"(\d+(?:[.,]\d+)?)\s*(k?)"
 # From the surest to the least sure. A line that names another frequency is passed over.
