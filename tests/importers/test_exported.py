@@ -40,6 +40,17 @@ def test_attention_is_named():
             sw.convert(form, normal(9, 3, 4))
 
 
+def test_a_recurrent_layer_is_named_whatever_the_data():
+    model = Wired(lambda m, x: m.memory(x, torch.zeros(1, 2, 3))[0], memory=nn.GRU(4, 3))
+    with pytest.raises(sw.SpikewrightError, match=r"gru in layer 'memory' \(GRU\)"):
+        sw.convert(export(model, normal(5, 2, 4)), normal(9, 5, 4))
+
+
+def test_a_constant_of_ones_is_followed():
+    model, x = Wired(lambda m, x: m.dense(x) + torch.ones(2), dense=nn.Linear(4, 2)), normal(5, 4)
+    assert relative_error(import_model(export(model, x), x).network.run(x), outputs(model, x)) < 1e-5
+
+
 class Trap:
     def __init__(self, path):
         self.path = path

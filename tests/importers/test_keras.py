@@ -13,7 +13,7 @@ from spikewright.importers.any_model import import_model
 
 os.environ["KERAS_BACKEND"] = "torch"
 import keras
-from keras import layers
+from keras import layers, ops
 
 pytestmark = pytest.mark.filterwarnings("ignore::DeprecationWarning")
 
@@ -140,3 +140,116 @@ def test_a_large_image_may_be_padded_or_cropped_first(first, tmp_path):
     x = normal(4, 96, 96, 3)
     snn = convert_roughly(save(model, tmp_path), x, timesteps=64)
     assert relative_error(snn.run(x).logits, model.predict(x, verbose=0)) < 0.02
+
+
+def functional(wiring, shape=(3, 4)):
+    x = keras.Input(shape)
+    return keras.Model(x, wiring(x))
+
+
+def assert_imports(model, path):
+    x = normal(5, *model.input_shape[1:])
+    assert relative_error(import_model(path, x).network.run(x), model.predict(x, verbose=0)) < 1e-5
+
+
+@pytest.mark.parametrize("suffix", ["keras", "h5"])
+@pytest.mark.parametrize(
+    "wiring",
+    [
+        lambda x: ops.average(x, axis=1),
+        lambda x: ops.sum(ops.relu6(-x), axis=(1, 2), keepdims=True),
+        lambda x: ops.reshape(ops.transpose(ops.concatenate([x, 2 - x], 1), (0, 2, 1)), (-1, 24)),
+        lambda x: x * np.float32([1, 2, 3, 4]),
+        lambda x: layers.Rescaling(np.float32([1, 2, 3, 4]), [4, 3, 2, 1])(x),
+        lambda x: layers.BatchNormalization(trainable=False)(x, training=True),
+        lambda x: layers.Dense(2, activation=ops.relu)(layers.Dropout(0.5)(x, training=False)),
+    ],
+)
+def test_operations_and_call_arguments_are_followed(wiring, suffix, tmp_path):
+    model = functional(wiring)
+    assert_imports(model, save(model, tmp_path, suffix))
+
+
+def relu(x):
+    return 2 * ops.relu(x)
+
+
+def custom_dense(module, **extra):
+    def get_config(self):
+        return layers.Dense.get_config(self) | extra
+
+    def call(self, x):
+        return 2 * layers.Dense.call(self, x)
+
+    return type("Dense", (layers.Dense,), {"__module__": module, "call": call, "get_config": get_config})
+
+
+@pytest.mark.parametrize("suffix", ["keras", "h5"])
+@pytest.mark.parametrize(
+    ("wiring", "message"),
+    [
+        (lambda x: layers.BatchNormalization(name="it")(x, training=True), "statistics of each batch"),
+        (lambda x: keras.Sequential([layers.BatchNormalization(name="it")])(x, training=True), "of each batch"),
+        (lambda x: layers.Dropout(0.5, name="it")(x, training=True), "its output is random"),
+        (lambda x: layers.Softmax(name="it")(x, mask=np.float32([1, 1, 0, 0])), "the argument 'mask'"),
+        (lambda x: layers.Softmax(0, name="it")(x), "batch axis"),
+        (lambda x: layers.Add(name="it")([x, x, np.ones((1, 3, 4), np.float32)]), "a constant"),
+        (lambda x: layers.Rescaling(9, dtype="int32", name="it")(x), "integers"),
+        (lambda x: layers.Dense(2, activation=relu, name="it")(x), "a custom relu"),
+        (lambda x: custom_dense("__main__", gain=2)(2, name="it")(x), "custom class"),
+    ],
+)
+def test_what_would_change_a_layers_meaning_is_named(wiring, message, suffix, tmp_path):
+    with pytest.raises(sw.SpikewrightError, match=f"layer 'it'.*{message}"):
+        sw.convert(save(functional(wiring), tmp_path, suffix), normal(9, 3, 4))
+
+
+@pytest.mark.parametrize("module", ["__main__", "keras_extras"])
+def test_a_custom_class_with_a_built_in_name_is_refused(module, tmp_path):
+    with pytest.raises(sw.SpikewrightError, match=r"layer 'it' \(Dense\): it is a custom class"):
+        sw.convert(save(functional(custom_dense(module)(2, name="it")), tmp_path), normal(9, 3, 4))
+    model = type("Sequential", (keras.Sequential,), {"__module__": module})([keras.Input((4,)), layers.Dense(2)])
+    with pytest.raises(sw.SpikewrightError, match="a model defined by code"):
+        sw.convert(save(model, tmp_path), normal(9, 4))
+
+
+def test_a_weighted_average_is_refused(tmp_path):
+    model = functional(lambda x: ops.average(x, axis=1, weights=np.float32([1, 2, 3])))
+    with pytest.raises(sw.SpikewrightError, match=r"\(Average\).*'weights'"):
+        sw.convert(save(model, tmp_path), normal(9, 3, 4))
+
+
+def test_a_recurrent_layer_is_named_and_not_the_data(tmp_path):
+    with pytest.raises(sw.SpikewrightError, match=r"layer 'memory' \(GRU\)"):
+        sw.convert(save(functional(layers.GRU(2, name="memory")), tmp_path), normal(9, 12))
+
+
+@pytest.fixture
+def _channels_first():
+    keras.config.set_image_data_format("channels_first")
+    yield
+    keras.config.set_image_data_format("channels_last")
+
+
+def rescaled(shape, scale):
+    return keras.Sequential([keras.Input(shape), layers.Rescaling(scale, 0.5), layers.Conv2D(2, 2)])
+
+
+@pytest.mark.usefixtures("_channels_first")
+def test_a_scale_for_each_channel_under_channels_first(tmp_path):
+    for model in (rescaled((3, 4, 5), [1, 2, 3]), rescaled((3, 4, 3), [[[1]], [[2]], [[3]]])):
+        assert_imports(model, save(model, tmp_path))
+    with pytest.raises(sw.SpikewrightError, match=r"\(Rescaling\).*give the scale three axes"):
+        sw.convert(save(rescaled((3, 4, 3), [1, 2, 3]), tmp_path), normal(9, 3, 4, 3))
+
+
+def test_a_scale_for_each_channel_under_channels_last(tmp_path):
+    model = rescaled((3, 4, 3), [1, 2, 3])
+    assert_imports(model, save(model, tmp_path))
+
+
+def test_one_frozen_weight_keeps_its_role(tmp_path):
+    norm = layers.BatchNormalization()
+    model = functional(norm)
+    norm.gamma.trainable = False
+    assert_imports(model, save(model, tmp_path, "h5"))

@@ -118,17 +118,58 @@ class Recurrent(nn.Module):
 @pytest.mark.filterwarnings("ignore:Exporting a model")
 @pytest.mark.parametrize(
     ("model", "message"),
-    [(nn.Sequential(nn.Linear(4, 4), nn.GELU()), "Gelu in layer '/1/Gelu'"), (Recurrent(), "in layer '/memory/")],
+    [
+        (nn.Sequential(nn.Linear(4, 4), nn.GELU()), "Gelu in layer '/1/Gelu'"),
+        (Recurrent(), "GRU in layer '/memory/GRU'"),
+    ],
 )
 def test_what_cannot_be_converted_is_named(model, message, tmp_path):
     with pytest.raises(sw.SpikewrightError, match=message):
         sw.convert(export(model, normal(1, 4), tmp_path / "m.onnx", 20), normal(20, 4))
 
 
+def test_a_recurrent_layer_is_named_and_not_the_data(tmp_path):
+    gru = node("GRU", "x w r", "y", hidden_size=2)
+    path = write(tmp_path / "m.onnx", [gru], [5, 1, 4], 14, w=normal(1, 6, 4), r=normal(1, 6, 2))
+    with pytest.raises(sw.SpikewrightError, match="unsupported GRU in layer 'y'"):
+        sw.convert(path, normal(20, 5, 4))
+
+
+@pytest.mark.parametrize("bias", [np.tile(normal(3), (3, 1)), np.full((3, 1), 2, np.float32), normal(1, 3)])
+def test_a_gemm_may_repeat_its_bias_for_each_sample(bias, tmp_path):
+    weight, x = normal(4, 3), normal(5, 4)
+    path = write(tmp_path / "m.onnx", [node("Gemm", "x w b", "y", beta=2.0)], [3, 4], 13, w=weight, b=bias)
+    assert relative_error(import_model(path, x).network.run(x), x @ weight + 2 * bias[0]) < 1e-6
+
+
+@pytest.mark.parametrize(
+    ("nodes", "message"),
+    [
+        ([node("Gemm", "x w matrix", "y")], r"Gemm in layer 'y'.*differs from one sample"),
+        ([node("Gemm", "x w column", "y")], r"Gemm in layer 'y'.*differs from one sample"),
+        ([node("Dropout", "x half yes", "y")], "Dropout in layer 'y'.*training mode"),
+        ([node("RandomNormal", "", "noise", shape=[3]), node("Add", "x noise", "y")], "RandomNormal.*random"),
+        ([helper.make_node("Dropout", ["x"], ["z", "mask"]), node("Cast", "mask", "y", to=1)], "its first output"),
+    ],
+)
+def test_what_would_change_an_operators_meaning_is_named(nodes, message, tmp_path):
+    constants = {"w": normal(3, 3), "matrix": normal(3, 3), "column": normal(3, 1), "half": np.float32(0.5)}
+    with pytest.raises(sw.SpikewrightError, match=message):
+        sw.convert(write(tmp_path / "m.onnx", nodes, [3, 3], 13, yes=True, **constants), normal(20, 3))
+
+
+def test_an_attribute_that_no_opset_has_is_refused(tmp_path):
+    path = write(tmp_path / "m.onnx", [node("Relu", "x", "y", slope=0.1)], [1, 4], 13)
+    onnx.save(onnx.shape_inference.infer_shapes(onnx.load(path)), path)
+    with pytest.raises(sw.SpikewrightError, match=r"not a whole ONNX model.*slope"):
+        sw.convert(path, normal(20, 4))
+
+
 def test_bad_files_are_named(tmp_path):
     path = write(tmp_path / "m.onnx", [helper.make_node("Run", ["x"], ["y"], domain="custom")], [1, 4], 13)
     with pytest.raises(sw.SpikewrightError, match="custom operators and control flow are never run"):
         sw.convert(path, normal(20, 4))
+    write(path, [node("Relu", "x", "y")], [1, 4], 13)
     with pytest.raises(sw.SpikewrightError, match=r"shape \(20, 5\), but the network takes \(samples, 4\)"):
         sw.convert(path, normal(20, 5))
     path.write_bytes(path.read_bytes()[:30])

@@ -33,12 +33,18 @@ def wired(wiring):
         ),
         (Wired(lambda m, x: m.up(x[:, None]), up=nn.ConvTranspose1d(1, 1, 2)), r"layer 'up'.*transposed"),
         (wired(lambda m, x: m.dense(x) * x), "multiplies two activations"),
-        (wired(lambda m, x: m.dense(x) if x.sum() > 0 else x), "unsupported sum in forward"),
+        (wired(lambda m, x: m.dense(x) if x.sum() > 0 else x), "unsupported gt in forward"),
         (wired(lambda m, x: m.dense(x - x.mean(0))), "unsupported mean"),
         (wired(lambda m, x: F.dropout(m.dense(x))), "even in evaluation mode"),
         (wired(lambda m, x: m.dense(x) + torch.randn(4)), "differs from the model"),
         (wired(lambda m, x: (m.dense(x), x)), "one tensor, not a tuple"),
         (wired(lambda m, x: m.dense(torch.from_numpy(x.numpy() ** 2))), "could not be traced"),
+        (wired(lambda m, x: m.dense(x) / float(x.numpy().max())), "differs from the model"),
+        (wired(lambda m, x: m.dense(x)[:, x.max(1)[1][0]]), "indices of a maximum"),
+        (wired(lambda m, x: m.dense(x).max(1)[1]), "not the indices"),
+        (wired(lambda m, x: torch.max(m.dense(x), x)), "not that of two tensors"),
+        (wired(lambda m, x: m.dense(x).sum(1, dtype=torch.int32)), "rounds to integers"),
+        (wired(lambda m, x: torch.addmm(torch.eye(len(x), 4), x, m.dense.weight)), "from one sample of a batch"),
         (nn.Identity(), "no layers"),
         (nn.LazyLinear(3), "no values yet"),
         (wired(lambda m, x: m.dense(x.features)), "does not run on calibration data"),
@@ -47,6 +53,21 @@ def wired(wiring):
 def test_what_cannot_be_converted_is_named(model, message):
     with pytest.raises(sw.SpikewrightError, match=message):
         sw.convert(model, normal(20, 4))
+
+
+@pytest.mark.parametrize("kind", [nn.GRU, nn.LSTM, nn.RNN])
+@pytest.mark.parametrize(
+    "wrap",
+    [
+        lambda rnn: Wired(lambda m, x: m.memory(x)[0][:, -1], memory=rnn),
+        lambda rnn: Wired(lambda m, x: m.memory(x.transpose(0, 1))[0].transpose(0, 1), memory=rnn),
+        lambda rnn: Wired(lambda m, x: m.memory(x, None), memory=rnn),
+        lambda rnn: Wired(lambda m, x: F.relu(m.memory(x)), memory=rnn),
+    ],
+)
+def test_a_recurrent_layer_is_named_and_not_the_data(kind, wrap):
+    with pytest.raises(sw.SpikewrightError, match=rf"layer 'memory' \({kind.__name__}\): it is recurrent"):
+        sw.convert(wrap(kind(4, 3, batch_first=True)), normal(20, 5, 4))
 
 
 def test_nan_in_the_weights_is_named():

@@ -1,5 +1,6 @@
 """NumPy's files, never unpickled."""
 
+import lzma
 import zipfile
 import zlib
 from collections.abc import Iterator
@@ -29,7 +30,9 @@ def _reading(path: Path) -> Iterator[None]:
         yield
     except SpikewrightError:
         raise
-    except (*_DAMAGE, zipfile.BadZipFile, zlib.error) as error:
+    except (*_DAMAGE, zipfile.BadZipFile, zlib.error, lzma.LZMAError, OSError) as error:
+        if isinstance(error, OSError) and error.filename:  # It could not be opened. A bad offset in it has no name.
+            raise
         raise SpikewrightError(f"{path} is not a whole .npy or .npz file of numbers ({error})") from error
 
 

@@ -8,19 +8,24 @@ from pathlib import Path
 import numpy as np
 
 from spikewright.errors import SpikewrightError, warn
-from spikewright.files.arrays import is_numpy, stored_arrays
+from spikewright.files.arrays import stored_arrays
+from spikewright.files.formats import CONTAINER_ADVICE, Format, format_of
 from spikewright.files.tables import read_table
 
 Samples = tuple[np.ndarray, np.ndarray | None]
 _SAMPLE_ARRAYS = ("x", "x_test", "arr_0", "images", "data", "samples", "features", "inputs")
 _LABEL_ARRAYS = ("y", "y_test", "arr_1", "labels", "label", "targets", "target")
+_AS_ARRAYS = "samples are read from CSV and NumPy files, so save them with numpy.savez('samples.npz', x=x, y=y)"
 _LABEL_NAME = re.compile(r"(labels?|class(es)?|targets?|y|category)([\W_].*|\d+)?", re.IGNORECASE)
 
 
 def read_samples(path: Path, shape: Callable[[], tuple[int, ...] | None] = lambda: None) -> Samples:
     """Samples, and labels if there are any. `shape` gives that of one sample, which a table cannot say."""
-    if not is_numpy(path):
+    kind = format_of(path)
+    if kind is None:
         return _from_table(path, shape())
+    if kind is not Format.NUMPY:
+        raise SpikewrightError(f"{path} is {kind}: {CONTAINER_ADVICE.get(kind, _AS_ARRAYS)}")
     arrays = stored_arrays(path)
     if len(arrays) == 1:
         return arrays.popitem()[1].whole(), None

@@ -2,21 +2,21 @@
 
 import io
 import sys
-import zipfile
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+from safetensors import SafetensorError, safe_open
 
 from spikewright.errors import SpikewrightError, naming
+from spikewright.files.formats import Format, format_of
+from spikewright.importers.unread import unread_format
 from spikewright.models.loading import load_as
 from spikewright.models.spiking import SpikingNetwork
 from spikewright.network.batches import ShapeError
 from spikewright.network.float_network import Network
 from spikewright.network.storage.files import locate
-
-_PICKLED = "PyTorch checkpoints are pickles, which are never loaded: pass the module, or save it with torch.export"
 
 
 @dataclass(frozen=True)
@@ -31,7 +31,7 @@ class Imported:
 def import_model(model: Any, samples: np.ndarray) -> Imported:
     """`samples` fill in sizes that a model leaves open, and serve to check the import."""
     if isinstance(model, str | Path):
-        path = locate(model)
+        path = _locate(model)
         with naming(path):
             network = _import_file(path, samples)
         if network is not None:
@@ -42,7 +42,7 @@ def import_model(model: Any, samples: np.ndarray) -> Imported:
         return Imported(model.float_network, model.class_names, model.preprocessing, kept, model)
     # Whoever holds a module has imported torch already; nobody else should wait for it.
     torch = sys.modules.get("torch")
-    if type(model).__module__.startswith(("keras", "tf_keras")):
+    if any(kind.__module__.split(".")[0] in ("keras", "tf_keras") for kind in type(model).__mro__):
         raise SpikewrightError("save the Keras model with model.save('model.keras'), and pass that path")
     if torch and isinstance(model, torch.nn.Module):
         from spikewright.importers.pytorch import import_module
@@ -54,12 +54,15 @@ def import_model(model: Any, samples: np.ndarray) -> Imported:
         content = io.BytesIO()
         torch.export.save(model, content)
         return Imported(import_exported(content, samples), provenance={"source": "ExportedProgram"})
-    raise SpikewrightError(f"the model must be a PyTorch module or a model file's path, not a {type(model).__name__}")
+    hint = ": weights alone hold no architecture, so load them into their module" if isinstance(model, dict) else ""
+    raise SpikewrightError(
+        f"the model must be a PyTorch module or a model file's path, not a {type(model).__name__}{hint}"
+    )
 
 
 def sample_shape(model: str | Path) -> tuple[int, ...] | None:
     """What a model file states. Each importer names it when the samples do not fit, before any other work."""
-    path = locate(model)
+    path = _locate(model)
     with naming(path):
         try:
             network = _import_file(path, np.zeros((1, 0, 0, 0, 0, 0), np.float32))
@@ -68,28 +71,35 @@ def sample_shape(model: str | Path) -> tuple[int, ...] | None:
     return (network or load_as(SpikingNetwork, path)).input_shape
 
 
+def _locate(model: str | Path) -> Path:
+    if Path(model).is_dir() and (kind := format_of(Path(model))):
+        raise unread_format(Path(model), kind)
+    return locate(model)
+
+
 def _import_file(path: Path, samples: np.ndarray) -> Network | None:
-    """By content where that tells, else by name. None for what may be Spikewright's own format."""
-    with path.open("rb") as file:
-        start = file.read(9)
-    try:
-        with zipfile.ZipFile(path) as archive:
-            members = {name.rsplit("/", 1)[-1] for name in archive.namelist()}
-    except zipfile.BadZipFile:
-        members = set()
-    suffix = "" if members or start[8:] == b"{" else path.suffix.lower()
-    if "model.json" in members or suffix == ".pt2":
+    """None for what may be Spikewright's own format."""
+    kind = format_of(path)
+    if kind is Format.EXPORTED:
         from spikewright.importers.exported import import_exported
 
         return import_exported(path, samples)
-    if "config.json" in members or start.startswith(b"\x89HDF") or suffix in (".keras", ".h5", ".hdf5"):
+    if kind in (Format.KERAS, Format.HDF5):
         from spikewright.importers.keras_files import import_keras
 
         return import_keras(path, samples)
-    if "data.pkl" in members or suffix in (".pt", ".pth", ".pkl"):
-        raise SpikewrightError(_PICKLED)
-    if suffix == ".onnx" or (start[:1] == b"\x08" and start[8:] != b"{"):
+    if kind is Format.ONNX:
         from spikewright.importers.onnx_files import import_onnx
 
         return import_onnx(path, samples)
-    return None
+    if kind is None or (kind is Format.SAFETENSORS and not _holds_bare_weights(path)):
+        return None
+    raise unread_format(path, kind)
+
+
+def _holds_bare_weights(path: Path) -> bool:
+    try:
+        with safe_open(path, "numpy") as file:
+            return "spikewright" not in (file.metadata() or {})
+    except SafetensorError:
+        return False

@@ -65,6 +65,8 @@ def _pool(kind: Pool, builder: Builder, call: Call) -> str:
 
 
 def _reduce(kind: Pool, is_sum: bool, builder: Builder, call: Call) -> str:
+    if "other" in call:
+        raise Unsupported("only the maximum along an axis is converted, not that of two tensors")
     axes = [builder.axis(call.x, dim) for dim in np.atleast_1d(call.get("dim") or 0).tolist()]
     return builder.reduce(kind, call.x, axes, call["keepdim"], is_sum)
 

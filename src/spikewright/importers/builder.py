@@ -1,6 +1,7 @@
 """What every importer builds with. Frameworks' conventions for padding, pooling and heads meet here, once."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from math import prod
 from typing import Any, Literal
@@ -35,6 +36,31 @@ class Head:
             return (1 + np.tanh(x / 2)) / 2
         logs = x - np.logaddexp.reduce(x, axis=self.axis + 1, keepdims=True)
         return logs if self.kind == "log_softmax" else np.exp(logs)
+
+
+@contextmanager
+def reading(kind: str) -> Iterator[None]:
+    """Parsers meet a damaged file with errors of any class, so all but a lack of memory are put down to the file."""
+    try:
+        yield
+    except (SpikewrightError, MemoryError, Warning):
+        raise
+    except Exception as error:
+        raise SpikewrightError(f"it is not a whole {kind} ({type(error).__name__}: {error})") from error
+
+
+def broadcasts_to(constant: Shape, shape: Shape) -> bool:
+    return len(constant) <= len(shape) and all(n in (1, m) for n, m in zip(constant[::-1], shape[::-1], strict=False))
+
+
+def _for_one_sample(constant: Any, axes: int) -> np.ndarray:
+    """Without the batch axis that a constant may have, where a model was exported for a fixed batch."""
+    array = numbers(constant)
+    if array.ndim != axes + 1:
+        return array
+    if not np.array_equal(array, np.broadcast_to(array[:1], array.shape), equal_nan=True):
+        raise Unsupported(f"its constant of shape {array.shape} differs from one sample of a batch to the next")
+    return array[0]
 
 
 def numbers(values: Any) -> np.ndarray:
@@ -126,7 +152,10 @@ class Builder:
 
     @staticmethod
     def _bias(bias: Any, outputs: int) -> np.ndarray:
-        return numbers(np.broadcast_to(numbers(0 if bias is None else bias).ravel(), outputs))
+        values = _for_one_sample(0 if bias is None else bias, 1)
+        if not broadcasts_to(values.shape, (outputs,)):
+            raise Unsupported(f"its bias of shape {values.shape} does not fit its {outputs} outputs")
+        return numbers(np.broadcast_to(values, outputs))
 
     def _window(self, x: str, size: Any, stride: Any, dilation: Any, padding: Padding) -> Window:
         lengths = np.array(self.shape(x)[1:])
@@ -199,13 +228,11 @@ class Builder:
         return self.reshape(x, reduced if keep else [shape[axis] for axis in kept])
 
     def affine(self, x: str, gain: Any = 1, shift: Any = 0) -> str:
-        """Constants broadcast as in NumPy, and may have a batch axis of length one."""
-        shape, arrays = self.shape(x), [numbers(gain), numbers(shift)]
-        arrays = [array[0] if array.ndim == len(shape) + 1 and len(array) == 1 else array for array in arrays]
+        """Constants broadcast as in NumPy."""
+        shape = self.shape(x)
+        arrays = [_for_one_sample(constant, len(shape)) for constant in (gain, shift)]
         for array in arrays:
-            if array.ndim > len(shape) or any(
-                n not in (1, m) for n, m in zip(array.shape[::-1], shape[::-1], strict=False)
-            ):
+            if not broadcasts_to(array.shape, shape):
                 raise Unsupported(f"a constant of shape {array.shape} would broadcast an activation of shape {shape}")
         return self.add(layers.Affine(*arrays), x)
 

@@ -15,7 +15,7 @@ from torch import Tensor, nn
 
 from spikewright.errors import SpikewrightError
 from spikewright.importers.aten import OPERATIONS
-from spikewright.importers.builder import NO_SPIKING_FORM
+from spikewright.importers.builder import NO_SPIKING_FORM, reading
 from spikewright.importers.pytorch import import_module
 from spikewright.network.batches import checked_samples
 from spikewright.network.float_network import Network
@@ -23,16 +23,14 @@ from spikewright.network.float_network import Network
 _DTYPES = {1: torch.uint8, 2: torch.int8, 3: torch.int16, 4: torch.int32, 5: torch.int64, 6: torch.float16}
 _DTYPES |= {7: torch.float32, 8: torch.float64, 12: torch.bool, 13: torch.bfloat16}
 _ON_SIZES = {"add": operator.add, "sub": operator.sub, "mul": operator.mul, "floordiv": operator.floordiv}
+_CONSTANTS = ("zeros", "ones")  # A recurrent layer makes its first state so, and it is the layer that should be named.
 # Where and how a tensor is stored changes no value.
 _IGNORED_ARGUMENTS = ("as_device", "as_layout", "as_memory_format")
 
 
 def import_exported(file: Path | IO[bytes], samples: np.ndarray) -> Network:
-    try:
-        with zipfile.ZipFile(file) as archive:
-            program = _Program(archive)
-    except (KeyError, TypeError, IndexError, RuntimeError, zipfile.BadZipFile, json.JSONDecodeError) as error:
-        raise SpikewrightError(f"it is no torch.export file of a recent PyTorch ({error!r})") from error
+    with reading("torch.export file of a recent PyTorch"), zipfile.ZipFile(file) as archive:
+        program = _Program(archive)
     batch, *shape = program.input_shape
     return import_module(program, checked_samples(samples, tuple(shape), "calibration data"), batch)
 
@@ -69,6 +67,8 @@ class _Program(nn.Module):
                 inputs.append(fields["arg"]["as_tensor"]["name"])
             elif kind != "constant_input":
                 self._constants[fields["arg"]["name"]] = stored[fields[f"{kind}_name"]]
+        for node in self._graph["nodes"]:
+            _refuse_if_unknown(node)
         if len(inputs) != 1 or len(self._graph["outputs"]) != 1:
             raise SpikewrightError("it must have one input and one output, and be exported in evaluation mode")
         self._input, meta = inputs[0], self._graph["tensor_values"][inputs[0]]
@@ -80,22 +80,14 @@ class _Program(nn.Module):
             self._input: x.to(self._dtype) if self._dtype.is_floating_point else x
         }
         for node in self._graph["nodes"]:
-            *namespace, name, overload = f"..{node['target']}".split(".")
-            fields = node.get("metadata", {}).get("nn_module_stack", "").rsplit(";", 1)[-1].split(",")
-            self.current_layer = (fields[1], fields[2].rsplit(".", 1)[-1]) if len(fields) == 3 else ("", "")
-            if not node["outputs"] or "assert" in name or "constrain_range" in name:
+            if _is_assertion(node):
                 continue
-            is_arithmetic = name == "_operator" and overload in _ON_SIZES
-            is_known = namespace[2:] == ["torch", "ops", "aten"] and name.strip("_") in (*OPERATIONS, "sym_size", "t")
-            if not (is_arithmetic or is_known):
-                layer, kind = self.current_layer
-                where = f"layer {layer!r} ({kind})" if layer else "forward()"
-                raise SpikewrightError(f"unsupported {name or overload} in {where}: {NO_SPIKING_FORM}")
+            self.current_layer, (_, name, overload) = _layer(node), _target(node)
             given = [each for each in node["inputs"] if next(iter(each["arg"])) not in _IGNORED_ARGUMENTS]
             arguments = [_argument(each["arg"], values) for each in given]
             if name == "sym_size":
                 result: Any = arguments[0].shape[arguments[1]]
-            elif is_arithmetic:
+            elif name == "_operator":
                 result = _ON_SIZES[overload](*map(int, arguments))
             else:
                 named = dict(zip((each["name"] for each in given), arguments, strict=True))
@@ -103,6 +95,33 @@ class _Program(nn.Module):
             (output,) = node["outputs"][0].values()
             values[output.get("name") or output["as_name"]] = result[0] if isinstance(result, tuple) else result
         return _argument(self._graph["outputs"][0], values)
+
+
+def _target(node: dict[str, Any]) -> tuple[str, str, str]:
+    """The namespace, name and overload of what a node calls, as in torch.ops.aten, add and Tensor."""
+    namespace, name, overload = f"..{node['target']}".rsplit(".", 2)
+    return namespace.lstrip("."), name, overload
+
+
+def _layer(node: dict[str, Any]) -> tuple[str, str]:
+    """The name and class of the module that a node came from."""
+    fields = node.get("metadata", {}).get("nn_module_stack", "").rsplit(";", 1)[-1].split(",")
+    return (fields[1], fields[2].rsplit(".", 1)[-1]) if len(fields) == 3 else ("", "")
+
+
+def _is_assertion(node: dict[str, Any]) -> bool:
+    name = _target(node)[1]
+    return not node["outputs"] or "assert" in name or "constrain_range" in name
+
+
+def _refuse_if_unknown(node: dict[str, Any]) -> None:
+    namespace, name, overload = _target(node)
+    is_arithmetic = name == "_operator" and overload in _ON_SIZES
+    is_known = namespace == "torch.ops.aten" and name.strip("_") in (*OPERATIONS, "sym_size", "t", *_CONSTANTS)
+    if not (is_arithmetic or is_known or _is_assertion(node)):
+        layer, kind = _layer(node)
+        where = f"layer {layer!r} ({kind})" if layer else "forward()"
+        raise SpikewrightError(f"unsupported {name or overload} in {where}: {NO_SPIKING_FORM}")
 
 
 def _argument(argument: dict[str, Any], values: dict[str, Any]) -> Any:

@@ -1,32 +1,42 @@
 """Keras layers in the builder's terms."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
-from functools import partial
+from dataclasses import dataclass, field
+from functools import partial, reduce
 from math import prod
 from typing import Any
 
 import numpy as np
 
-from spikewright.importers.builder import NO_SPIKING_FORM, Builder, Head, Padding, Pool, Unsupported
+from spikewright.importers.builder import NO_SPIKING_FORM, Builder, Head, Padding, Pool, Unsupported, broadcasts_to
+from spikewright.importers.keras_configs import is_built_in, plain
 from spikewright.network.layers import AvgPool, Concat, MaxPool
 
 
 @dataclass(frozen=True)
 class KerasLayer:
     config: dict[str, Any]
-    inputs: list[str]
-    weights: list[np.ndarray]
-    is_flipped: bool
-    arguments: Any  # of the call, in a functional model
+    operands: list[Any]  # of the call: each a node's name or a constant
+    weights: list[np.ndarray] = field(default_factory=list)
+    is_flipped: bool = False
+    is_training: bool = False  # whether the model calls it with training=True
+    data_formats: frozenset[str] = frozenset()  # of all the model's layers
+
+    @property
+    def inputs(self) -> list[str]:
+        if not all(isinstance(each, str) for each in self.operands):
+            raise Unsupported("a constant stands where an activation is expected")
+        return self.operands
 
     @property
     def x(self) -> str:
+        if len(self.inputs) != 1:
+            raise Unsupported(f"it is called on {len(self.inputs)} tensors, not one")
         return self.inputs[0]
 
     @property
     def is_channels_last(self) -> bool:
-        return self.config.get("data_format", "channels_last") == "channels_last"
+        return self.config.get("data_format") != "channels_first"
 
     def expect(self, count: int) -> list[np.ndarray]:
         if len(self.weights) != count or any(each.dtype.kind != "f" and each.ndim for each in self.weights):
@@ -44,9 +54,12 @@ Handler = Callable[[Builder, KerasLayer], str]
 def _activated(builder: Builder, layer: KerasLayer, x: str) -> str:
     name = layer.config.get("activation") or "linear"
     if isinstance(name, dict):  # a function or a layer, saved as an object
-        if name["class_name"] == "ReLU":
-            return _relu(builder, KerasLayer(name["config"], [x], [], False, None))
-        name = name["config"] if isinstance(name["config"], str) else name["class_name"]
+        saved, name = name, name["config"] if isinstance(name["config"], str) else name["class_name"]
+        # Keras 2 states no true module for a function, but this name is TensorFlow's own.
+        if not is_built_in(saved) and name != "softmax_v2":
+            raise Unsupported(f"its activation is a custom {name}, and code in a model file is never run")
+        if name in ("ReLU", "Softmax", "Activation"):
+            return LAYERS[name](builder, KerasLayer(saved["config"], [x]))
     if name in ("relu", "relu6"):
         return builder.clamp(x, 0, 6 if name == "relu6" else None)
     if name in ("softmax", "softmax_v2", "log_softmax", "sigmoid"):
@@ -57,11 +70,7 @@ def _activated(builder: Builder, layer: KerasLayer, x: str) -> str:
 
 
 def _relu(builder: Builder, layer: KerasLayer) -> str:
-    # Keras 2 saved some numbers as {"type": "ndarray", "value": 6.0}.
-    slope, threshold, cap = (
-        value["value"] if isinstance(value := layer.config.get(key), dict) else value
-        for key in ("negative_slope", "threshold", "max_value")
-    )
+    slope, threshold, cap = (plain(layer.config.get(key)) for key in ("negative_slope", "threshold", "max_value"))
     if slope or threshold:
         raise Unsupported(f"it has a slope or a threshold, and {NO_SPIKING_FORM}")
     return builder.clamp(layer.x, 0, cap)
@@ -118,6 +127,10 @@ def _dense(builder: Builder, layer: KerasLayer) -> str:
 
 
 def _batch_norm(builder: Builder, layer: KerasLayer) -> str:
+    if layer.is_training and layer.config.get("trainable", True):  # A frozen one always uses its stored statistics.
+        raise Unsupported("it is called with training=True, so it normalises by the statistics of each batch")
+    if np.size(layer.config["axis"]) != 1:
+        raise Unsupported("it has several axes")
     scale, centre = layer.config.get("scale", True), layer.config.get("center", True)
     *learned, mean, variance = layer.expect(2 + scale + centre)
     axis = builder.axis(layer.x, np.ravel(layer.config["axis"]).item())
@@ -130,9 +143,7 @@ def _normalisation(builder: Builder, layer: KerasLayer) -> str:
     axes = [] if config["axis"] is None else [builder.axis(layer.x, dim) for dim in np.ravel(config["axis"]).tolist()]
     kept = [length if axis in axes else 1 for axis, length in enumerate(shape)]
     given = layer.expect(3)[:2] if config.get("mean") is None else (config["mean"], config["variance"])
-    # Keras 3 saves an array as {"class_name": "__numpy__", "config": {"value": [...]}}.
-    arrays = (np.array(each["config"]["value"] if isinstance(each, dict) else each) for each in given)
-    mean, variance = (each.reshape(kept) if each.size > 1 else each.ravel() for each in arrays)
+    mean, variance = (each.reshape(kept) if each.size > 1 else each.ravel() for each in map(np.array, given))
     deviation = np.maximum(np.sqrt(variance), 1e-7)
     return builder.affine(layer.x, *((deviation, mean) if config.get("invert") else (1 / deviation, -mean / deviation)))
 
@@ -144,14 +155,40 @@ def _flatten(builder: Builder, layer: KerasLayer) -> str:
     )
 
 
-def _merge(symbol: str, builder: Builder, layer: KerasLayer) -> str:
-    """Keras 3 saves `x + y` and `x / 255` under the same class names as its merging layers."""
-    if len(layer.inputs) > 1:
-        return builder.sum(*layer.inputs) if symbol == "+" else builder.arithmetic(symbol, *layer.inputs[:2])
-    sides = layer.arguments["args"] if isinstance(layer.arguments, dict) else []
-    if sorted(isinstance(side, int | float) for side in sides) != [False, True]:
-        raise Unsupported("its other operand is neither an activation nor a number")
-    return builder.arithmetic(symbol, *(side if isinstance(side, int | float) else layer.x for side in sides))
+def _rescaling(builder: Builder, layer: KerasLayer) -> str:
+    """Under Keras's global setting "channels_first", which no file records, a scale lines up with the first axes
+    of an image and not the last. The shapes tell which was meant, or else the other layers' formats."""
+    shape, scale = builder.shape(layer.x), np.array(layer.config["scale"])
+    leading = scale.reshape(scale.shape + (1,) * (3 - scale.ndim))
+    if len(shape) == 3 and scale.ndim < 3 and scale.size > 1 and broadcasts_to(leading.shape, shape):
+        if not broadcasts_to(scale.shape, shape):
+            scale = leading
+        elif np.ptp(scale) and layer.data_formats != {"channels_last"}:
+            raise Unsupported(
+                f"the file does not say along which axis of {shape} its scale runs; give the scale three axes"
+            )
+    return builder.affine(layer.x, scale, layer.config["offset"])
+
+
+def reshaped(builder: Builder, x: str, shape: list[int]) -> str:
+    """One length may be -1."""
+    known = prod(length for length in shape if length != -1)
+    return builder.reshape(x, [prod(builder.shape(x)) // known if length == -1 else length for length in shape])
+
+
+def _softmax(builder: Builder, layer: KerasLayer) -> str:
+    axes = [builder.axis(layer.x, dim) for dim in np.ravel(layer.config.get("axis", -1)).tolist()]
+    return builder.add(Head("softmax", axes[0]), layer.x)
+
+
+def _idle(_: Builder, layer: KerasLayer) -> str:
+    return layer.x
+
+
+def _random(_: Builder, layer: KerasLayer) -> str:
+    if layer.is_training and layer.config.get("rate") != 0:
+        raise Unsupported("it is called with training=True, so its output is random")
+    return layer.x
 
 
 _SPATIAL: dict[str, Callable[[Builder, KerasLayer, str], str]] = {
@@ -165,33 +202,40 @@ _SPATIAL: dict[str, Callable[[Builder, KerasLayer, str], str]] = {
     "ZeroPadding": partial(_pad, "padding", 1),
     "Cropping": partial(_pad, "cropping", -1),
 }
-# These act only in training.
-_IDLE = (
-    "InputLayer Identity Dropout SpatialDropout1D SpatialDropout2D GaussianDropout AlphaDropout GaussianNoise "
-    "ActivityRegularization RandomFlip RandomRotation RandomZoom RandomTranslation RandomContrast RandomBrightness"
+_ONLY_IN_TRAINING = (
+    "Dropout SpatialDropout1D SpatialDropout2D GaussianDropout AlphaDropout GaussianNoise "
+    "RandomFlip RandomRotation RandomZoom RandomTranslation RandomContrast RandomBrightness"
 )
+IDLE_LAYERS: dict[str, Handler] = {
+    **dict.fromkeys(("InputLayer", "Identity", "ActivityRegularization"), _idle),
+    **dict.fromkeys(_ONLY_IN_TRAINING.split(), _random),
+}
 LAYERS: dict[str, Handler] = {
     **{f"{name}{axes}D": _on_channels_first(work) for name, work in _SPATIAL.items() for axes in (1, 2)},
-    **dict.fromkeys(_IDLE.split(), lambda _, layer: layer.x),
+    **IDLE_LAYERS,
     "Dense": _dense,
     "Activation": lambda builder, layer: _activated(builder, layer, layer.x),
     "ReLU": _relu,
-    "Relu": _relu,
-    "Softmax": lambda builder, layer: builder.add(Head("softmax", len(builder.shape(layer.x)) - 1), layer.x),
+    "Softmax": _softmax,
     "BatchNormalization": _batch_norm,
     "Normalization": _normalisation,
-    "Rescaling": lambda builder, layer: builder.affine(layer.x, layer.config["scale"], layer.config["offset"]),
+    "Rescaling": _rescaling,
     "Flatten": _flatten,
-    "Reshape": lambda builder, layer: builder.reshape(
-        layer.x, np.empty(builder.shape(layer.x), []).reshape(layer.config["target_shape"]).shape
-    ),
+    "Reshape": lambda builder, layer: reshaped(builder, layer.x, layer.config["target_shape"]),
     "Permute": lambda builder, layer: builder.transpose(layer.x, [dim - 1 for dim in layer.config["dims"]]),
     "Concatenate": lambda builder, layer: builder.add(
-        Concat(builder.axis(layer.x, layer.config["axis"])), *layer.inputs
+        Concat(builder.axis(layer.inputs[0], layer.config["axis"])), *layer.inputs
     ),
     "Average": lambda builder, layer: builder.affine(builder.sum(*layer.inputs), 1 / len(layer.inputs)),
-    **{
-        name: partial(_merge, symbol)
-        for name, symbol in zip(("Add", "Subtract", "Multiply", "TrueDivide"), "+-*/", strict=True)
-    },
+    "Add": lambda builder, layer: builder.sum(*layer.inputs),
+    "Subtract": lambda builder, layer: builder.arithmetic("-", *layer.inputs),
+    "Multiply": lambda builder, layer: reduce(partial(builder.arithmetic, "*"), layer.inputs),
 }
+_SETTINGS = (
+    "name trainable dtype autocast batch_input_shape batch_shape input_shape input_dim units activation use_bias "
+    "filters kernel_size strides padding data_format dilation_rate groups depth_multiplier rank pool_size keepdims "
+    "cropping max_value negative_slope threshold axis momentum epsilon center scale offset fused synchronized renorm "
+    "renorm_clipping renorm_momentum mean variance invert target_shape dims lora_rank lora_alpha quantization_config"
+)
+SETTINGS = frozenset(_SETTINGS.split())
+"""Of the layers that are not idle, in Keras 2 and 3, but for initialisers, regularisers and constraints."""

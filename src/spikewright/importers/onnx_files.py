@@ -5,11 +5,10 @@ from typing import Any
 
 import numpy as np
 import onnx
-from google.protobuf.message import DecodeError
 from onnx import helper, numpy_helper
 
 from spikewright.errors import SpikewrightError, warn
-from spikewright.importers.builder import NO_SPIKING_FORM, Builder, Unsupported, require_same_outputs
+from spikewright.importers.builder import NO_SPIKING_FORM, Builder, Unsupported, reading, require_same_outputs
 from spikewright.importers.onnx_operators import OPERATORS, Operator
 from spikewright.importers.onnx_runtime import onnx_session
 from spikewright.network.batches import as_float32, checked_samples
@@ -17,20 +16,25 @@ from spikewright.network.float_network import INPUT, Network
 
 _OLDEST_OPSET = 7
 _MOST_BATCH = 4096
+_CHECKED_SAMPLES = 4
 _OF_SHAPE = ("Shape", "Size")
 
 
 def import_onnx(path: Path, samples: np.ndarray) -> Network:
-    try:
-        model = onnx.load(path)
-    except (DecodeError, onnx.checker.ValidationError) as error:
-        raise SpikewrightError(f"it is not a whole ONNX model ({error})") from error
+    with reading("ONNX model"):
+        return _import_model(onnx.load(path, format="protobuf"), samples)
+
+
+def _import_model(model: onnx.ModelProto, samples: np.ndarray) -> Network:
     graph = model.graph
     opset = max((each.version for each in model.opset_import if each.domain in ("", "ai.onnx")), default=0)
+    if not (opset and graph.node):
+        raise SpikewrightError("it is not a whole ONNX model: it has no opset or no nodes")
     if opset < _OLDEST_OPSET:
         raise SpikewrightError(f"its opset is {opset}, and the oldest that can be read is {_OLDEST_OPSET}")
     values: dict[str, Any] = {tensor.name: numpy_helper.to_array(tensor) for tensor in graph.initializer}
     inputs = [each for each in graph.input if each.name not in values]
+    _refuse_unknown_operators(graph, {each.name for each in inputs})
     if len(inputs) != 1 or len(graph.output) != 1:
         raise SpikewrightError(f"it has {len(inputs)} inputs and {len(graph.output)} outputs, not one of each")
 
@@ -43,34 +47,55 @@ def import_onnx(path: Path, samples: np.ndarray) -> Network:
         raise SpikewrightError(f"its batch size is fixed at {batch:,}, above the limit of {_MOST_BATCH:,}")
     builder = Builder(tuple(sizes))
     values[inputs[0].name] = INPUT
+    read = {name for node in graph.node for name in node.input if name} | {graph.output[0].name}
     for node in graph.node:
-        builder.name = node.name or node.output[0]
-        builder.where = f"{node.op_type} in layer {builder.name!r}"
+        builder.name, builder.where = node.name or node.output[0], _where(node)
         try:
-            values |= zip(node.output, _outputs(node, opset, batch, values, builder), strict=False)
+            values |= zip(node.output, _outputs(node, opset, batch, values, read, builder), strict=False)
         except Unsupported as reason:
             raise SpikewrightError(f"unsupported {builder.where}: {reason}") from None
-        except (KeyError, IndexError, TypeError, RuntimeError) as error:
+        except SpikewrightError:
+            raise
+        except (LookupError, TypeError, ValueError, RuntimeError) as error:
             raise SpikewrightError(f"cannot read {builder.where}: {error!r}") from error
     if not isinstance(values.get(graph.output[0].name), str):
         raise SpikewrightError("its output does not depend on its input")
     network, whole = builder.build(values[graph.output[0].name])
-    examples = as_float32(samples[np.arange(batch) % len(samples)], what="calibration data")
-    _check(model, inputs[0].name, examples.astype(helper.tensor_dtype_to_np_dtype(stated.elem_type)), whole)
+    # Several samples, even where the file takes one at a time.
+    picks = np.arange(-(-_CHECKED_SAMPLES // batch) * batch) % len(samples)
+    examples = as_float32(samples[picks], what="calibration data")
+    _check(model, inputs[0].name, examples.astype(helper.tensor_dtype_to_np_dtype(stated.elem_type)), batch, whole)
     return network
 
 
-def _outputs(node: onnx.NodeProto, opset: int, batch: int, values: dict[str, Any], builder: Builder) -> list[Any]:
-    """A node's name for an activation, an array for a constant."""
-    if node.domain not in ("", "ai.onnx") or any(each.type == each.GRAPH for each in node.attribute):
-        raise Unsupported("custom operators and control flow are never run")
+def _where(node: onnx.NodeProto) -> str:
+    return f"{node.op_type} in layer {node.name or next(filter(None, node.output), '')!r}"
+
+
+def _refuse_unknown_operators(graph: onnx.GraphProto, activations: set[str]) -> None:
+    """Before all else, as the shapes and transposes around a recurrent layer would otherwise take the blame."""
+    for node in graph.node:
+        if node.domain not in ("", "ai.onnx") or any(each.type == each.GRAPH for each in node.attribute):
+            raise SpikewrightError(f"unsupported {_where(node)}: custom operators and control flow are never run")
+        if node.op_type not in _OF_SHAPE and activations.intersection(node.input):
+            if node.op_type not in OPERATORS:
+                raise SpikewrightError(f"unsupported {_where(node)}: {NO_SPIKING_FORM}")
+            activations.update(filter(None, node.output))
+        elif node.op_type.startswith("Random") or node.op_type in ("Bernoulli", "Multinomial"):
+            raise SpikewrightError(f"unsupported {_where(node)}: its output is random")
+
+
+def _outputs(
+    node: onnx.NodeProto, opset: int, batch: int, values: dict[str, Any], read: set[str], builder: Builder
+) -> list[Any]:
+    """A node's name for an activation, an array for a constant. `read` names the tensors that anything takes."""
     inputs = [values[name] if name else None for name in node.input]
     if node.op_type in _OF_SHAPE and isinstance(inputs[0], str):
         inputs = [np.broadcast_to(np.float32(0), (batch, *builder.shape(inputs[0])))]
     if not any(isinstance(each, str) for each in inputs):
         return _constant(node, opset, inputs)
-    if node.op_type not in OPERATORS:
-        raise Unsupported(NO_SPIKING_FORM)
+    if node.op_type != "Split" and read.intersection(node.output[1:]):
+        raise Unsupported("only its first output is converted")
     attributes = {each.name: helper.get_attribute_value(each) for each in node.attribute}
     result = OPERATORS[node.op_type](builder, Operator(inputs, attributes, opset, batch, len(node.output)))
     return result if isinstance(result, list) else [result]
@@ -85,10 +110,13 @@ def _constant(node: onnx.NodeProto, opset: int, inputs: list[Any]) -> list[Any]:
     return list(evaluator.run(None, feeds))
 
 
-def _check(model: onnx.ModelProto, input_name: str, examples: np.ndarray, whole: Network) -> None:
+def _check(model: onnx.ModelProto, input_name: str, examples: np.ndarray, batch: int, whole: Network) -> None:
     try:
-        (expected,) = onnx_session(model.SerializeToString()).run(None, {input_name: examples})
+        session = onnx_session(model.SerializeToString())
+        batches = np.split(examples, len(examples) // batch)
+        expected = np.stack([session.run(None, {input_name: each})[0] for each in batches])
     except Exception as error:  # Its errors share no base class.
+        onnx.checker.check_model(model, full_check=True)  # The file may be damaged, or only newer than the runtime.
         warn(f"the import was not checked against the file, which ONNX Runtime cannot run: {error}")
     else:
         tolerance = 5e-2 if expected.dtype == np.float16 else 1e-3

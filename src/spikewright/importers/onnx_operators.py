@@ -62,7 +62,7 @@ def _gemm(builder: Builder, op: Operator) -> str:
 
 
 def _batch_norm(builder: Builder, op: Operator) -> str:
-    if op.get("training_mode"):
+    if op.get("training_mode") or op.outputs > 1:  # Before opset 14, further outputs were what said so.
         raise Unsupported("it normalises by the statistics of each batch, not by stored ones")
     gamma, beta, mean, variance = (op.get("", position) for position in range(1, 5))
     return builder.batch_norm(op.x, 0, mean, variance, gamma, beta, op.get("epsilon", default=1e-5))
@@ -79,7 +79,10 @@ def _global_pool(kind: Pool, builder: Builder, op: Operator) -> str:
 
 
 def _reduce(kind: Pool, is_sum: bool, builder: Builder, op: Operator) -> str:
-    axes = [builder.axis(op.x, int(dim)) for dim in list(op.get("axes", 1, [])) or [0]]
+    dims = list(op.get("axes", 1, []))
+    if not dims and op.get("noop_with_empty_axes"):
+        return op.x
+    axes = [builder.axis(op.x, int(dim)) for dim in dims or [0]]
     return builder.reduce(kind, op.x, axes, bool(op.get("keepdims", default=1)), is_sum)
 
 
@@ -143,6 +146,12 @@ def _transpose(builder: Builder, op: Operator) -> str:
     return builder.transpose(op.x, [builder.axis(op.x, dim) for dim in order[1:]])
 
 
+def _dropout(_: Builder, op: Operator) -> str:
+    if op.get("training_mode", 2) and op.get("ratio", 1, 0.5):
+        raise Unsupported("it is in training mode, so its output is random")
+    return op.x
+
+
 def _cast(_: Builder, op: Operator) -> str:
     if helper.tensor_dtype_to_np_dtype(op.get("to")).kind in "biu":
         raise Unsupported("it rounds to integers")
@@ -186,7 +195,7 @@ OPERATORS: dict[str, Callable[[Builder, Operator], str | list[str]]] = {
     "Unsqueeze": partial(_rearranged, lambda op, like: np.expand_dims(like, tuple(op.get("axes", 1)))),
     "Transpose": _transpose,
     "Identity": lambda _, op: op.x,
-    "Dropout": lambda _, op: op.x,
+    "Dropout": _dropout,
     "Cast": _cast,
     "Softmax": partial(_softmax, "softmax"),
     "LogSoftmax": partial(_softmax, "log_softmax"),

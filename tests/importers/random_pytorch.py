@@ -1,0 +1,116 @@
+"""Random PyTorch modules, grown a step at a time. A step that PyTorch itself rejects is left out."""
+
+from contextlib import suppress
+from functools import partial
+
+import torch
+from helpers import batch_norm
+from torch import nn
+from torch.nn import functional as F
+
+
+class Grown(nn.Module):
+    """Each step is a function of the last tensor and of an earlier one, named by its index."""
+
+    def __init__(self):
+        super().__init__()
+        self.parts, self.steps, self.head = nn.ModuleList(), [], nn.Identity()
+
+    def tensors(self, x):
+        tensors = [x]
+        for step, earlier in self.steps:
+            tensors.append(step(tensors[-1]) if earlier is None else step(tensors[-1], tensors[earlier]))
+        return tensors
+
+    def forward(self, x):
+        return self.head(self.tensors(x)[-1])
+
+
+def _spatial(name, x):
+    return getattr(nn, f"{name}{x.ndim - 2}d")
+
+
+def _conv(pick, x):
+    groups, stride = pick([1, 1, x.shape[1]]), pick([1, 1, 2])
+    size, padding = [pick([1, 2, 3]) for _ in x.shape[2:]], pick([0, 1, 2, "same", "valid"])
+    outputs, dilation = groups * pick([1, 2, 3]), pick([1, 1, 2])
+    return _spatial("Conv", x)(x.shape[1], outputs, size, stride, padding, dilation, groups, pick([True, False]))
+
+
+def _pool(pick, x):
+    window = {"kernel_size": pick([2, 3]), "stride": pick([None, 1, 2]), "padding": pick([0, 1])}
+    window["ceil_mode"] = pick([False, True])
+    average = _spatial("AvgPool", x)(**window, count_include_pad=pick([False, True]))
+    return pick([average, _spatial("MaxPool", x)(**window, dilation=pick([1, 1, 2]))])
+
+
+def _global_pool(pick, x):
+    axes = pick([tuple(range(2, x.ndim)) or 1, pick(range(1, x.ndim))])
+    reduction = partial(pick([torch.mean, torch.sum, torch.amax]), dim=axes, keepdim=pick([False, True]))
+    if x.ndim == 2 or pick([False, True]):
+        return reduction
+    return _spatial(pick(["AdaptiveAvgPool", "AdaptiveMaxPool"]), x)(pick([1, 1, 2]))
+
+
+def _scaling(pick, x):
+    constant = torch.randn([pick([1, length]) for length in x.shape[1:]])
+    norm = batch_norm(nn.BatchNorm2d if x.ndim == 4 else nn.BatchNorm1d, x.shape[1])
+    return pick([norm, norm, lambda x: x * constant, lambda x: constant - x, lambda x: x / 2 + 1])
+
+
+def _rearrangement(pick, x):
+    axis, other = pick(range(1, x.ndim)), pick(range(1, x.ndim))
+    bounds = (*[slice(None)] * axis, pick([slice(1, None), slice(None, -1), slice(None, None, 2), 0]))
+    amounts = [pick([0, 1, 2, -1]) for _ in range(2 * pick(range(1, x.ndim)))]
+    return pick(
+        [
+            nn.Flatten(pick([1, 1, 2])),
+            nn.Unflatten(axis, pick([(2, -1), (-1, 2), (1, -1)])),
+            lambda x: x.transpose(axis, other),
+            lambda x: x[bounds],
+            lambda x: F.pad(x, amounts),
+        ]
+    )
+
+
+def _dense(pick, x):
+    return nn.Linear(x.shape[-1], pick([1, 3, 4, 6]), pick([True, False]))
+
+
+def _activation(pick, _):
+    return pick([nn.ReLU(), nn.ReLU6(), F.relu, lambda x: x.clamp(0, 0.5), nn.Dropout()] * 8 + [nn.Tanh()])
+
+
+def _join(pick, x):
+    axis = pick(range(1, x.ndim))
+    return pick([torch.add, torch.sub, lambda *both: torch.cat(both, axis)])
+
+
+_STEPS = [*[_conv, _activation] * 3, _pool, _pool, _global_pool, _scaling, _rearrangement, _dense, _join, _join]
+_HEADS = [(None, nn.Identity()), ("softmax", nn.Softmax(-1)), ("softmax", nn.LogSoftmax(1)), ("sigmoid", nn.Sigmoid())]
+
+
+@torch.no_grad()
+def random_pytorch(pick, x, _folder):
+    model, x = Grown().eval(), torch.from_numpy(x)
+    tensors, length = [x], pick(range(2, 9))
+
+    def grow(make):
+        with suppress(RuntimeError, ValueError, IndexError, AttributeError):
+            step, earlier = make(pick, tensors[-1]), pick(range(len(tensors))) if make is _join else None
+            step = step.eval() if isinstance(step, nn.Module) else step
+            if earlier is not None and tensors[earlier].ndim != tensors[-1].ndim:
+                return  # Broadcasting would mix the samples.
+            y = step(tensors[-1]) if earlier is None else step(tensors[-1], tensors[earlier])
+            if 2 <= y.ndim <= 4 and 0 < y[0].numel() <= 400 and y.isfinite().all():
+                tensors.append(y)
+                model.steps.append((step, earlier))
+                model.parts.extend([step] * isinstance(step, nn.Module))
+
+    while len(model.steps) < length:
+        grow(pick(_STEPS))
+    if pick([True, True, False]):
+        grow(lambda *_: nn.Flatten())
+        grow(_dense)
+    head, model.head = pick(_HEADS)
+    return model, tensors[-1].numpy(), head

@@ -1,0 +1,55 @@
+"""Random networks from each framework convert to their source's outputs, or are refused by the layer's name.
+
+SPIKEWRIGHT_RANDOM_NETWORKS sets how many are built. A test's name holds its seed.
+"""
+
+import os
+import random
+import re
+
+import numpy as np
+import pytest
+import torch
+from helpers import convert_roughly, normal
+from importers.random_keras import random_keras
+from importers.random_onnx import random_onnx
+from importers.random_pytorch import random_pytorch
+
+import spikewright as sw
+from spikewright.conversion.lowering import lower
+
+pytestmark = pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore::UserWarning:(torch|keras)")
+
+COUNT = int(os.environ.get("SPIKEWRIGHT_RANDOM_NETWORKS", "60"))
+SOURCES = [random_pytorch, random_onnx, random_keras]
+SHAPES = [(6,), (1, 12), (3, 8), (7, 2), (1, 6, 6), (2, 5, 7), (6, 5, 3)]
+# The limits that the manual states. Any other refusal, such as a failed check of the import, is a fault.
+LIMITS = "have a spiking form|broadcasts an activation|must divide the input's|a pool over spikes cannot follow"
+
+
+def error(found, expected):
+    """The root mean square error, as a share of the largest output."""
+    return np.sqrt(np.mean((found.reshape(expected.shape) - expected) ** 2)) / max(abs(expected).max(), 1e-3)
+
+
+@pytest.mark.parametrize("seed", range(COUNT))
+def test_a_random_network(seed, tmp_path, record_property):
+    torch.manual_seed(seed)
+    pick = random.Random(seed).choice
+    x = normal(8, *pick(SHAPES), seed=seed)
+    model, logits, head = SOURCES[seed % len(SOURCES)](pick, x, tmp_path)
+    try:
+        # With under 12 samples none is held out, so every activation lies within its calibrated range.
+        snn = convert_roughly(model, x, timesteps=512, neuron="signed", percentile=100)
+    except sw.SpikewrightError as refusal:
+        record_property("refusal", str(refusal))
+        is_named = re.search(rf"(layer '.+'|\w in forward\(\)).*({LIMITS})|the model has no layers", str(refusal))
+        if not is_named:
+            raise
+        return
+    assert snn.float_network.head == head
+    assert error(snn.float_network.run(x), logits) < 1e-5
+    stages = lower(snn.float_network, x)
+    *_, (_, readout) = stages.activations(x)
+    assert error(readout.reshape(len(x), -1)[:, stages.output_order], logits) < 1e-5
+    assert error(snn.run(x, threads=1).logits, logits) < 0.02
