@@ -19,7 +19,8 @@ from spikewright.models.loading import load_as
 from spikewright.network.event_graph import LARGEST_SENSOR, LATEST_TIME, LONGEST_WINDOW, MOST_LATENESS
 
 _EVENTS_A_CALL = 1 << 18  # Python handles Ctrl-C only between calls of compiled code.
-_INT64, _FLOAT32 = np.dtype(np.int64), np.dtype(np.float32)
+_FLOAT32 = np.dtype(np.float32)
+_TAKE, _ONLY_CHECK, _ACCEPTED = False, True, compiled.ACCEPTED
 
 
 class Prediction(NamedTuple):
@@ -101,23 +102,21 @@ class Stream:
         if not (type(events) is np.ndarray and events.dtype is EVENT and events.ndim == 1 and events.flags.carray):
             events = as_events(events)
         with self._lock:
-            if len(events) <= _EVENTS_A_CALL:
-                self._offer(events, only_check=False)
-                return
-            self._offer(events, only_check=True)
-            for start in range(0, len(events), _EVENTS_A_CALL):
-                self._offer(events[start : start + _EVENTS_A_CALL], only_check=False)
+            if len(events) > _EVENTS_A_CALL:
+                self._check(events)
+                for start in range(0, len(events), _EVENTS_A_CALL):
+                    self.push(events[start : start + _EVENTS_A_CALL])
+            elif (refused := compiled.push(self._state, self._weights, events, _TAKE)) != _ACCEPTED:
+                raise SpikewrightError(self._fault(events, refused))
 
     def check(self, events: Any) -> None:
         """Raise what `push` would, without taking the events."""
-        events = as_events(events)
-        with self._lock:
-            self._offer(events, only_check=True)
+        self._check(as_events(events))
 
-    def _offer(self, events: np.ndarray, only_check: bool) -> None:
-        refused = compiled.push(self._state, self._weights, events.view(_INT64), only_check)
-        if refused != compiled.ACCEPTED:
-            raise SpikewrightError(self._fault(events, refused))
+    def _check(self, events: np.ndarray) -> None:
+        with self._lock:
+            if (refused := compiled.push(self._state, self._weights, events, _ONLY_CHECK)) != _ACCEPTED:
+                raise SpikewrightError(self._fault(events, refused))
 
     def predict(self, now: int | None = None) -> Prediction:
         """The class of the window that ends at the latest event or, if that is later, at `now` (microseconds)."""
@@ -126,7 +125,8 @@ class Stream:
             if now is not None:
                 now = require_count("now (microseconds)", now, LATEST_TIME, -LATEST_TIME)
                 self._state[plan.NOW] = max(self._state[plan.NOW], now)
-            return Prediction(self._names[compiled.predict(self._state, self._weights, logits)], logits)
+            label = self._names[compiled.predict(self._state, self._weights, logits)]
+        return Prediction(label, logits)
 
     @property
     def counts(self) -> StreamCounts:

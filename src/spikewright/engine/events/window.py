@@ -161,9 +161,9 @@ def _unpack(events: Pointer, index: int) -> tuple[int, int, int, int]:
 
 
 @entry
-def push(state_array: np.ndarray, weights: np.ndarray, event_words: np.ndarray, only_check: bool) -> int:
+def push(state_array: np.ndarray, weights: np.ndarray, event_array: np.ndarray, only_check: bool) -> int:
     """Take all the events and return ACCEPTED, or take none and return the index of the first that is unfit."""
-    state, events, count = pointer(state_array), pointer(event_words), len(event_words) // 2
+    state, events, count = pointer(state_array), pointer(event_array.view(np.int64)), len(event_array)
     now = state[plan.NOW]
     for index in range(count):
         t, x, y, polarity = _unpack(events, index)

@@ -1,6 +1,6 @@
 """Compiled decoders of the binary formats. Each takes words, its state, and room for events as pairs of int64."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -21,6 +21,22 @@ FAULTS = {
     _COMPRESSED: "a packet is compressed; only the RAW form of AEDAT 3.1 can be read",
     _TWO_SOURCES: "a second camera's events begin",
 }
+
+
+class _Layout(NamedTuple):
+    """Where a camera puts an event's fields in the 32 bits of an AEDAT 2.0 address."""
+
+    special_bits: int  # mark frames, motion data and external inputs
+    x_shift: int
+    x_mask: int
+    y_shift: int
+    p_shift: int
+
+
+DVS128, DVS640, DAVIS = range(3)
+_DVS128_LAYOUT = _Layout(0x80008000, x_shift=1, x_mask=127, y_shift=8, p_shift=0)
+_DVS640_LAYOUT = _Layout(0x80000000, x_shift=1, x_mask=1023, y_shift=11, p_shift=0)
+_DAVIS_LAYOUT = _Layout(0x80000400, x_shift=12, x_mask=1023, y_shift=22, p_shift=11)
 
 
 def fresh_state(*settings: int) -> np.ndarray:
@@ -139,27 +155,44 @@ def atis(data: np.ndarray, state: np.ndarray, out: np.ndarray) -> tuple[int, int
     return len(data) - len(data) % 5, count
 
 
-@entry
-def aedat2(words: np.ndarray, state: np.ndarray, out: np.ndarray) -> tuple[int, int]:
-    """The settings are the fields of `jaer._Address`, then the sensor's size. Both stored axes run backwards."""
-    special_bits, x_shift, x_mask, y_shift, y_mask, polarity_shift, darker, width, height = state[SETTINGS:]
+@inlined
+def _big_endian(words: np.ndarray, index: int) -> Any:
+    """A 32-bit word with its bytes reversed, which LLVM makes one instruction."""
+    word = np.int64(words[np.uint64(index)])
+    return word >> 24 | word >> 8 & 0xFF00 | (word & 0xFF00) << 8 | (word & 0xFF) << 24
+
+
+@inlined
+def _aedat2(words: np.ndarray, state: np.ndarray, out: np.ndarray, layout: _Layout) -> tuple[int, int]:
+    darker, last_column, last_row = state[SETTINGS + 1], state[SETTINGS + 2] - 1, state[SETTINGS + 3] - 1
     count, strays, wraps, before = 0, 0, state[WRAPS], state[HIGH]
     for index in range(len(words) // 2):
-        word, time = np.int64(words[2 * index]), np.int64(words[2 * index + 1])
-        if word & special_bits:
+        word, time = _big_endian(words, 2 * index), _big_endian(words, 2 * index + 1)
+        if word & layout.special_bits:
             continue
-        x, y = width - 1 - (word >> (x_shift & 31) & x_mask), height - 1 - (word >> (y_shift & 31) & y_mask)
+        # The row takes in any unused bits above it, so that another camera's addresses fall off the sensor.
+        x, y = last_column - (word >> layout.x_shift & layout.x_mask), last_row - (word >> layout.y_shift)
         if x | y < 0:
             strays += 1
             continue
         wraps, before = _wraps(wraps, before, time, 32), time
-        _put(out, count, wraps << 32 | time, x, y, word >> (polarity_shift & 31) & 1 ^ darker)
+        _put(out, count, wraps << 32 | time, x, y, word >> layout.p_shift & 1 ^ darker)
         count += 1
     state[WRAPS], state[HIGH] = wraps, before
     state[STRAYS] += strays
     if strays > 1 + count // 100 or (strays and not count):
         state[FAULT] = _OTHER_CAMERA
     return len(words) - len(words) % 2, count
+
+
+@entry
+def aedat2(words: np.ndarray, state: np.ndarray, out: np.ndarray) -> tuple[int, int]:
+    """The settings are the layout, the polarity that means darker, and the sensor's size. Both axes are turned."""
+    if state[SETTINGS] == DAVIS:  # The loop is compiled for each layout, as constant shifts are quicker.
+        return _aedat2(words, state, out, _DAVIS_LAYOUT)
+    if state[SETTINGS] == DVS640:
+        return _aedat2(words, state, out, _DVS640_LAYOUT)
+    return _aedat2(words, state, out, _DVS128_LAYOUT)
 
 
 @inlined

@@ -14,21 +14,13 @@ from spikewright.events.formats.source import BLOCK, Blocks, EventFile, Room, Se
 
 
 class _Address(NamedTuple):
-    """Where a camera puts an event's fields in 32 bits. The order is that of `decoders.aedat2`'s settings."""
-
-    special_bits: int  # mark frames, motion data and external inputs
-    x_shift: int
-    x_mask: int
-    y_shift: int
-    y_mask: int
-    polarity_shift: int
-    darker: int  # the stored bit that means darker
+    layout: int  # one of those that `decoders.aedat2` knows
+    darker: int  # the stored polarity that means darker
 
 
-# A DVS's row takes in the unused bits above it, so that another camera's addresses fall off the sensor.
-_DVS128 = _Address(0x80008000, x_shift=1, x_mask=127, y_shift=8, y_mask=0x7FFFFF, polarity_shift=0, darker=1)
-_DVS640 = _Address(0x80000000, x_shift=1, x_mask=1023, y_shift=11, y_mask=0xFFFFF, polarity_shift=0, darker=0)
-_DAVIS = _Address(0x80000400, x_shift=12, x_mask=1023, y_shift=22, y_mask=511, polarity_shift=11, darker=0)
+_DVS128 = _Address(decoders.DVS128, darker=1)
+_DVS640 = _Address(decoders.DVS640, darker=0)
+_DAVIS = _Address(decoders.DAVIS, darker=0)
 _LARGEST_DAVIS = 1024, 512
 _CAMERAS: dict[str, tuple[_Address, Sensor | None]] = {
     "dvs128|tmpdiff128": (_DVS128, (128, 128)),
@@ -67,7 +59,7 @@ def open_aedat2(path: Path) -> EventFile:
         )
 
     def turned(sensor: Sensor) -> Blocks:
-        return decoded(path, start, decoders.aedat2, ">u4", 2, *address, *sensor)
+        return decoded(path, start, decoders.aedat2, "<u4", 2, *address, *sensor)
 
     @cache
     def turned_to_fit() -> Blocks:

@@ -106,7 +106,7 @@ def decoded(
                 taken = file.readinto(buffer[held : min(max(size, held + kind.itemsize), held + unread)].data) or 0
                 held, unread = held + taken, unread - taken
                 words, out = buffer[: held - held % kind.itemsize].view(kind), room(needed)
-                used, written = _call(decoder, words.astype(kind.newbyteorder("="), copy=False), state, out)
+                used, written = _call(decoder, words, state, out)
                 if state[decoders.FAULT]:
                     raise SpikewrightError(f"after event {count + written:,}, {decoders.FAULTS[state[decoders.FAULT]]}")
                 count, used = count + written, used * kind.itemsize
