@@ -136,3 +136,25 @@ def test_changed_bytes_are_harmless_or_refused_by_name(name, tmp_path):
             refusals.append(str(refusal))
     assert len(refusals) > 40
     assert all(each.startswith(str(path)) for each in refusals)
+
+
+def test_a_heap_that_the_hdf5_library_would_never_leave_is_refused(tmp_path):
+    with h5py.File(tmp_path / "m.h5", "w") as file:
+        file.attrs["model_config"] = "12345678"
+    content = bytearray((tmp_path / "m.h5").read_bytes())
+    free_space = content.index(b"12345678") + 8
+    content[free_space : free_space + 16] = bytes(16)
+    (tmp_path / "m.h5").write_bytes(content)
+    with pytest.raises(sw.SpikewrightError, match=r"not a whole Keras model.*heap of strings"):
+        sw.convert(tmp_path / "m.h5", normal(20, 4))
+
+
+def test_an_attribute_that_would_crash_the_hdf5_library_is_refused(tmp_path):
+    with h5py.File(tmp_path / "m.h5", "w") as file:
+        file.attrs.update(model_config="{}", keras_version="3")
+    content, variable_string = (tmp_path / "m.h5").read_bytes(), b"\x19\x01\x01\0"
+    (tmp_path / "m.h5").write_bytes(content.replace(variable_string, b"\x19\x05\x01\0"))
+    np.save(tmp_path / "x.npy", normal(20, 4))
+    done = spikewright("convert", "m.h5", "--calibration", "x.npy", cwd=tmp_path)
+    assert done.returncode == 1
+    assert "'keras_version' is not text" in done.stderr

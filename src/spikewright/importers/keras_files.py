@@ -11,6 +11,7 @@ import h5py
 import numpy as np
 
 from spikewright.errors import SpikewrightError
+from spikewright.files.hdf5 import require_whole_heaps
 from spikewright.importers.builder import reading
 from spikewright.importers.keras_graph import Place, build_network
 from spikewright.network.float_network import Network
@@ -25,6 +26,7 @@ def import_keras(path: Path, samples: np.ndarray) -> Network:
         if zipfile.is_zipfile(path):
             with zipfile.ZipFile(path) as archive, h5py.File(io.BytesIO(archive.read("model.weights.h5"))) as file:
                 return build_network(json.loads(archive.read("config.json")), partial(_by_folder, file), False, samples)
+        require_whole_heaps(path)
         with h5py.File(path) as file:
             if "model_config" not in file.attrs:
                 if "node/type" in file:
@@ -33,11 +35,21 @@ def import_keras(path: Path, samples: np.ndarray) -> Network:
                     "it is an HDF5 file that holds no architecture: load any weights into their model, and save that "
                     "whole with model.save('model.keras')"
                 )
-            if _text(file.attrs.get("keras_version", "1")).startswith("1"):
+            if _text(_attribute(file, "keras_version", "1")).startswith("1"):
                 raise SpikewrightError("it was saved by Keras 1; save it again with Keras 2 or 3")
             # Theano convolves where the others correlate, so its kernels are stored flipped.
-            is_flipped = _text(file.attrs.get("backend", "")) == "theano"
-            return build_network(json.loads(file.attrs["model_config"]), partial(_by_name, file), is_flipped, samples)
+            is_flipped = _text(_attribute(file, "backend", "")) == "theano"
+            model = json.loads(_attribute(file, "model_config", ""))
+            return build_network(model, partial(_by_name, file), is_flipped, samples)
+
+
+def _attribute(group: h5py.Group, name: str, default: Any) -> Any:
+    if name not in group.attrs:
+        return default
+    dtype = group.attrs.get_id(name).dtype
+    if dtype.hasobject and not h5py.check_string_dtype(dtype):  # The HDF5 library would crash on reading it.
+        raise ValueError(f"its attribute {name!r} is not text")
+    return group.attrs[name]
 
 
 def _text(value: Any) -> str:
@@ -63,7 +75,7 @@ def _by_folder(file: h5py.File, place: Place) -> list[np.ndarray]:
 
 def _by_name(file: h5py.File, place: Place) -> list[np.ndarray]:
     group = file["model_weights"].get(place[0][0])
-    names = [] if group is None else [_text(name) for name in group.attrs.get("weight_names", [])]
+    names = [] if group is None else [_text(name) for name in _attribute(group, "weight_names", [])]
     if len(place) > 1:  # A model inside another has one list for all its layers.
         names = [name for name in names if f"/{place[-1][0]}/" in f"/{name}"]
     roles = {name: name.rsplit("/", 1)[-1].partition(":")[0] for name in names}
