@@ -1,8 +1,10 @@
 import json
+import os
 import shutil
 import signal
 import subprocess
 import sys
+from contextlib import suppress
 
 import numpy as np
 import pytest
@@ -83,7 +85,8 @@ def test_what_was_labelled_is_kept_when_standard_input_is_stopped(ecg, tmp_path,
             process.send_signal(stop)
         else:  # The next program of a pipeline has ended.
             process.stdout.close()
-            print(*ecg[3600:5000], sep="\n", file=process.stdin, flush=True)
+            with suppress(BrokenPipeError):  # It may have noticed already.
+                os.write(process.stdin.fileno(), "\n".join(map(str, ecg[3600:5000])).encode())
         assert process.wait(120) == code
         assert "Traceback" not in process.stderr.read()
     assert f"\n{last['sample']}," in (tmp_path / "out/stdin_beats.csv").read_text()

@@ -139,14 +139,14 @@ def test_matlab_of_other_versions_and_without_a_signal(tmp_path):
         ("a.json", b'{"ecg": [1, 2]}', "JSON"),
         ("a.csv.gz", gzip.compress(b"1\n2\n", mtime=0), "unpack it"),
         ("a.dat", DIGITS.tobytes(), "WFDB header, a.hea"),
-        ("a.xlsx", None, "workbook.* CSV"),
+        ("a.xlsx", None, "spreadsheet.* CSV"),
     ],
     ids=range(9),
 )
 def test_unread_formats_are_named_with_the_way_forward(tmp_path, name, content, message):
     if content is None:
         with zipfile.ZipFile(tmp_path / name, "w") as archive:
-            archive.writestr("[Content_Types].xml", "")
+            archive.writestr("xl/workbook.xml", "")
     else:
         (tmp_path / name).write_bytes(content)
     with pytest.raises(sw.SpikewrightError, match=f"{name}: it .*{message}"):

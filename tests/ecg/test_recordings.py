@@ -131,7 +131,7 @@ def test_missing_samples_are_gaps_in_their_place(tmp_path, text):
         ("Fs = 500\ntime,ecg\n" + rows(lambda i, v: f"{i / 250},{v}"), {}, "gives 500 Hz, but its times give 250"),
         (rows(lambda i, v: f'"{900 + round(200 * v):,}"'), {"fs": 250}, "thousands separator"),
         ("time,ecg\n0,#DIV/0!\n" + rows(lambda i, v: f"{(i + 1) / 250},{v}"), {}, "line 2: column 2 holds '#DIV/0!'"),
-        ("", {"fs": 250}, "no table of numbers"),
+        ("", {"fs": 250}, "it is empty"),
         (rows(lambda i, v: f"{v - 2}".replace("-", "\u2212")), {"fs": 250}, "line 1: column 1 holds '\u22122.0'"),
         ("t,ecg\n" + rows(lambda i, v: f"{i / 250},{v - 0.9}".replace("-", "\u2212")), {}, "line 2: column 2 .* minus"),
         ("t,ecg\n" + rows(lambda i, v: f"{i / 250},{v} mV"), {}, "line 2: column 2 holds '0.0 mV'"),
