@@ -11,6 +11,7 @@ import numpy as np
 from spikewright.ecg.formats.arrays import array_signals
 from spikewright.ecg.formats.leads import Signal
 from spikewright.errors import SpikewrightError
+from spikewright.files.hdf5 import require_whole_heaps
 
 _DAMAGE = (ValueError, LookupError, TypeError, OSError, RuntimeError, ArithmeticError, MemoryError, UnboundLocalError)
 _HEADER_BYTES = 128
@@ -24,6 +25,7 @@ def matlab_signals(path: Path) -> list[Signal]:
 
     try:
         if h5py.is_hdf5(path):  # version 7.3
+            require_whole_heaps(path)
             with h5py.File(path) as file:
                 variables = _hdf5_variables(file)
         else:
