@@ -69,7 +69,8 @@ def test_no_kind_claims_a_users_file(old, kind):
 
 @pytest.mark.parametrize("pattern", ["models/*.*", "tiny/*.tflite", "nir/*.nir", "ecg-files/*.csv", "mitdb/*.atr"])
 def test_other_peoples_files_are_not_taken_for_outputs(data, pattern):
-    assert (paths := list(data.glob(pattern)))
+    paths = list(data.glob(pattern))
+    assert paths
     for path in paths:
         for kind in KINDS:
             with pytest.raises(SpikewrightError, match="exists and is not"):

@@ -43,11 +43,6 @@ def _obstacle(path: Path, make_folders: bool) -> str | None:
     return None if os.access(folder, os.W_OK) else f"the folder {folder} is read-only"
 
 
-def write_atomically(path: Path, content: bytes) -> None:
-    require_writable(path)
-    write_all_or_none({path: content})
-
-
 def write_all_or_none(contents: Mapping[Path, bytes], *, make_folders: bool = False) -> None:
     """Every file is on the disk under a temporary name before the first takes its place.
 

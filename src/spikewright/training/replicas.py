@@ -20,12 +20,24 @@ class _Loss(nn.Module):
 
 
 @contextmanager
+def _native_output_on_stderr() -> Iterator[None]:
+    standard_output = os.dup(1)
+    os.dup2(2, 1)
+    try:
+        yield
+    finally:
+        os.dup2(standard_output, 1)
+        os.close(standard_output)
+
+
+@contextmanager
 def replicated(model: nn.Module, loss: Callable[[Any], Tensor], device: str) -> Iterator[Callable[[Any], Tensor]]:
     """Gives the loss to call. Inside, new tensors are made on the device; afterwards the model is back on the CPU."""
     is_shared = rank_count() > 1
     place = checked_device(f"cuda:{os.environ['LOCAL_RANK']}" if is_shared and device == "cuda" else device)
     if is_shared and not distributed.is_initialized():
-        distributed.init_process_group("gloo" if place.type == "cpu" else "cpu:gloo,cuda:nccl")
+        with _native_output_on_stderr():  # Gloo in PyTorch 2.9 greets on standard output, which would spoil --json.
+            distributed.init_process_group("gloo" if place.type == "cpu" else "cpu:gloo,cuda:nccl")
         atexit.register(distributed.destroy_process_group)
     model.to(place)
     try:
