@@ -28,7 +28,7 @@ with nullcontext() if is_replay else atheris.instrument_imports(include=["spikew
     import spikewright as sw
     from spikewright.ecg.formats import recordings, stream
     from spikewright.events.arrays import make_events
-    from spikewright.events.formats import open_events
+    from spikewright.events.formats import ecf, open_events
     from spikewright.files.samples import read_samples
     from spikewright.hardware.power import read_log
     from spikewright.importers.toolbox import read_job
@@ -47,7 +47,14 @@ def events(path):
 
 ROWS = b"".join(b"0.%03d,%d,%d,1\n" % (4 * n, n % 7, n % 5) for n in range(12))
 TARGETS = {
-    "prophesee": (events, [write(EVENTS) for write in (event_files.dat, event_files.evt2, event_files.evt3)]),
+    "prophesee": (
+        events,
+        [write(EVENTS) for write in (event_files.dat, event_files.evt2, event_files.evt21, event_files.evt3)],
+    ),
+    "ecf": (
+        lambda path: ecf.decompress(path.read_bytes()),
+        [event_files.ecf_chunk(EVENTS, flags) for flags in range(3)],
+    ),
     "atis": (events, [event_files.atis(EVENTS)]),
     "aedat": (
         events,

@@ -32,7 +32,7 @@ def test_simulate_train_evaluate_and_classify(tmp_path):
     clips = ["clips/0/20.simulated.npy", "pictures/0/20.png", "clips/1/20.simulated.npy"]
     done = spikewright("events", "classify", *clips, *options, cwd=tmp_path)
     assert [(line["path"], line["label"]) for line in lines(done, code=1)] == [(clips[0], "0"), (clips[2], "1")]
-    assert "20.png: it is a picture" in done.stderr
+    assert "20.png: it is an image" in done.stderr
     assert "simulated events" in spikewright("events", "info", clips[0], cwd=tmp_path).stdout
 
 

@@ -1,4 +1,5 @@
 import event_files
+import h5py
 import numpy as np
 import pytest
 from hypothesis import given, settings
@@ -26,6 +27,16 @@ def test_hdf5_plain_and_in_each_form_of_ecf(tmp_path, flags, seed):
     (path := tmp_path / "a.hdf5").write_bytes(event_files.prophesee_hdf5(events := bursts(seed), flags, chunk=1001))
     assert np.array_equal(sw.events.read(path), events)
     assert open_events(path).sensor == (1280, 720)
+
+
+def test_an_ecf_file_that_was_added_to_without_the_plug_in(tmp_path):
+    events = bursts(0)[:300]
+    (path := tmp_path / "a.hdf5").write_bytes(event_files.prophesee_hdf5(events[:200], flags=2, chunk=100))
+    with h5py.File(path, "a") as file:
+        table = file["CD/events"]
+        table.resize((300,))
+        table.id.write_direct_chunk((200,), events[[*"xypt"]][200:].astype(table.dtype).tobytes(), filter_mask=1)
+    assert np.array_equal(sw.events.read(path), events)
 
 
 @settings(max_examples=150)

@@ -30,29 +30,34 @@ _BY_START = {
 
 
 def open_events(path: Path) -> EventFile:
-    """Reads only the start of the file."""
+    """Reads only the start of the file. One that cannot be read is named for what it is, where that is known."""
     with path.open("rb") as file:
         start = file.read(4096)
-    opener = next((each for magic, each in _BY_START.items() if start.startswith(magic)), None)
-    is_text = start.translate(None, bytes([*b"\t\n\r", *range(32, 256)])) == b""
     with naming(path):
-        if not start:
-            raise SpikewrightError("it is empty")
-        # An ATIS file may start with any bytes.
-        if (other := unread.unread_format(start)) and not (path.suffix.lower() == ".bin" and atis.looks_right(path)):
-            raise SpikewrightError(f"it is {other}")
-        if opener:
-            return opener(path)
-        if start.startswith(b"% ") and not (is_text and path.suffix.lower() in _TEXT_SUFFIXES):
-            return prophesee.open_prophesee(path)
-        if is_text:
-            return columns.open_text(path)
-        if path.suffix.lower() == ".bin":
-            return atis.open_atis(path)
-        raise SpikewrightError(
-            "it is in none of the formats that can be read (Prophesee DAT and RAW, ATIS .bin, AEDAT 2.0, 3.1 and 4, "
-            "HDF5, UTF-8 text, .npy and .npz). Save its events as the columns t, x, y and p of a .npz or .csv file"
-        )
+        try:
+            return _open_by_content(path, start)
+        except SpikewrightError:
+            if other := unread.unread_format(path, start):
+                raise SpikewrightError(f"it is {other}") from None
+            raise
+
+
+def _open_by_content(path: Path, start: bytes) -> EventFile:
+    if not start:
+        raise SpikewrightError("it is empty")
+    if opener := next((each for magic, each in _BY_START.items() if start.startswith(magic)), None):
+        return opener(path)
+    is_text = start.translate(None, bytes([*b"\t\n\r", *range(32, 256)])) == b""
+    if start.startswith(b"% ") and not (is_text and path.suffix.lower() in _TEXT_SUFFIXES):
+        return prophesee.open_prophesee(path)
+    if is_text:
+        return columns.open_text(path)
+    if path.suffix.lower() == ".bin":
+        return atis.open_atis(path)
+    raise SpikewrightError(
+        "it is in none of the formats that can be read (Prophesee DAT and RAW, ATIS .bin, AEDAT 2.0, 3.1 and 4, "
+        f"HDF5, UTF-8 text, .npy and .npz): {unread.AS_COLUMNS}"
+    )
 
 
 def read(source: Any) -> np.ndarray:

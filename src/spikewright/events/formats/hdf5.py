@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from spikewright.errors import SpikewrightError
-from spikewright.events.arrays import find_fields
+from spikewright.events.arrays import as_events, find_fields
 from spikewright.events.formats import ecf
 from spikewright.events.formats.columns import from_columns, from_rows, require_alike
 from spikewright.events.formats.prophesee import stated_sensor
@@ -71,11 +71,11 @@ def _columns(path: Path, places: list[str], rows: int) -> Iterator[list[np.ndarr
 def _ecf_blocks(path: Path, place: str, records: int, room: Room) -> Iterator[np.ndarray]:
     with _opened(path) as file:
         table = file[place]
-        for start in range(0, len(table), table.chunks[0]):
-            count, events = (
-                min(table.chunks[0], len(table) - start),
-                ecf.decompress(table.id.read_direct_chunk((start,))[1]),
-            )
+        (size,) = table.chunks
+        for start in range(0, len(table), size):
+            count, (is_uncompressed, chunk) = min(size, len(table) - start), table.id.read_direct_chunk((start,))
+            # HDF5 stores a chunk as it is when it is written without the plug-in.
+            events = as_events(np.frombuffer(chunk, table.dtype)) if is_uncompressed else ecf.decompress(chunk)
             if len(events) < count:
                 raise SpikewrightError(f"the chunk at event {start:,} holds {len(events):,} events, not {count:,}")
             yield events[:count]

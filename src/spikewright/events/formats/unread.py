@@ -1,31 +1,36 @@
 """Formats that hold events or pictures but are not read, each with the way forward."""
 
 import re
+from pathlib import Path
+
+from spikewright.files.formats import CONTAINER_ADVICE, Format, format_of
 
 SUFFIXES = (".bag", ".mcap", ".db3", ".es", ".mat", ".parquet", ".aedz")
-_AS_COLUMNS = "save its events as the columns t, x, y and p of a .npz or .csv file"
-_FORMATS = {
-    rb"#ROSBAG V": f"a ROS bag. With the rosbags package, {_AS_COLUMNS}",
-    rb"\x89MCAP": f"an MCAP file, as ROS 2 records. With the rosbags package, {_AS_COLUMNS}",
-    rb"SQLite format 3": f"an SQLite database, as ROS 2 records. With the rosbags package, {_AS_COLUMNS}",
-    rb"Event Stream[\0-\x02]": "an Event Stream (.es) file. Convert it to AEDAT 4 or CSV with faery",
-    rb"MATLAB \d\.\d MAT-file": f"a MATLAB file. In MATLAB or SciPy, {_AS_COLUMNS}",
-    rb"PAR1": f"a Parquet table. With pandas, {_AS_COLUMNS}",
-    rb"PK\x03\x04.{26}(\[Content_Types\]|_rels/|xl/|docProps/|mimetype)": "a spreadsheet. Save it as CSV",
-    rb"PK\x03\x04.{26}[^\0]*data\.pkl|\x80[\x02-\x05]": (
-        f"a pickle, which could run code when loaded. In Python, {_AS_COLUMNS}"
-    ),
-    # A .npz is a ZIP archive too. The name of the first member starts at byte 30.
-    rb"PK\x03\x04.{26}(?![^\0]*\.npy)": "a ZIP archive. Unpack it first",
-    rb"\x1f\x8b\x08|BZh\d1AY|\xfd7zXZ|\x28\xb5\x2f\xfd|7z\xbc\xaf|Rar!\x1a|.{257}ustar": "an archive. Unpack it first",
-    rb"\xff\xfe.\0|\xfe\xff\0": "UTF-16 text. Save it as UTF-8",
-    rb"\x89PNG|\xff\xd8\xff|II\*\0|MM\0\*": "a picture. `spikewright events simulate` makes events of it",
+AS_COLUMNS = "save its events as the columns t, x, y and p of a .npz or .csv file"
+_ADVICE = CONTAINER_ADVICE | {
+    Format.MATLAB: f"in MATLAB or SciPy, {AS_COLUMNS}",
+    Format.PARQUET: f"with pandas, {AS_COLUMNS}",
+    Format.ARROW: f"with pandas, {AS_COLUMNS}",
+    Format.PICKLE: f"loading it could run code, so {AS_COLUMNS}",
+    Format.TORCH_SAVE: f"loading it could run code, so {AS_COLUMNS}",
+    Format.SPREADSHEET: "save it as CSV",
+    Format.IMAGE: "`spikewright events simulate` makes events of it",
+}
+# Formats that only this reader meets, by their first bytes.
+_OTHERS = {
+    rb"#ROSBAG V": f"a ROS bag: with the rosbags package, {AS_COLUMNS}",
+    rb"\x89MCAP": f"an MCAP file, as ROS 2 records: with the rosbags package, {AS_COLUMNS}",
+    rb"SQLite format 3": f"an SQLite database, as ROS 2 records: with the rosbags package, {AS_COLUMNS}",
+    rb"Event Stream[\x00-\x02]": "an Event Stream (.es) file: convert it to AEDAT 4 or CSV with faery",
+    rb"\xff\xfe.\0|\xfe\xff\0": "UTF-16 text: save it as UTF-8",
     rb".{4}ftyp|RIFF.{4}AVI |\x1a\x45\xdf\xa3": (
-        "a film. Save its frames as pictures, and `spikewright events simulate --fps` makes events of them"
+        "a film: save its frames as pictures, and `spikewright events simulate --fps` makes events of them"
     ),
 }
 
 
-def unread_format(start: bytes) -> str | None:
-    """What a file that starts with these bytes is, to follow "it is"."""
-    return next((name for magic, name in _FORMATS.items() if re.match(magic, start, re.DOTALL)), None)
+def unread_format(path: Path, start: bytes) -> str | None:
+    """What a file that starts with these bytes is and what to do about it, to follow "it is"."""
+    if other := next((name for magic, name in _OTHERS.items() if re.match(magic, start, re.DOTALL)), None):
+        return other
+    return f"{kind}: {_ADVICE[kind]}" if (kind := format_of(path)) and kind in _ADVICE else None
