@@ -48,14 +48,14 @@ def sanafe(mitdb):
         x = np.random.default_rng(0).permutation(test_beats(mitdb, name))[:20]
         found = sw.hardware.estimate(name, x)
         circuit, recording = found.snn.circuit, found.snn.run(x, record=True)
-        names, task = list(circuit.delays), {"steps": circuit.run_steps, "logits": recording.logits}
+        names, task = list(circuit.schedule), {"steps": circuit.run_steps, "logits": recording.logits}
         for index, population in enumerate(circuit.populations):
             threshold, start, bias = (
                 by_position(np.broadcast_to(each.reshape(len(each), *each.shape[1:] or (1, 1)), population.grid))
                 for each in (population.threshold, population.start, population.bias)
             )
             biases = np.tile(bias, (len(x), 1))
-            if population.takes_input:  # The first step shows the current from the input.
+            if population.analogue_inputs:  # The first step shows the current from the input.
                 first, fired = (
                     np.stack([by_position(each.reshape(population.grid)) for each in part[population.name][:, 0]])
                     for part in (recording.potentials, recording.spikes)
@@ -67,8 +67,8 @@ def sanafe(mitdb):
                 if core.layer == population.name
             ]
             task[f"{index}/neurons"] = np.column_stack([threshold, start, np.repeat(*np.transpose(cores))])
-            task |= {f"{index}/biases": biases, f"{index}/delay": circuit.delays[population.name]}
-            for projection in population.heard:
+            task |= {f"{index}/biases": biases, f"{index}/delay": circuit.schedule[population.name].listening.start}
+            for projection in population.spike_inputs:
                 matrix = synapse_matrix(projection.kernel, circuit.grids[projection.source]).tocoo()
                 task[f"{index}/from/{names.index(projection.source)}"] = np.column_stack(
                     [matrix.col, matrix.row, matrix.data]

@@ -94,7 +94,7 @@ def early_exit(data):
         for title, truth in (("fixed, as accurate", y), ("fixed, as faithful", floats)):
             curve = (by_step == truth[:, None]).mean(axis=0)
             steps = int(np.argmax(curve >= min((early.labels == truth).mean(), curve.max()))) + 1
-            rows.append((title, replace(snn, circuit=replace(snn.circuit, timesteps=steps)), False))
+            rows.append((title, replace(snn, circuit=snn.circuit.with_timesteps(steps)), False))
         for title, network, exits in rows:
             network.run(x[:1], early_exit=exits)
             start = perf_counter()

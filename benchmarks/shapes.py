@@ -49,7 +49,7 @@ def compare(name, layers, shape, steps):
     ours = microseconds_each(lambda batch: snn.run(batch, threads=1).labels, x, len(x), 0.15, 3)
     tracemalloc.start()
     sw.SpikingNetwork(snn.circuit, snn.float_network).run(x, threads=1)
-    peak, rates = tracemalloc.get_traced_memory()[1], list(snn.provenance["activity"]["rates"].values())[:-1]
+    peak, rates = tracemalloc.get_traced_memory()[1], list(snn.activity.rates.values())[:-1]
     tracemalloc.stop()
     print(
         f"{name:30}{np.mean(rates):7.1%}{peer['each']:14,.1f}{ours:13,.1f}{peer['each'] / ours:7.1f}x{peak / 1e6:9.1f}",

@@ -2,6 +2,8 @@
 
 import torch
 from helpers import Wired, batch_norm
+from hypothesis import assume
+from hypothesis import strategies as st
 from torch import nn
 from torch.nn import functional as F
 
@@ -111,6 +113,34 @@ def pools_without_relu():
     return nn.Sequential(*layers, nn.Linear(9, 3)), (1, 20)
 
 
+def bottlenecks():
+    """MobileNetV2's blocks: narrow sums without an activation between wide layers."""
+
+    def block():
+        layers = [nn.Conv2d(8, 48, 1), nn.ReLU6(), nn.Conv2d(48, 48, 3, padding=1, groups=48), nn.ReLU6()]
+        return nn.Sequential(*layers, nn.Conv2d(48, 8, 1))
+
+    def wiring(m, x):
+        x = m.stem(x)
+        for each in m.blocks:
+            x = x + each(x)
+        return m.head(F.relu(m.last(x)).mean((2, 3)))
+
+    parts = {"stem": nn.Conv2d(1, 8, 1), "last": nn.Conv2d(8, 32, 1), "head": nn.Linear(32, 30)}
+    return Wired(wiring, blocks=nn.ModuleList(block() for _ in range(3)), **parts), (1, 3, 3)
+
+
+def preactivation():
+    def wiring(m, x):
+        x = m.stem(x)
+        for each in m.convs:
+            x = x + each(F.relu(x))
+        return m.head(F.relu(x).flatten(1))
+
+    convs = nn.ModuleList(nn.Conv1d(24, 24, 3, padding=1) for _ in range(4))
+    return Wired(wiring, stem=nn.Conv1d(1, 24, 3), convs=convs, head=nn.Linear(96, 3)), (1, 6)
+
+
 def ends_in_relu():
     return nn.Sequential(nn.Linear(5, 70), nn.ReLU(), nn.Linear(70, 3), nn.ReLU()), (5,)
 
@@ -118,3 +148,26 @@ def ends_in_relu():
 ALL = [residual, norm_after_relu, pools, depthwise, branches, convolutions_in_a_row, flat_input, ends_in_relu]
 ALL += [sequence, flattened_pools, pools_without_relu]
 WITHOUT_MAX_POOLS = [build for build in ALL if build not in (pools, flattened_pools, pools_without_relu)]
+
+
+@st.composite
+def generated_networks(draw):
+    channels, height, width = shape = draw(st.tuples(st.integers(1, 4), st.integers(1, 9), st.integers(1, 21)))
+    layers = []
+    for _ in range(draw(st.integers(1, 4))):
+        groups = draw(st.sampled_from([each for each in (1, 1, 2, 3, channels) if channels % each == 0]))
+        count = groups * draw(st.sampled_from([1, 1, 2, 3, 5, 8, 16, 17, 40] if groups < 4 else [1, 2]))
+        size, stride, padding, dilation = (
+            draw(st.tuples(st.integers(*limits), st.integers(*limits))) for limits in ((1, 4), (1, 3), (0, 3), (1, 3))
+        )
+        height, width = (
+            (length + 2 * padding[axis] - dilation[axis] * (size[axis] - 1) - 1) // stride[axis] + 1
+            for axis, length in enumerate((height, width))
+        )
+        assume(height > 0 and width > 0)
+        layers += [nn.Conv2d(channels, count, size, stride, padding, dilation, groups), nn.ReLU()]
+        channels = count
+        if min(height, width) > 1 and (pool := draw(st.sampled_from([None, None, nn.MaxPool2d, nn.AvgPool2d]))):
+            layers.append(pool(2))
+            height, width = height // 2, width // 2
+    return nn.Sequential(*layers, nn.Flatten(), nn.Linear(channels * height * width, draw(st.integers(1, 70)))), shape

@@ -47,16 +47,16 @@ def test_many_steps_give_the_float_logits(build, neuron):
 
 
 @pytest.mark.parametrize("build", models.ALL)
-def test_defaults_keep_the_logits_on_new_data(build):
+def test_rates_keep_the_logits_on_new_data(build):
     model, shape = build()
-    snn, x = sw.convert(model, normal(600, *shape)), normal(200, *shape, seed=1)
+    snn, x = sw.convert(model, normal(600, *shape), code="rate"), normal(200, *shape, seed=1)
     assert relative_error(snn.run(x).logits, outputs(model, x)) < 0.12
 
 
 @pytest.mark.parametrize("normalise", ["channel", "layer"])
 @pytest.mark.parametrize("percentile", [100, 90])
 def test_thresholds_stand_for_the_percentile_of_positive_activations(normalise, percentile):
-    from spikewright.conversion.normalise import Normalisation, find_scales
+    from spikewright.conversion.rate.normalise import Normalisation, find_scales
 
     model, x = nn.Sequential(nn.Conv1d(1, 3, 2), nn.ReLU(), nn.Conv1d(3, 1, 1)), normal(900, 1, 700)
     active = outputs(model[:2], x).swapaxes(0, 1)
@@ -124,7 +124,8 @@ def test_a_rare_class_is_kept_where_agreement_alone_would_lose_it():
     few = convert_roughly(model, x, timesteps=1)
     assert (few.run(x).labels == outputs(model, x).argmax(1)).mean() >= 0.998
     assert not few.run(x[::500]).labels.any()
-    assert convert_roughly(model, x).run(x[::500]).labels.all()
+    for code in (None, "rate"):
+        assert convert_roughly(model, x, code=code).run(x[::500]).labels.all()
 
 
 def test_a_network_that_cannot_be_kept_names_the_layer():
@@ -132,7 +133,9 @@ def test_a_network_that_cannot_be_kept_names_the_layer():
     layers = [linear([[1, 0], [1, 2e-3]], [10, 10]), nn.ReLU(), linear([[-500, 500], [500, -500]]), nn.ReLU()]
     model, x = nn.Sequential(*layers, linear(np.eye(2))), normal(300, 2)
     with pytest.raises(sw.SpikewrightError, match=r"no number of steps.*layer '3'"):
-        sw.convert(model, x)
+        sw.convert(model, x, code="rate")
+    with pytest.raises(sw.SpikewrightError, match=r"no number of levels.*layer '3'"):
+        sw.convert(model, x, code="first-spike")
     with pytest.warns(sw.SpikewrightWarning, match="layer '3'"):
         sw.convert(model, x, timesteps=16)
 
@@ -197,7 +200,9 @@ def test_outputs_with_large_offsets_are_kept_by_their_own_spread():
 @pytest.mark.parametrize("x", [normal(2, 6), np.zeros((100, 6))])
 def test_calibration_data_that_cannot_choose_the_steps_says_so(x):
     with pytest.warns(sw.SpikewrightWarning, match="too little, or too much alike"):
-        assert sw.convert(mlp(), x).timesteps >= 64
+        assert sw.convert(mlp(), x, code="rate").timesteps >= 64
+    with pytest.warns(sw.SpikewrightWarning, match="too little, or too much alike"):
+        sw.convert(mlp(), x)
 
 
 def test_a_dense_layer_on_a_sequence_costs_only_its_own_multiplies():

@@ -1,7 +1,6 @@
 import models
 import numpy as np
 import pytest
-import torch
 from event_helpers import random_events, recomputed, untrained
 from helpers import convert_roughly, linear, normal, outputs, relative_error
 from torch import nn
@@ -10,22 +9,6 @@ import spikewright as sw
 from spikewright.conversion.diagnosis import where_error_enters
 from spikewright.training.circuit_model import CircuitModel
 from spikewright.training.trainable_graph import TrainableGraphNetwork
-
-
-@pytest.fixture(scope="module")
-def problem():
-    """A deep classifier that is trained, but not for long, with its data."""
-    torch.manual_seed(0)
-    x = normal(4000, 10)
-    y = (np.sin(x[:, :4]) + 0.3 * x[:, 4:8] ** 2).argmax(axis=1)
-    hidden = [layer for size in (10, 48, 48) for layer in (nn.Linear(size, 48), nn.ReLU())]
-    model = nn.Sequential(*hidden, nn.Linear(48, 4))
-    optimizer = torch.optim.Adam(model.parameters(), 0.01)
-    for _ in range(60):
-        optimizer.zero_grad()
-        nn.functional.cross_entropy(model(torch.from_numpy(x[:3000])), torch.from_numpy(y[:3000])).backward()
-        optimizer.step()
-    return model, x[:3000], y[:3000], x[3000:], y[3000:]
 
 
 def test_each_means_of_saving_steps_lowers_the_error(problem):

@@ -7,7 +7,7 @@ import models
 import numpy as np
 import pytest
 from helpers import assert_same_recordings, convert_roughly, linear, normal, python
-from hypothesis import assume, given, settings
+from hypothesis import given, settings
 from hypothesis import strategies as st
 from torch import nn
 
@@ -38,31 +38,8 @@ def test_engines_agree_on_every_kind_of_layer(build, neuron):
     assert all(spikes.any() for spikes in recording.spikes.values())
 
 
-@st.composite
-def generated_networks(draw):
-    channels, height, width = shape = draw(st.tuples(st.integers(1, 4), st.integers(1, 9), st.integers(1, 21)))
-    layers = []
-    for _ in range(draw(st.integers(1, 4))):
-        groups = draw(st.sampled_from([each for each in (1, 1, 2, 3, channels) if channels % each == 0]))
-        count = groups * draw(st.sampled_from([1, 1, 2, 3, 5, 8, 16, 17, 40] if groups < 4 else [1, 2]))
-        size, stride, padding, dilation = (
-            draw(st.tuples(st.integers(*limits), st.integers(*limits))) for limits in ((1, 4), (1, 3), (0, 3), (1, 3))
-        )
-        height, width = (
-            (length + 2 * padding[axis] - dilation[axis] * (size[axis] - 1) - 1) // stride[axis] + 1
-            for axis, length in enumerate((height, width))
-        )
-        assume(height > 0 and width > 0)
-        layers += [nn.Conv2d(channels, count, size, stride, padding, dilation, groups), nn.ReLU()]
-        channels = count
-        if min(height, width) > 1 and (pool := draw(st.sampled_from([None, None, nn.MaxPool2d, nn.AvgPool2d]))):
-            layers.append(pool(2))
-            height, width = height // 2, width // 2
-    return nn.Sequential(*layers, nn.Flatten(), nn.Linear(channels * height * width, draw(st.integers(1, 70)))), shape
-
-
 @settings(max_examples=120)
-@given(generated_networks(), st.sampled_from(NEURONS), st.integers(1, 20), st.integers(1, 5), st.integers(1, 3))
+@given(models.generated_networks(), st.sampled_from(NEURONS), st.integers(1, 20), st.integers(1, 5), st.integers(1, 3))
 def test_engines_agree_on_generated_networks(network, neuron, timesteps, samples, threads):
     model, shape = network
     snn = convert_roughly(model, normal(12, *shape), timesteps=timesteps, percentile=99, normalise="channel", **neuron)
@@ -156,7 +133,7 @@ def test_each_step_of_a_recording_is_what_a_shorter_run_answers(thesis):
     x = beats(6)
     recording = thesis.run(x, record=True)
     for steps in (1, 7, 8, 9, 33):
-        shorter = replace(thesis, circuit=replace(thesis.circuit, timesteps=steps)).run(x)
+        shorter = replace(thesis, circuit=thesis.circuit.with_timesteps(steps)).run(x)
         assert np.array_equal(shorter.logits, recording.logits_by_step[:, steps - 1])
         assert np.array_equal(shorter.labels, recording.labels_by_step[:, steps - 1])
     assert recording.spikes["relu2"].shape == recording.potentials["relu2"].shape == (6, 64, 16, 44)
@@ -170,7 +147,7 @@ def test_a_recording_is_of_the_input_as_it_was(thesis):
 
 
 def test_a_recording_past_the_limit_is_refused(thesis):
-    longest = replace(thesis, circuit=replace(thesis.circuit, timesteps=512))
+    longest = replace(thesis, circuit=thesis.circuit.with_timesteps(512))
     with pytest.raises(sw.SpikewrightError, match="record fewer samples"):
         longest.run(np.broadcast_to(beats(1), (10**6, 1, 187)), record=True)
 

@@ -22,14 +22,14 @@ def test_engines_agree_and_the_numbers_are_the_chips(build, reset):
     recording = snn.run(x, record=True)
     assert_same_recordings(recording, snn.run(x, record=True, engine="tensor"))
     assert np.array_equal(snn.run(x).logits, recording.logits)
-    assert (recording.steps == 15 + snn.circuit.delays[snn.circuit.readout.name]).all()
+    assert (recording.steps == 15 + snn.circuit.schedule[snn.circuit.readout.name].listening.start).all()
     for population in snn.circuit.populations[:-1]:
         assert recording.spikes[population.name].any()
-        assert not recording.spikes[population.name][:, : snn.circuit.delays[population.name]].any()
+        assert not recording.spikes[population.name][:, : snn.circuit.schedule[population.name].listening.start].any()
         mantissas = np.unique(population.threshold) / 64
         assert len(mantissas) <= 8
         assert any((mantissas % 2**e == 0).all() and mantissas.max() / 2**e <= 255 for e in range(8))
-        for weights in (projection.kernel.weight / 64 for projection in population.heard):
+        for weights in (projection.kernel.weight / 64 for projection in population.spike_inputs):
             assert np.isin(weights, np.arange(-256, 255, 2)).all()
 
 
@@ -63,7 +63,7 @@ def test_default_settings_keep_the_logits_and_survive_saving_and_finetuning(tmp_
     snn.save(tmp_path / "chip")
     assert relative_error(sw.load(tmp_path / "chip").run(x).logits, outputs(model, x)) < 0.1
     tuned = sw.finetune(convert_roughly(model, x, target="loihi", timesteps=8), x, epochs=1)
-    assert tuned.circuit.neuron.target == "loihi"
+    assert tuned.circuit.arithmetic.chip == "loihi"
     assert relative_error(tuned.run(x).logits, outputs(model, x)) < 0.3
 
 
@@ -72,7 +72,7 @@ def test_saturation_is_reported():
     snn = convert_roughly(model, np.linspace(0, 1, 30)[:, None], timesteps=2000, target="loihi", percentile=100)
     assert snn.provenance["saturation"]["1"]["below"] > 0.3
     assert snn.provenance["saturation"]["2"] == {"above": 0, "below": 0}
-    longer = replace(snn, circuit=replace(snn.circuit, timesteps=16_000))
+    longer = replace(snn, circuit=replace(snn.circuit, arithmetic=loihi.ARITHMETIC))  # The host no longer drains it.
     with pytest.warns(sw.SpikewrightWarning, match="readout saturates"):
         longer.run(np.ones((1, 1), np.float32))
 
@@ -123,5 +123,70 @@ def test_eight_bit_weights(neuron):
     x = normal(60, *shape)
     wide = convert_roughly(model, x, timesteps=32, neuron=neuron)
     narrow = convert_roughly(wide, x, weight_bits=8)
-    assert max(np.abs(p.kernel.weight).max() for each in narrow.circuit.populations for p in each.heard) == 127
+    assert max(np.abs(p.kernel.weight).max() for each in narrow.circuit.populations for p in each.spike_inputs) == 127
     assert relative_error(narrow.run(x).logits, wide.run(x).logits) < 0.05
+
+
+def test_more_steps_do_not_coarsen_the_readout():
+    model = nn.Sequential(nn.Linear(8, 60), nn.ReLU(), nn.Linear(60, 8))
+    model[2].bias.data -= 30  # as decibels are
+    x, errors = normal(300, 8), []
+    for steps in (32, 256, 2048):
+        snn = sw.convert(model, x, timesteps=steps, target="loihi", percentile=100)
+        errors.append(sw.evaluate(snn, x).output_error)
+        assert np.abs(snn.circuit.readout.projections[0].kernel.weight).max() > 15 * loihi.WEIGHT_STEP
+    assert errors[2] <= errors[1] < errors[0]
+    assert snn.circuit.arithmetic.drains_readout
+    assert_same_recordings(*(snn.run(x[:2], record=True, engine=engine) for engine in ("cpu", "tensor")))
+
+
+@pytest.mark.parametrize("build", models.WITHOUT_MAX_POOLS)
+def test_first_spikes_on_loihi_are_those_of_its_own_neuron(build):
+    model, shape = build()
+    snn, x = convert_roughly(model, normal(60, *shape), code="first-spike", target="loihi"), normal(3, *shape, seed=1)
+    recording, circuit = snn.run(x, record=True), snn.circuit
+    assert_same_recordings(recording, snn.run(x, record=True, engine="tensor"))
+    assert relative_error(recording.logits, outputs(model, x)) < 0.15
+    spikes = {name: each.reshape(3, -1, *circuit.grids[name]).astype(float) for name, each in recording.spikes.items()}
+    for population in circuit.populations[:-1]:
+        assert (spikes[population.name].sum(axis=1) == 1).all()
+        assert len(np.unique(population.threshold)) <= 8
+        assert not any((p.kernel.weight % 128).any() for p in population.spike_inputs)
+        assert np.array_equal(current_based_neurons(circuit, population, x, spikes), spikes[population.name])
+
+
+def current_based_neurons(circuit, population, x, spikes):
+    """Loihi's neuron without decay: u += spikes, v += u, and a spike at v > threshold. Clock spikes do the rest."""
+    timing, slope, top = circuit.schedule[population.name], population.threshold[:, None, None], loihi.STATE_LIMIT - 1
+    coded = circuit.input.coded(x)
+    analogue = sum((p.kernel.apply(coded) for p in population.analogue_inputs), np.zeros((len(x), *population.grid)))
+    v = np.floor(analogue / 4096 + 0.5) + population.bias + population.start[:, None, None]
+    u, sent = 0 * v, np.zeros_like(spikes[population.name])
+    ones = {p: np.ones((1, *circuit.grids[p.source])) for p in population.spike_inputs}
+    all_weights = sum(p.kernel.apply(each) for p, each in ones.items())
+    for step in range(timing.listening.start, timing.sending.stop):
+        pulse = 0
+        if step == timing.sending.start:  # Every source has fired once, so a fixed weight leaves only the ramp.
+            u, pulse = u - all_weights + slope, top - (population.levels + 1) * slope
+        if step == timing.sending[-1]:
+            pulse = 2 * loihi.STATE_LIMIT
+        v = np.clip(v + u + pulse, -loihi.STATE_LIMIT, loihi.STATE_LIMIT)
+        sent[:, step] = (v > top) & ~sent.any(axis=1)
+        for p in population.spike_inputs:
+            if (then := step - circuit.travel_steps(p.source, population.name)) >= 0:
+                u = u + p.kernel.apply(spikes[p.source][:, then])
+    return sent
+
+
+@pytest.mark.parametrize("samples", [0, 60])
+def test_a_default_conversion_can_be_estimated_for_loihi(samples):
+    model, x = nn.Sequential(nn.Linear(6, 30), nn.ReLU(), nn.Linear(30, 20), nn.ReLU(), nn.Linear(20, 4)), normal(60, 6)
+    found = sw.hardware.estimate(sw.convert(model, x), x if samples else None)
+    synapses = sum(int(counts.sum()) for counts in found.snn.circuit.fan_outs.values())
+    assert (found.snn.code, found.snn.circuit.arithmetic.chip) == ("first-spike", "loihi")
+    assert (found.operations["spike"], found.operations["synapse"]) == (50, synapses + 2 * 50)
+
+
+def test_the_radix_code_is_refused():
+    with pytest.raises(sw.SpikewrightError, match="cannot double"):
+        sw.convert(linear([[1]]), normal(9, 1), code="radix", target="loihi")

@@ -54,8 +54,8 @@ def test_no_core_is_over_a_limit_and_every_neuron_has_one(build, reset, limits):
         assert [n for core in own for n in range(core.neurons.start, core.neurons.stop)] == list(
             range(prod(population.grid))
         )
-        matrices = [(p.source, probed_synapses(p, circuit.grids[p.source])) for p in population.heard]
-        for projection, (_, matrix) in zip(population.heard, matrices, strict=True):
+        matrices = [(p.source, probed_synapses(p, circuit.grids[p.source])) for p in population.spike_inputs]
+        for projection, (_, matrix) in zip(population.spike_inputs, matrices, strict=True):
             assert np.array_equal(synapse_matrix(projection.kernel, circuit.grids[projection.source]).toarray(), matrix)
         for core in own:
             count = core.neurons.stop - core.neurons.start

@@ -75,7 +75,7 @@ def test_the_way_that_cntk_writes_opset_7(tmp_path):
         "scale": np.float32(255),
     }
     path = write(tmp_path / "m.onnx", nodes, [1, 1, 8, 8], 7, matrix_shape=[18, 4], row=[1, 18], **weights)
-    assert sw.convert(path, 255 * normal(300, 1, 8, 8)).run(normal(5, 1, 8, 8)).logits.shape == (5, 4)
+    assert sw.convert(path, 255 * normal(300, 1, 8, 8)).run(255 * normal(5, 1, 8, 8)).logits.shape == (5, 4)
 
 
 def test_the_way_that_tf2onnx_writes_channel_last_models(tmp_path):

@@ -49,6 +49,7 @@ def test_settings_are_honoured_or_named(folder):
         ("= 8", "= eight", "simulation.duration must be a number"),
         ("to zero", "by modulo", "cell.reset"),
         ("[cell]", "[input]\nmodel_lib = pytorch\n[cell]", "model_lib is pytorch"),
+        ("[cell]", "[conversion]\nspike_code = morse\n[cell]", "spike_code is 'morse'"),
         ("/data", "/none", "neither x_norm.npz"),
         ("[cell]", "cell", "no valid INI"),
     ],
@@ -57,3 +58,14 @@ def test_bad_settings_are_named(folder, old, new, message):
     (folder / "config").write_text(CONFIG.replace(old, new))
     with pytest.raises(SpikewrightError, match=message):
         read_job(folder / "config")
+
+
+@pytest.mark.parametrize(
+    ("setting", "code"), [("ttfs", "first-spike"), ("TTFS_dyn_thresh", "first-spike"), ("temporal_pattern", "radix")]
+)
+def test_a_temporal_spike_code_is_selected_and_the_rate_settings_are_named_as_ignored(folder, setting, code):
+    (folder / "config").write_text(f"{CONFIG}[conversion]\nspike_code = {setting}\n")
+    job = read_job(folder / "config")
+    assert job.options == {"code": code}
+    assert {"simulation.duration", "cell.reset"} <= set(job.ignored)
+    assert read_job(folder / "config", "rate").options["timesteps"] == 16

@@ -78,8 +78,8 @@ WEIGHT = "model.circuit.populations.1.projections.0.kernel.weight"
     [
         (lambda document, _: document.update(version=3), "version 3, newer.*upgrade"),
         (lambda document, _: document["model"].update(tag="Popen"), "damaged.*Popen"),
-        (lambda document, _: document["model"]["circuit"].update(timesteps="64"), "damaged"),
-        (lambda document, _: document["model"]["circuit"].update(timesteps=16_000), "could overflow"),
+        (lambda document, _: document["model"]["circuit"]["code"].update(timesteps="64"), "damaged"),
+        (lambda document, _: document["model"]["circuit"]["code"].update(timesteps=16_000), "could overflow"),
         (lambda _, tensors: tensors.pop(WEIGHT), "damaged"),
         (
             lambda _, tensors: tensors.update({WEIGHT: tensors[WEIGHT][:, :4].copy()}),
@@ -109,6 +109,9 @@ def test_other_files_and_names_are_refused(tmp_path):
     safetensors.numpy.save_file({"weight": np.zeros(2)}, tmp_path / "weights")
     with pytest.raises(sw.SpikewrightError, match="not a Spikewright model"):
         sw.load(tmp_path / "weights")
+    np.savez(tmp_path / "samples.npz", x=np.zeros(2))
+    with pytest.raises(sw.SpikewrightError, match="not a Spikewright model: convert it first"):
+        sw.load(tmp_path / "samples.npz")
     with pytest.raises(sw.SpikewrightError, match=r"neither a file nor a shipped model.*heartbeat-thesis"):
         sw.load("heartbeat-thesi")
 

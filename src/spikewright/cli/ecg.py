@@ -74,7 +74,7 @@ def train(
     """Train a heartbeat classifier and convert it. If it is stopped, the same command goes on from there."""
     from spikewright.ecg import beats, patients
     from spikewright.ecg.training import fast, inter_patient, thesis
-    from spikewright.network.circuit import MOST_TIMESTEPS
+    from spikewright.network.codes import MOST_TIMESTEPS
 
     path = checked_output(model, "heartbeat.safetensors", *folders)
     options: dict[str, Any] = {"checkpoint": checkpoint_beside(path), "device": device}

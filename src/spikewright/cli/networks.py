@@ -17,8 +17,8 @@ from spikewright.cli.output import (
     checkpoint_beside,
     costs_text,
     emit,
+    fidelity_text,
     network_and_samples,
-    percent,
     saturation_text,
     save_trained,
     scores_text,
@@ -32,26 +32,34 @@ Data = Annotated[Path, Argument(help="Samples, with or without labels: .npz (x a
 _DIAGNOSED_SAMPLES = 64
 
 
+def _rate(text: str) -> Any:
+    return Option(help=text, rich_help_panel="Options that select the rate code")
+
+
 def convert(
     model: Annotated[
         str, Argument(help="An ONNX, Keras or torch.export file, a converted model, or an SNN-Toolbox config.")
     ],
     calibration: Annotated[Path | None, Option(help="Typical samples: .npz (x), .npy or CSV.")] = None,
     output: Annotated[Path | None, Option("--output", "-o", help="[default: MODEL_spiking.safetensors]")] = None,
-    timesteps: Annotated[int | None, Option(help="[default: the fewest that keep the answers]")] = None,
-    neuron: Annotated[Literal["binary", "signed"] | None, Option(help="[default: the better one]")] = None,
-    reset: Annotated[Literal["soft", "hard"] | None, Option(help="[default: soft]")] = None,
-    target: Annotated[Literal["loihi"] | None, Option(help="Use this chip's integer formats and step.")] = None,
-    weight_bits: Annotated[int | None, Option(help="Of the weights that spikes cross.  [default: 16]")] = None,
-    normalise: Annotated[Literal["channel", "layer"] | None, Option(help="What has a threshold of its own.")] = None,
-    percentile: Annotated[
-        float | None, Option(help="The activation that fires every step.  [default: searched]")
+    code: Annotated[
+        Literal["first-spike", "radix", "rate"] | None, Option(help="[default: the one that takes the least energy]")
     ] = None,
+    task: Annotated[
+        Literal["classification", "multi-label", "regression"] | None, Option(help="[default: told from the model]")
+    ] = None,
+    timesteps: Annotated[int | None, _rate("[default: the fewest that keep the answers]")] = None,
+    neuron: Annotated[Literal["binary", "signed"] | None, _rate("[default: the better one]")] = None,
+    reset: Annotated[Literal["soft", "hard"] | None, _rate("[default: soft]")] = None,
+    target: Annotated[Literal["loihi"] | None, Option(help="Use this chip's integer formats and step.")] = None,
+    weight_bits: Annotated[int | None, Option(help="Of the weights that spikes cross.  [default: chosen]")] = None,
+    normalise: Annotated[Literal["channel", "layer"] | None, _rate("What has a threshold of its own.")] = None,
+    percentile: Annotated[float | None, _rate("The activation that fires every step.  [default: searched]")] = None,
     calibrate: Annotated[
-        Literal["gain", "bias", "potential", "none"] | None, Option(help="What corrects mean rates.")
+        Literal["gain", "bias", "potential", "none"] | None, _rate("What corrects mean rates.")
     ] = None,
     exit_loss: Annotated[
-        float | None, Option(help="The share of labels that early exit may change.  [default: 0.002]")
+        float | None, _rate("The share of labels that early exit may change.  [default: 0.002]")
     ] = None,
     as_json: AsJson = False,
 ) -> None:
@@ -59,8 +67,13 @@ def convert(
     from spikewright.files.samples import read_samples
     from spikewright.importers.any_model import sample_shape
     from spikewright.importers.toolbox import is_config, read_job
+    from spikewright.network.batches import evenly
 
-    job = read_job(Path(model)) if is_config(Path(model)) else None
+    given: dict[str, Any] = {"timesteps": timesteps, "neuron": neuron, "reset": reset, "normalise": normalise}
+    given |= {"percentile": percentile, "calibrate": calibrate, "exit_loss": exit_loss}
+    asked = code or ("rate" if any(value is not None for value in given.values()) else None)
+    given |= {"code": code, "task": task, "target": target, "weight_bits": weight_bits}
+    job = read_job(Path(model), asked) if is_config(Path(model)) else None
     source, default = (job.model, job.output_name) if job else (model, f"{Path(model).stem}_spiking.safetensors")
     path = checked_output(output, default, model, calibration, *job.inputs if job else ())
     if calibration is not None:
@@ -69,39 +82,33 @@ def convert(
         x = job.calibration
     else:
         raise SpikewrightError("give some typical inputs with --calibration")
-    given = {"timesteps": timesteps, "neuron": neuron, "reset": reset, "normalise": normalise, "percentile": percentile}
-    given |= {"calibrate": calibrate, "exit_loss": exit_loss, "target": target, "weight_bits": weight_bits}  # type: ignore[dict-item]
     options: dict[str, Any] = (job.options if job else {}) | {
         name: value for name, value in given.items() if value is not None
     }
     snn = sw.convert(source, x, **options)
     scores = sw.evaluate(snn, *job.test).as_dict() if job and job.test else {}
-    layers = _diagnosis(snn, x[:: -(-len(x) // _DIAGNOSED_SAMPLES)])
+    layers = _diagnosis(snn, evenly(x, _DIAGNOSED_SAMPLES))
     snn.save(path)
 
-    check, rule = snn.provenance["conversion"], snn.circuit.neuron
+    check, circuit = snn.provenance["conversion"], snn.circuit
     notes = [*job.notes * (calibration is None), f"Ignored settings: {', '.join(job.ignored) or 'none'}"] if job else []
+    figures: dict[str, Any] = {"path": str(path), "code": snn.code, "task": snn.task, "timesteps": snn.timesteps}
+    figures |= {"latency_steps": circuit.run_steps, "interval_steps": circuit.sample_interval}
+    figures |= {"neuron": circuit.neuron.kind, "reset": getattr(circuit.neuron, "reset", None)}
+    figures |= {"target": circuit.arithmetic.chip, "saturation": snn.provenance.get("saturation")}
+    figures |= {"levels": None if circuit.is_rate_coded else dict(list(circuit.levels.items())[:-1])}
+    kept = fidelity_text(check | {"task": snn.task}, check["held_out"] or check["samples"], "calibration samples")
     emit(
-        {
-            "path": str(path),
-            "timesteps": snn.timesteps,
-            "neuron": rule.kind,
-            "reset": rule.reset,
-            "target": rule.target,
-            "saturation": snn.provenance.get("saturation"),
-            **check,
-            **layers,
-            **scores,
-        }
-        | ({"ignored": job.ignored, "notes": notes[:-1]} if job else {}),
+        figures | check | layers | scores | ({"ignored": job.ignored, "notes": notes[:-1]} if job else {}),
         as_json,
         "\n".join(notes),
         _diagnosis_text(layers),
         saturation_text(snn.provenance.get("saturation")),
-        f"Wrote {path}: {rule.kind} neurons, {rule.reset} reset, "
-        f"{snn.timesteps} steps{' on Loihi' * bool(rule.target)}.\n"
-        f"On {check['held_out'] or check['samples']:,} calibration samples it agrees with the float network on "
-        f"{percent(check['agreement'])}, and its logits are within {check['logit_error']:.1%}.",
+        f"Wrote {path}: {snn.description}.\n"
+        f"Accuracy kept: {kept}\n"
+        f"Latency: {circuit.run_steps:,} steps. A new sample can start every {circuit.sample_interval:,}.\n"
+        f"Energy a sample (estimated, at the papers' prices): {check['energy_nj']:,.1f} nJ, against "
+        f"{check['ann_energy_nj']:,.1f} nJ in float.",
         scores_text(scores) if scores else "",
     )
 

@@ -41,15 +41,34 @@ def percent(fraction: float | None) -> str:
     return "-" if fraction is None else f"{fraction:.2%}"
 
 
+def fidelity_text(figures: dict[str, Any], count: int, what: str = "samples") -> str:
+    """How near the spiking network is to the float one, in the terms of its task."""
+    task, on = figures.get("task", "classification"), f"{count:,} {what}"
+    if task == "classification":
+        return f"The two networks agree on {percent(figures['agreement'])} of {on}."
+    error = f"{figures['output_error']:.1%} of their standard deviation"
+    text = f"On {on}, the outputs differ from the float network's by {error}."
+    if task == "multi-label" and "agreement" in figures:
+        return f"{text} The two agree on {percent(figures['agreement'])} of their labels."
+    return text if task else f"{text} If they are class scores, give labels, or convert with --task classification."
+
+
 def scores_text(figures: dict[str, Any]) -> str:
-    agreement = f"The two networks agree on {percent(figures['agreement'])} of {figures['samples']:,} samples."
-    if "accuracy" not in figures:
-        return agreement
+    titles = {"accuracy": "Accuracy", "macro_f1": "Macro-F1", "label_accuracy": "Labels right", "rmse": "RMS error"}
+    scores, fidelity = [name for name in titles if name in figures], fidelity_text(figures, figures["samples"])
+    if not scores:
+        return fidelity
     rows = [
-        (name, percent(figures[f"{prefix}accuracy"]), percent(figures[f"{prefix}macro_f1"]))
+        (
+            name,
+            *(
+                f"{figures[prefix + score]:.4g}" if score == "rmse" else percent(figures[prefix + score])
+                for score in scores
+            ),
+        )
         for name, prefix in ((f"Spiking, {figures['mean_steps']:.4g} steps", ""), ("Float", "ann_"))
     ]
-    return f"{table([('Measured', 'Accuracy', 'Macro-F1'), *rows])}\n{agreement}"
+    return f"{table([('Measured', *(titles[score] for score in scores)), *rows])}\n{fidelity}"
 
 
 def energy_text(figures: dict[str, Any], each: str = "sample") -> str:

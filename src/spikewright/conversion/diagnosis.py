@@ -7,25 +7,25 @@ from typing import Any
 
 import numpy as np
 
-from spikewright.conversion.lowering import lower
+from spikewright.conversion.lowering import Relays, lower
 from spikewright.errors import SpikewrightError
 from spikewright.models.loading import load_as
 from spikewright.models.spiking import SpikingNetwork
-from spikewright.network.batches import as_float32, batches, checked_samples
-from spikewright.network.float_network import INPUT
+from spikewright.network.batches import as_float32, batches, checked_samples, evenly
+from spikewright.network.codes import RateCode
 
 _MOST_NEURONS = 1 << 26  # over all samples
 
 
 @dataclass(frozen=True)
 class LayerDiagnosis:
-    correlation: float  # of firing rates with the float activations; 0 where either is constant
+    correlation: float  # of what the spikes stand for with the float activations; 0 where either is constant
     error: float  # root mean square, relative to the activations'
     added_error: float  # beyond the largest of the layers that feed it
-    rate: float  # net spikes a neuron and step
+    rate: float  # spikes a neuron: in the rate code net ones in a step, and otherwise in a run
     dead: float  # the share of channels that never fired
-    saturated: float  # the share of neurons, over all samples, that fired at every step
-    least_scale: float  # of the activations that a spike at every step stands for
+    saturated: float  # the share of neurons, over all samples, that sent the most they can
+    least_scale: float  # of the activations that the most a neuron can send stands for
     greatest_scale: float
 
 
@@ -35,30 +35,32 @@ def diagnose(snn: SpikingNetwork | str | Path, x: Any) -> dict[str, LayerDiagnos
     x = checked_samples(x, snn.input_shape)
     if len(x) == 0:
         raise SpikewrightError("there are no samples to diagnose with")
-    hidden, stages = {each.name: each for each in snn.circuit.populations[:-1]}, lower(snn.float_network, x)
+    circuit, hidden = snn.circuit, {each.name: each for each in snn.circuit.populations[:-1]}
+    stages = lower(snn.float_network, x, Relays.for_code(circuit.is_rate_coded, circuit.arithmetic.chip))
     neurons = sum(map(prod, snn.circuit.grids.values()))
-    x = x[:: -(-len(x) // max(1, _MOST_NEURONS // neurons))]
+    x = evenly(x, max(1, _MOST_NEURONS // neurons))
     means = {name: np.zeros(8) for name in hidden}
     has_fired = {name: np.zeros(each.grid[0], bool) for name, each in hidden.items()}
     for rows in batches(len(x), neurons // 8 + 1, "Comparing layers"):
         batch = as_float32(x[rows], rows.start)
-        counts = snn.compiled.spike_counts(batch, hidden)
+        sent = snn.compiled.values_sent(batch, hidden)
         for stage, y in stages.activations(batch):
             if stage.name in hidden:
-                rates = counts[stage.name] / (snn.circuit.run_steps - snn.circuit.delays[stage.name])
-                a, b = rates * hidden[stage.name].unit[:, None, None], y.astype(np.float64)
-                terms = (a, b, a**2, b**2, a * b, (a - b) ** 2, rates, rates == 1)
+                values, population = sent[stage.name], hidden[stage.name]
+                a, b = values * population.unit[:, None, None], y.astype(np.float64)
+                spikes = values if isinstance(circuit.code, RateCode) else circuit.code.spike_counts(values)
+                terms = (a, b, a**2, b**2, a * b, (a - b) ** 2, spikes, np.abs(values) == population.levels)
                 means[stage.name] += [term.mean() * len(batch) / len(x) for term in terms]
-                has_fired[stage.name] |= rates.any(axis=(0, 2, 3))
+                has_fired[stage.name] |= values.any(axis=(0, 2, 3))
 
     layers: dict[str, LayerDiagnosis] = {}
     for name, population in hidden.items():
         found, wanted, found_square, wanted_square, product, square_error, rate, saturated = means[name].tolist()
         spread = max(found_square - found**2, 0) ** 0.5 * max(wanted_square - wanted**2, 0) ** 0.5
         error = (square_error / (wanted_square or found_square or 1)) ** 0.5
-        inherited = max((layers[p.source].error for p in population.projections if p.source != INPUT), default=0.0)
+        inherited = max((layers[p.source].error for p in population.spike_inputs), default=0.0)
         correlation = float(np.clip((product - found * wanted) / spread, -1, 1)) if spread else 0.0
-        scales = float(population.unit.min()), float(population.unit.max())
+        scales = float(population.unit.min()) * population.levels, float(population.unit.max()) * population.levels
         layers[name] = LayerDiagnosis(
             correlation, error, error - inherited, rate, float(1 - has_fired[name].mean()), saturated, *scales
         )

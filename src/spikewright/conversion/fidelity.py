@@ -1,91 +1,96 @@
-"""How well a spiking network keeps the float network's answers and logits."""
+"""How well a spiking network keeps the float network's answers and outputs."""
 
 from dataclasses import dataclass
 from math import erfc
 
 import numpy as np
 
+from spikewright.conversion.samples import Calibration
+from spikewright.engine.base import Engine
+from spikewright.engine.choice import compiled_engine
 from spikewright.engine.result import labels_of
-from spikewright.models.spiking import SpikingNetwork
+from spikewright.evaluation.metrics import output_spreads
+from spikewright.evaluation.tasks import MULTI_LABEL, REGRESSION, probabilities, with_rival
 from spikewright.network.batches import spans
+from spikewright.network.circuit import Circuit
 
-MOST_ACCURACY_LOSS = 0.002
-MOST_CHANGES = 0.01
-"""Of a sure classifier's labels, below MANY_STEPS. Near-ties cost nothing on average, but more of them than this can
-move the accuracy on a thousand samples by half a point."""
-MOST_LOGIT_ERROR = 0.1
-MANY_STEPS = 64
-"""From here on rounding matters little. What error remains is mostly clipping, which more steps do not mend, so
-a classifier that is sure of its answers, and keeps them, is allowed twice as much."""
 _SURE = 0.8
 _QUANTILES = 500
 _LOGITS_A_BATCH = 1 << 22
 # A class's error is shrunk toward the overall one as if by this many samples: a lone outlier cannot set it.
 _PRIOR_SAMPLES = 3
 _LEAST_SPREAD = 1e-10  # of an output's mean square: less is float32's rounding
+_BROKEN_LOSS = 0.05
+BROKEN_ERROR = 0.5
 
 
 @dataclass(frozen=True)
 class Fidelity:
-    """Each array has a figure for every number of steps from one up."""
+    """Each array has a figure for every number of the rate code's steps from one up, or one for a temporal code."""
 
     agreement: np.ndarray
     accuracy_loss: np.ndarray  # expected, taking the float network's probabilities as the truth
     changes: np.ndarray  # the expected share of labels
+    lead_noise: np.ndarray  # the root mean square error of the best class's lead over the second
     logit_error: np.ndarray  # relative root mean square, in the class where it is largest
-    gross_error: np.ndarray  # the same over all samples, against the spread of all outputs together
+    output_error: np.ndarray  # the same over all samples
+    gross_error: np.ndarray  # the same against the spread of all outputs together
+    task: str | None
     is_sure_classifier: bool
 
-    def fewest_steps(self) -> int | None:
-        """The fewest steps from which on all limits hold."""
-        is_lenient = self.is_sure_classifier & (np.arange(len(self.agreement)) + 1 >= MANY_STEPS)
-        kept = (self.accuracy_loss <= MOST_ACCURACY_LOSS) & (self.logit_error <= MOST_LOGIT_ERROR * (1 + is_lenient))
-        if self.is_sure_classifier:
-            kept &= is_lenient | (self.changes <= MOST_CHANGES)
-        return int(np.flatnonzero(np.r_[True, ~kept])[-1]) + 1 if kept[-1] else None
+    @property
+    def has_classes(self) -> bool:
+        return self.task not in (REGRESSION, MULTI_LABEL)
 
-    def steps_to_settle(self) -> int:
-        """The fewest steps that come within a tenth of the least logit error."""
-        return int(np.argmax(self.logit_error <= 1.1 * self.logit_error.min())) + 1
+    @property
+    def error(self) -> np.ndarray:
+        """The measure that suits the task."""
+        return self.logit_error if self.has_classes else self.output_error
 
-    def after(self, steps: int) -> dict[str, float]:
-        return {name: float(values[steps - 1]) for name, values in vars(self).items() if np.ndim(values)}
+    def is_broken(self, steps: int = 0) -> bool:
+        loses_classes = self.has_classes and self.accuracy_loss[steps - 1] > _BROKEN_LOSS
+        return loses_classes or (self.gross_error if self.has_classes else self.output_error)[steps - 1] > BROKEN_ERROR
 
-
-def with_rival(logits: np.ndarray) -> np.ndarray:
-    """A lone logit competes with zero."""
-    return logits if logits.shape[-1] > 1 else np.concatenate([np.zeros_like(logits), logits], axis=-1)
+    def figures(self, steps: int = 0) -> dict[str, float]:
+        """After that many steps; by default, after all."""
+        names = ("agreement", "accuracy_loss", "changes") * self.has_classes
+        figures = {name: float(getattr(self, name)[steps - 1]) for name in (*names, "output_error")}
+        return figures | {"logit_error": float(self.error[steps - 1])}
 
 
 def chance_of_overtaking(lead: np.ndarray, noise: np.ndarray) -> np.ndarray:
     return np.vectorize(erfc)(lead / noise / np.sqrt(2)) / 2
 
 
-def _probabilities(logits: np.ndarray) -> np.ndarray:
-    logits = with_rival(logits)
-    weights = np.exp(logits - logits.max(axis=1, keepdims=True))
-    return weights / weights.sum(axis=1, keepdims=True)
+def _logits_by_step(engine: Engine, x: np.ndarray) -> np.ndarray:
+    if not engine.circuit.is_rate_coded:
+        return engine.run(x, None).logits.reshape(len(x), 1, -1)
+    return engine.record(x, None).logits_by_step.reshape(len(x), engine.circuit.timesteps, -1)
 
 
-def measure_fidelity(snn: SpikingNetwork, x: np.ndarray, float_logits: np.ndarray, leads: np.ndarray) -> Fidelity:
-    """`leads` are the float network's on more samples than `x`, which may hold no near-tie at all."""
-    expected = float_logits.reshape(len(x), -1).astype(np.float64)
-    labels, probabilities = labels_of(expected), _probabilities(expected)
+def measure_fidelity(circuit: Circuit, calibration: Calibration) -> Fidelity:
+    """On the held-out samples. They may hold no near-tie at all, so the leads of more samples are used too."""
+    x, steps, engine = calibration.held_out, circuit.averaged_steps, compiled_engine(circuit)
+    engine.warns = False  # These samples define what is usual.
+    expected = calibration.expected.reshape(len(x), -1).astype(np.float64)
+    labels, chances = labels_of(expected), probabilities(expected)
     # Each output's error counts against how much that output varies: its offset and its unit say nothing.
     spreads, gross_spread = expected.var(axis=0), expected.var() or (expected**2).mean() or 1.0
     varies = spreads > _LEAST_SPREAD * (expected**2).mean(axis=0)
     weights = 1 / np.where(varies, spreads, gross_spread) / len(spreads)
-    answers, errors = np.empty((len(x), snn.timesteps), int), np.empty((len(x), snn.timesteps))
-    gross, lead_squares = np.zeros((2, snn.timesteps))
+    output_weights = 1 / output_spreads(expected.mean(axis=0), spreads) ** 2 / expected.size
+    answers, errors = np.empty((len(x), steps), int), np.empty((len(x), steps))
+    gross, lead_squares, output_squares = np.zeros((3, steps))
     best_two = np.argsort(with_rival(expected), axis=1)[:, None, -2:]
-    for rows in spans(len(x), max(1, _LOGITS_A_BATCH // (len(spreads) * snn.timesteps))):
-        recording = snn.run(x[rows], record=True)
-        misses = recording.logits_by_step.reshape(-1, snn.timesteps, len(spreads)) - expected[rows, None]
+    for rows in spans(len(x), max(1, _LOGITS_A_BATCH // (len(spreads) * steps))):
+        logits = _logits_by_step(engine, x[rows])
+        misses = logits - expected[rows, None]
         squares = misses**2
         lead_squares += (np.diff(np.take_along_axis(with_rival(misses), best_two[rows], axis=2)) ** 2).sum(axis=(0, 2))
-        answers[rows], errors[rows] = recording.labels_by_step, squares @ weights
+        answers[rows], errors[rows] = labels_of(logits.reshape(-1, len(spreads))).reshape(-1, steps), squares @ weights
         gross += squares.sum(axis=(0, 2)) / expected.size
-    lost = probabilities.max(axis=1, keepdims=True) - np.take_along_axis(probabilities, answers, axis=1)
+        output_squares += (squares @ output_weights).sum(axis=0)
+    lost = chances.max(axis=1, keepdims=True) - np.take_along_axis(chances, answers, axis=1)
     # A class whose logits lie far out is judged against that distance.
     distances = (expected - expected.mean(axis=0)) ** 2 @ weights
     by_class = [
@@ -93,10 +98,31 @@ def measure_fidelity(snn: SpikingNetwork, x: np.ndarray, float_logits: np.ndarra
         / (max(distances[labels == label].sum(), count) + _PRIOR_SAMPLES)
         for label, count in zip(*np.unique(labels, return_counts=True), strict=True)
     ]
-    is_sure = len(by_class) > 1 and probabilities.max(axis=1).mean() >= _SURE
-    agreement = (answers == labels[:, None]).mean(axis=0)
-    typical_leads = np.quantile(leads, (np.arange(_QUANTILES) + 0.5) / _QUANTILES)[:, None]
-    changes = chance_of_overtaking(typical_leads, np.sqrt(lead_squares / len(x)) + 1e-30).mean(axis=0)
+    typical_leads = np.quantile(calibration.leads, (np.arange(_QUANTILES) + 0.5) / _QUANTILES)[:, None]
+    lead_noise = np.sqrt(lead_squares / len(x))
     return Fidelity(
-        agreement, lost.mean(axis=0), changes, np.sqrt(np.max(by_class, axis=0)), np.sqrt(gross / gross_spread), is_sure
+        agreement=(answers == labels[:, None]).mean(axis=0),
+        accuracy_loss=lost.mean(axis=0),
+        changes=chance_of_overtaking(typical_leads, lead_noise + 1e-30).mean(axis=0),
+        lead_noise=lead_noise,
+        logit_error=np.sqrt(np.max(by_class, axis=0)),
+        output_error=np.sqrt(output_squares),
+        gross_error=np.sqrt(gross / gross_spread),
+        task=calibration.task,
+        is_sure_classifier=len(by_class) > 1 and chances.max(axis=1).mean() >= _SURE,
     )
+
+
+@dataclass(frozen=True)
+class Converted:
+    """What a code's conversion hands back."""
+
+    circuit: Circuit
+    fidelity: Fidelity
+    method: dict[str, object]  # for the record
+    is_rough: bool = False  # Its error is more than should pass in silence.
+
+    @property
+    def steps(self) -> int:
+        """The place of this circuit's figures in `fidelity`."""
+        return self.circuit.averaged_steps

@@ -10,14 +10,18 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from spikewright.conversion.finishing import Finish
+from spikewright.conversion.finishing import measured
 from spikewright.conversion.graph_network import convert_graph_network
-from spikewright.conversion.lowering import Stage
-from spikewright.conversion.quantise import HEADROOM_STEPS, integer_population
+from spikewright.conversion.rate.narrowing import narrowed
+from spikewright.conversion.rate.quantise import requantised as requantised_rates
+from spikewright.conversion.rounding import with_weights
+from spikewright.conversion.stages import Stage
+from spikewright.conversion.temporal.requantise import in_levels, requantised
 from spikewright.engine.events import tensor as graph_tensor
 from spikewright.engine.events.batch import build_graphs
 from spikewright.errors import SpikewrightError, require_count
 from spikewright.evaluation.metrics import checked_labels
+from spikewright.evaluation.tasks import MULTI_LABEL, REGRESSION
 from spikewright.models.events import EventModel
 from spikewright.models.spiking import SpikingNetwork
 from spikewright.network.batches import as_float32, checked_samples, spans
@@ -33,7 +37,7 @@ _UPDATES_A_BATCH = 1 << 25  # of neurons, which bounds a batch's memory
 
 
 @dataclass(frozen=True)
-class _Pupil:
+class _Student:
     """A network of either kind, ready to train."""
 
     module: CircuitModel | TrainableGraphNetwork
@@ -56,7 +60,7 @@ def finetune(
     checkpoint: str | Path | None = None,
     device: str = "cpu",
 ) -> Model:
-    """A new network with the same steps and neurons, trained through its spikes.
+    """A new network with the same code, steps and neurons, trained through its spikes.
 
     Args:
         snn: A converted network, or an event model.
@@ -73,17 +77,21 @@ def finetune(
         raise SpikewrightError("spike_penalty must be at least 0, and distillation and learning_rate from 0 to 1")
     if not isinstance(snn, SpikingNetwork | EventModel):
         raise SpikewrightError(f"only a converted network can be fine-tuned, not a {type(snn).__name__}")
+    if isinstance(snn, SpikingNetwork):
+        x = checked_samples(x, snn.input_shape)
     if not hasattr(x, "__len__") or len(x) == 0:
         raise SpikewrightError("there are no samples to fine-tune on")
+    if isinstance(snn, SpikingNetwork) and snn.task in (MULTI_LABEL, REGRESSION) and y is not None:
+        raise SpikewrightError(f"a {snn.task} model is fine-tuned toward its float network's outputs: leave out y")
     labels = None if y is None else torch.from_numpy(checked_labels(y, len(x), snn.class_count))
-    pupil = _circuit_pupil(snn, x) if isinstance(snn, SpikingNetwork) else _graph_pupil(snn, x)
-    module, teacher = pupil.module, torch.from_numpy(pupil.teacher.reshape(len(x), -1))
+    student = _circuit_student(snn, x) if isinstance(snn, SpikingNetwork) else _graph_student(snn, x)
+    module, teacher = student.module, torch.from_numpy(student.teacher.reshape(len(x), -1))
     with torch.no_grad():
-        module(pupil.inputs(np.linspace(0, len(x) - 1, pupil.batch_size).astype(int)))
+        module(student.inputs(np.linspace(0, len(x) - 1, student.batch_size).astype(int)))
     starting_cost, spread = float(module.spike_cost) or 1.0, teacher.var(0, correction=0).clamp(min=1e-12)
 
     def loss(rows: np.ndarray) -> Tensor:
-        logits, taught = module(pupil.inputs(rows)), torch.as_tensor(teacher[rows])
+        logits, taught = module(student.inputs(rows)), torch.as_tensor(teacher[rows])
         penalty = spike_penalty * module.spike_cost / starting_cost
         if labels is None:
             return ((logits - taught).square() / torch.as_tensor(spread)).mean() + penalty
@@ -96,48 +104,43 @@ def finetune(
         )
 
     record = {"epochs": epochs, "samples": len(x), "spike_penalty": spike_penalty, "distillation": distillation}
-    data = snn, pupil.teacher, None if labels is None else labels.numpy()  # The teacher's logits stand for the samples.
-    task = Task(*shuffled(len(x), pupil.batch_size), loss, lambda: None, str(record), data)
+    data = (
+        snn,
+        student.teacher,
+        None if labels is None else labels.numpy(),
+    )  # The teacher's logits stand for the samples.
+    task = Task(*shuffled(len(x), student.batch_size), loss, lambda: None, str(record), data)
     path = None if checkpoint is None else Path(checkpoint)
     train(
         module, adamw(module, decay=0), Cosine(learning_rate, epochs), task, seed=seed, checkpoint=path, device=device
     )
-    tuned = pupil.finished()
+    tuned = student.finished()
     return replace(tuned, provenance=tuned.provenance | {"finetuning": record})
 
 
-def _circuit_pupil(snn: SpikingNetwork, samples: Any) -> _Pupil:
-    x, circuit = checked_samples(samples, snn.input_shape), snn.circuit
+def _circuit_student(snn: SpikingNetwork, x: np.ndarray) -> _Student:
+    circuit = snn.circuit
     module, teacher = CircuitModel(circuit), snn.float_network.run(x)
 
     def finished() -> SpikingNetwork:
-        populations, steps = [], max(snn.timesteps, HEADROOM_STEPS)
-        ones = {name: np.ones(grid[0]) for name, grid in circuit.grids.items()}
+        stages = []
         for old, layer in zip(circuit.populations, module.layers, strict=True):
-            if old.is_max_pool:
-                populations.append(old)
-                continue
-            kernels = (
-                replace(p.kernel, weight=weight.detach().double().numpy())
-                for p, weight in zip(old.projections, layer.weights(), strict=True)
-            )
-            projections = tuple(replace(p, kernel=kernel) for p, kernel in zip(old.projections, kernels, strict=True))
+            trained = zip(old.projections, layer.weights(), strict=True)
+            projections = tuple(with_weights(p, weight.detach().double().numpy()) for p, weight in trained)
             stage = Stage(old.name, projections, layer.bias().detach().double().numpy(), None)
-            new = integer_population(stage, ones, None if old is circuit.readout else ones[old.name], steps)
-            if old is not circuit.readout:
-                new = replace(new, unit=old.unit, start=(old.start / old.threshold * new.threshold).astype(np.int32))
-            populations.append(new)
-        finish, neuron = Finish.of(snn), replace(circuit.neuron, target=None)
-        tuned = finish.narrowed(
-            replace(circuit, populations=tuple(populations), neuron=neuron), np.abs(teacher).max(axis=0)
-        )
-        return finish.measured(replace(snn, circuit=tuned), x)
+            stages.append(in_levels(old, is_readout=False) if old.is_max_pool else stage)
+        if circuit.is_rate_coded:
+            tuned = requantised_rates(circuit, stages)
+            tuned = narrowed(tuned, circuit.arithmetic.chip, snn.weight_bits, np.abs(teacher).max(axis=0))
+        else:
+            tuned = requantised(circuit, stages, circuit.code, circuit.arithmetic)
+        return measured(replace(snn, circuit=tuned, is_finetuned=True), x)
 
     batch_size = int(np.clip(min(_UPDATES_A_BATCH // circuit.updates, max(len(x) // 64, 16)), 1, 256))
-    return _Pupil(module, lambda rows: as_float32(x[rows]), teacher, batch_size, finished)
+    return _Student(module, lambda rows: as_float32(x[rows]), teacher, batch_size, finished)
 
 
-def _graph_pupil(model: EventModel, recordings: Sequence[np.ndarray]) -> _Pupil:
+def _graph_student(model: EventModel, recordings: Sequence[np.ndarray]) -> _Student:
     network, batch_size = model.network, max(1, min(32, 256 // model.timesteps))
     module = TrainableGraphNetwork.resuming(network)
 
@@ -146,7 +149,7 @@ def _graph_pupil(model: EventModel, recordings: Sequence[np.ndarray]) -> _Pupil:
 
     numbers = range(len(recordings))
     teacher = [graph_tensor.logits(model.float_network, graphs(numbers[rows])) for rows in spans(len(numbers), 32)]
-    return _Pupil(
+    return _Student(
         module,
         graphs,
         np.concatenate(teacher),

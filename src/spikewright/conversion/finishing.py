@@ -1,61 +1,36 @@
-"""The last steps of converting and of fine-tuning: the number format, and what is measured with it."""
+"""The last step of converting and of fine-tuning: what is measured on the finished network, and kept with it."""
 
-from dataclasses import dataclass, replace
-from numbers import Real
-from typing import Any
+from dataclasses import replace
 
 import numpy as np
 
-from spikewright.conversion.early_exit import with_exit_margins
-from spikewright.conversion.narrowing import for_loihi, with_weight_bits
-from spikewright.errors import SpikewrightError, require_choice, require_count, warn
+from spikewright.conversion.rate.early_exit import with_exit_margins
+from spikewright.errors import warn
+from spikewright.evaluation.costs import Costs, count_operations
 from spikewright.evaluation.metrics import worst_error
-from spikewright.models.spiking import SpikingNetwork
-from spikewright.network import loihi
-from spikewright.network.batches import spans
-from spikewright.network.circuit import Circuit
+from spikewright.evaluation.tasks import CLASSIFICATION
+from spikewright.models.spiking import Activity, SpikingNetwork
+from spikewright.network.batches import evenly, spans
 
-EXIT_LOSS = 0.002
 _MOST_UPDATES = 1 << 26  # of neurons, over all samples
 _UPDATES_A_BATCH = 1 << 24
 
 
-@dataclass(frozen=True)
-class Finish:
-    target: str | None = None
-    weight_bits: int = 16
-    exit_loss: float = EXIT_LOSS
-
-    def __post_init__(self) -> None:
-        require_choice("target", self.target, (None, "loihi"))
-        object.__setattr__(self, "weight_bits", require_count("weight_bits", self.weight_bits, 16, least=4))
-        if not (isinstance(self.exit_loss, Real) and 0 < float(self.exit_loss) <= 0.5):
-            raise SpikewrightError(f"exit_loss must be above 0 and at most 0.5, not {self.exit_loss!r}")
-        if self.target and self.weight_bits not in (8, 16):
-            raise SpikewrightError("Loihi's weights have 8 bits: leave out weight_bits")
-
-    @staticmethod
-    def of(snn: SpikingNetwork) -> "Finish":
-        record = snn.provenance
-        return Finish(snn.circuit.neuron.target, record.get("weight_bits", 16), record.get("exit_loss", EXIT_LOSS))
-
-    def narrowed(self, circuit: Circuit, largest_logits: Any) -> Circuit:
-        if self.target:
-            return circuit if circuit.neuron.target else for_loihi(circuit, largest_logits)
-        return circuit if self.weight_bits == 16 else with_weight_bits(circuit, self.weight_bits)
-
-    def measured(self, snn: SpikingNetwork, x: np.ndarray) -> SpikingNetwork:
-        """With its firing rates on `x` recorded, and its margins for early exit or, on a chip, its saturation."""
-        few = spread_samples(snn, x)
-        record = {"weight_bits": 8 if self.target else self.weight_bits, "activity": typical_activity(snn, few)}
-        if not self.target:
-            return with_exit_margins(replace(snn, provenance=snn.provenance | record), x, float(self.exit_loss))
-        record["saturation"] = shares = saturation(snn, few)
-        if worst := max(shares.items(), key=lambda layer: layer[1]["above"], default=None):
-            name, share = worst
-            if share["above"] > 0.01:
-                warn(f"{share['above']:.1%} of the neurons of layer {name!r} reach the top of Loihi's 24 bits")
-        return replace(snn, provenance=snn.provenance | record)
+def measured(snn: SpikingNetwork, x: np.ndarray) -> SpikingNetwork:
+    """With its activity and energy on `x`, and its margins for early exit or, on a chip, its saturation."""
+    few, circuit = spread_samples(snn, x), snn.circuit
+    activity, costs = typical_activity(snn, few)
+    energy = {"energy_nj": costs.total.energy_nj, "ann_energy_nj": costs.ann_energy_nj}
+    provenance = snn.provenance | {"conversion": snn.provenance.get("conversion", {}) | energy}
+    if circuit.is_rate_coded and circuit.arithmetic.potential_limit:
+        provenance["saturation"] = shares = saturation(snn, few)
+        name, share = max(shares.items(), key=lambda layer: layer[1]["above"])
+        if share["above"] > 0.01:
+            warn(f"{share['above']:.1%} of the neurons of layer {name!r} reach the top of Loihi's 24 bits")
+    # Only a class is settled early. Any other answer would be changed.
+    elif circuit.is_rate_coded and snn.task == CLASSIFICATION:
+        snn = with_exit_margins(snn, x)
+    return replace(snn, activity=activity, provenance=provenance)
 
 
 def narrowing_loss(wide: SpikingNetwork, narrow: SpikingNetwork, x: np.ndarray) -> dict[str, float]:
@@ -74,15 +49,15 @@ def narrowing_loss(wide: SpikingNetwork, narrow: SpikingNetwork, x: np.ndarray) 
 
 
 def spread_samples(snn: SpikingNetwork, x: np.ndarray) -> np.ndarray:
-    """As many as run in a moment."""
-    return x[:: -(-len(x) // max(_MOST_UPDATES // snn.circuit.updates, 8))]
+    """An even subsample of about 2**26 neuron updates."""
+    return evenly(x, max(_MOST_UPDATES // snn.circuit.updates, 8))
 
 
-def typical_activity(snn: SpikingNetwork, x: np.ndarray) -> dict[str, Any]:
-    """Each layer's spikes a neuron and step, and each logit's largest size: what costs are estimated from."""
+def typical_activity(snn: SpikingNetwork, x: np.ndarray) -> tuple[Activity, Costs]:
     (result, sent), circuit = snn.compiled.activity(x, None), snn.circuit
-    rates = {name: sent[name].mean() / len(x) / (circuit.run_steps - delay) for name, delay in circuit.delays.items()}
-    return {"rates": rates, "largest_logit": np.abs(result.logits).max(axis=0).tolist()}
+    rates = {name: float(sent[name].mean() / len(x) / each.active_steps) for name, each in circuit.schedule.items()}
+    costs = Costs(count_operations(circuit, sent, len(x), circuit.run_steps), snn.float_network.multiplies)
+    return Activity(rates, np.abs(result.logits).max(axis=0).ravel().tolist()), costs
 
 
 def saturation(snn: SpikingNetwork, x: np.ndarray) -> dict[str, dict[str, float]]:
@@ -90,13 +65,15 @@ def saturation(snn: SpikingNetwork, x: np.ndarray) -> dict[str, dict[str, float]
 
     Below, it only shortens the silence of a strongly inhibited neuron. Above, it loses spikes.
     """
-    shares = {population.name: np.zeros(2) for population in snn.circuit.populations}
-    for rows in spans(len(x), max(_UPDATES_A_BATCH // snn.circuit.updates, 1)):
+    circuit = snn.circuit
+    shares = {population.name: np.zeros(2) for population in circuit.populations}
+    for rows in spans(len(x), max(_UPDATES_A_BATCH // circuit.updates, 1)):
         recorded = snn.run(x[rows], record=True).potentials
-        for population in snn.circuit.populations:
+        for population in circuit.populations:
             potentials = recorded[population.name].reshape(rows.stop - rows.start, -1, *population.grid)
             # Potentials are recorded after the reset.
-            reset = 0 if population is snn.circuit.readout else population.threshold[:, None, None]
-            ends = potentials.max(axis=1) >= loihi.STATE_LIMIT - reset, potentials.min(axis=1) <= -loihi.STATE_LIMIT
+            reset = 0 if population is circuit.readout else population.threshold[:, None, None]
+            limit = circuit.potential_limit(population) or np.inf
+            ends = potentials.max(axis=1) >= limit - reset, potentials.min(axis=1) <= -limit
             shares[population.name] += [each.mean() * len(potentials) / len(x) for each in ends]
     return {name: {"above": float(above), "below": float(below)} for name, (above, below) in shares.items()}

@@ -5,8 +5,8 @@ from dataclasses import replace
 
 import numpy as np
 
-from spikewright.conversion.normalise import usable_scales
-from spikewright.conversion.quantise import integer_gains
+from spikewright.conversion.rate.normalise import usable_scales
+from spikewright.conversion.rate.quantise import integer_gains
 from spikewright.engine.events.batch import Graphs
 from spikewright.engine.events.tensor import activations
 from spikewright.network.graph_network import ClusterPool, GraphLayer, GraphNetwork, GraphReadout, peak_current

@@ -7,9 +7,9 @@ from math import prod
 import numpy as np
 
 from spikewright.errors import SpikewrightError
-from spikewright.network.circuit import Projection
 from spikewright.network.kernel import Grid, Kernel, as_grid
 from spikewright.network.layers import Affine, AvgPool, Conv, Dense, Reshape, Slice, Transpose, Window
+from spikewright.network.populations import Projection
 
 LinearLayer = Dense | Conv | AvgPool | Affine | Slice | Reshape | Transpose
 Border = tuple[int, int, float]
@@ -93,16 +93,25 @@ class Linear:
             return layer.kernel(self.order.shape)
         return None
 
-    def through(self, layer: LinearLayer) -> "Linear":
-        constant = layer.apply(self.constant[None])[0]
+    def merging_kernel(self, layer: LinearLayer) -> Kernel | None:
+        """The kernel that the layer would put after every term. None where it only rearranges or scales channels."""
         if isinstance(layer, Reshape | Transpose):
-            return Linear(self.terms, layer.apply(self.order[None])[0], constant)
-        if isinstance(layer, Affine) and (gains := self._by_channel(layer.gain)).shape[1:] == (1, 1):
+            return None
+        if isinstance(layer, Affine) and self._by_channel(layer.gain).shape[1:] == (1, 1):
+            return None
+        return self.kernel_for(layer) or self._dense_kernel(layer, layer.apply(self.constant[None]).size)
+
+    def through(self, layer: LinearLayer, kernel: Kernel | None = None) -> "Linear":
+        """`kernel` saves working out the `merging_kernel` again."""
+        constant, kernel = layer.apply(self.constant[None])[0], kernel or self.merging_kernel(layer)
+        if kernel:
+            terms = (replace(term, kernel=term.kernel.then(kernel)) for term in self.terms)
+            return Linear(tuple(terms), identity_order(constant.shape), constant)
+        if isinstance(layer, Affine):
+            gains = self._by_channel(layer.gain)
             terms = (replace(term, kernel=term.kernel.scaled(gains)) for term in self.terms)
             return Linear(tuple(terms), self.order, constant)
-        kernel = self.kernel_for(layer) or self._dense_kernel(layer, constant.size)
-        terms = (replace(term, kernel=term.kernel.then(kernel)) for term in self.terms)
-        return Linear(tuple(terms), identity_order(constant.shape), constant)
+        return Linear(self.terms, layer.apply(self.order[None])[0], constant)
 
     def plus(self, other: "Linear") -> "Linear":
         if self.grid != other.grid or not np.array_equal(self.order, other.order):

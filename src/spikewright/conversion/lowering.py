@@ -3,12 +3,14 @@
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import reduce
+from math import prod
 
 import numpy as np
 
 from spikewright.conversion.linear import Border, Linear, LinearLayer, identity_order
+from spikewright.conversion.stages import Relay, Stage, Stages
 from spikewright.errors import SpikewrightError
-from spikewright.network.circuit import Projection
+from spikewright.network.batches import evenly
 from spikewright.network.float_network import INPUT, Network, Node
 from spikewright.network.kernel import as_grid
 from spikewright.network.layers import (
@@ -26,41 +28,29 @@ from spikewright.network.layers import (
     Transpose,
     Window,
 )
+from spikewright.network.populations import Projection
 
+_LEAST_SAVING = 0.005  # of the network's weights or multiplies, for which a relay is worth its rounding
+_MOST_INFLATION, _HARMLESS_WEIGHTS = 4, 1 << 17
 _FLOOR_SAMPLES = 256
 _FLOOR_MARGIN = 0.1  # of the range seen
 
 
-@dataclass(frozen=True, eq=False)
-class Stage:
-    """A population while it is still float. With no activation it is the readout."""
+@dataclass(frozen=True)
+class Relays:
+    """When and how a value without an activation gets neurons of its own."""
 
-    name: str
-    projections: tuple[Projection, ...]
-    bias: np.ndarray
-    activation: Relu | MaxPool | None
+    are_signed: bool = False  # Otherwise it takes two layers of them, as relu(x) - relu(-x).
+    save_weights: bool = False  # Otherwise they stand only where merging would not be exact.
+
+    @staticmethod
+    def for_code(is_rate_coded: bool, chip: str | None) -> "Relays":
+        """A rate is a poor relay, so that code merges whatever it can, unless this inflates the network badly."""
+        return Relays(are_signed=not is_rate_coded and not chip, save_weights=not is_rate_coded)
 
 
-@dataclass(frozen=True, eq=False)
-class Stages:
-    network: Network
-    input_order: np.ndarray
-    stages: tuple[Stage, ...]
-    output_order: np.ndarray
-
-    def activations(self, x: np.ndarray) -> Iterator[tuple[Stage, np.ndarray]]:
-        values = {INPUT: x.reshape(len(x), -1)[:, self.input_order]}
-        last_readers = {p.source: stage for stage in self.stages for p in stage.projections}
-        for stage in self.stages:
-            parts = (p.kernel.apply(values[p.source]) for p in stage.projections)
-            if isinstance(stage.activation, MaxPool):
-                y = reduce(np.maximum, parts)
-            else:
-                y = sum(parts, stage.bias.astype(np.float32))
-                y = y if stage.activation is None else stage.activation.apply(y)
-            values = {name: value for name, value in values.items() if last_readers.get(name) is not stage}
-            values[stage.name] = y
-            yield stage, y
+class _Inflated(Exception):
+    pass
 
 
 class _NeedsFloor(Exception):
@@ -68,14 +58,16 @@ class _NeedsFloor(Exception):
         self.node = node
 
 
-def lower(network: Network, samples: np.ndarray) -> Stages:
+def lower(network: Network, samples: np.ndarray, relays: Relays = Relays()) -> Stages:
     """`samples` set the floors of any max pools that lack one; the result's `network` then has them."""
     while True:
         try:
-            return _Lowering(network).result
+            return _Lowering(network, relays).result
+        except _Inflated:
+            relays = replace(relays, save_weights=True)
         except _NeedsFloor as need:
             pooled = Network(network.input_shape, network.nodes[: network.nodes.index(need.node) + 1])
-            values = pooled.run(samples[:: -(-len(samples) // _FLOOR_SAMPLES)]).swapaxes(0, 1)
+            values = pooled.run(evenly(samples, _FLOOR_SAMPLES)).swapaxes(0, 1)
             values = values.reshape(len(values), -1)
             floor = values.min(axis=1) - _FLOOR_MARGIN * np.ptp(values, axis=1)
             floored = replace(need.node, layer=replace(need.node.layer, floor=floor))
@@ -83,15 +75,15 @@ def lower(network: Network, samples: np.ndarray) -> Stages:
 
 
 class _Lowering:
-    def __init__(self, network: Network) -> None:
-        self._network = network
+    def __init__(self, network: Network, relays: Relays) -> None:
+        self._network, self._relays, self._signed = network, relays, {INPUT}
         self._stages: list[Stage] = []
         order = _input_order(network)
         self._grids = {INPUT: as_grid(order.shape)}
         values = {INPUT: Linear.of(INPUT, self._grids[INPUT], order.argsort(None).reshape(network.input_shape))}
         for node in network.nodes:
             try:
-                values[node.name] = self._lower(node, [values[name] for name in node.inputs])
+                values[node.name] = self._shared(node, self._lower(node, [values[name] for name in node.inputs]))
             except SpikewrightError as error:
                 raise SpikewrightError(f"cannot convert layer {node.name!r}: {error}") from None
             for name in set(node.inputs):
@@ -148,7 +140,8 @@ class _Lowering:
         middle = (slice(None), *(slice(length // 2, length // 2 + 1) for length in shape[1:]))
         return x.through(Affine(gain[middle], layer.shift))
 
-    def _stage(self, name: str, x: Linear, activation: Relu | MaxPool | None) -> Linear:
+    def _stage(self, name: str, x: Linear, activation: Relu | Relay | MaxPool | None) -> Linear:
+        self._require_compact(sum(term.kernel.weight.size for term in x.terms))
         self._stages.append(Stage(name, x.terms, x.bias, activation))
         self._grids[name] = x.grid
         return Linear.of(name, x.grid, x.order)
@@ -157,29 +150,64 @@ class _Lowering:
         if isinstance(layer, Slice) and not x.is_in_grid_order and (axes := x.axes_to_grid()):
             sliced = self._through(name, x.through(Transpose(axes)), layer.transposed(axes))
             return sliced.through(Transpose(tuple(np.argsort(axes).tolist())))
-        kernel = x.kernel_for(layer)
-        if kernel is not None and not all(term.kernel.can_feed(kernel, self._grids[term.source]) for term in x.terms):
-            x = self._relayed(name, x)
-        return x.through(layer)
+        if kernel := x.merging_kernel(layer):
+            merged = sum(term.kernel.merged_size(kernel) for term in x.terms)
+            apart = [kernel, *(term.kernel for term in x.terms)]
+            more_weights = merged - sum(each.weight.size for each in apart)
+            more_multiplies = merged * prod(kernel.size) - sum(each.weight.size * prod(each.size) for each in apart)
+            is_exact = all(term.kernel.can_feed(kernel, self._grids[term.source]) for term in x.terms)
+            if not is_exact or self._is_worth_a_relay(x, more_weights, more_multiplies):
+                x = self._relayed(name, x)
+            else:
+                self._require_compact(merged)
+        return x.through(layer, kernel)
+
+    def _shared(self, node: Node, x: Linear) -> Linear:
+        """Each reader of a sum that has no neurons would get its own copy of the weights."""
+        copies = len(self._network.readers[node.name]) - 1
+        weighted = [term.kernel for term in x.terms if np.count_nonzero(term.kernel.weight) > len(term.kernel.weight)]
+        weights, multiplies = sum(each.weight.size for each in weighted), sum(each.multiplies for each in weighted)
+        return self._relayed(node.name, x) if self._is_worth_a_relay(x, copies * weights, copies * multiplies) else x
+
+    def _is_worth_a_relay(self, x: Linear, more_weights: int, more_multiplies: int) -> bool:
+        """Given what merging would add. A pair of layers has each of its weights twice."""
+        if not self._relays.are_signed and not self._is_nonnegative(x):
+            more_weights -= sum(term.kernel.weight.size for term in x.terms)
+            more_multiplies -= sum(term.kernel.multiplies for term in x.terms)
+        shares = more_weights / max(self._network.weight_count, 1), more_multiplies / max(self._network.multiplies, 1)
+        return self._relays.save_weights and self._network.weight_count > 0 and max(shares) > _LEAST_SAVING
+
+    def _require_compact(self, more_weights: int) -> None:
+        weights = more_weights + sum(p.kernel.weight.size for stage in self._stages for p in stage.projections)
+        if not self._relays.save_weights and weights > max(
+            _MOST_INFLATION * self._network.weight_count, _HARMLESS_WEIGHTS
+        ):
+            raise _Inflated
 
     def _relayed(self, name: str, x: Linear) -> Linear:
-        """The same tensor through neurons of its own, as relu(x) - relu(-x)."""
+        """The same tensor through neurons of its own."""
+        while any(f"{name}:{part}" in self._grids for part in ("relay", "positive")):
+            name += "'"
+        if self._relays.are_signed and not self._is_nonnegative(x):
+            self._signed.add(f"{name}:relay")
+            return self._stage(f"{name}:relay", x, Relay())
         relayed = self._stage(f"{name}:positive", x, Relu())
         if self._is_nonnegative(x):
             return relayed
         negate = Affine(np.array(-1.0), np.array(0.0))
         return relayed.plus(self._stage(f"{name}:negative", x.through(negate), Relu()).through(negate))
 
-    @staticmethod
-    def _is_nonnegative(x: Linear) -> bool:
-        return x.constant.min() >= 0 and all(t.source != INPUT and t.kernel.weight.min() >= 0 for t in x.terms)
+    def _is_nonnegative(self, x: Linear) -> bool:
+        return x.constant.min() >= 0 and all(
+            t.source not in self._signed and t.kernel.weight.min() >= 0 for t in x.terms
+        )
 
     def _channel_gains(self, x: Linear) -> np.ndarray | None:
         """Where the terms are just one population with a gain on each channel, those gains."""
         (term, *others), unit = x.terms, (1, 1)
         kernel = term.kernel
         aligned = (kernel.weight.shape[2:], kernel.stride, kernel.padding) == (unit, unit, (0, 0))
-        whole = term.source != INPUT and kernel.grid == self._grids[term.source]
+        whole = term.source not in self._signed and kernel.grid == self._grids[term.source]
         return kernel.weight.ravel() if not others and aligned and whole and kernel.is_depthwise else None
 
     def _is_spikes(self, x: Linear) -> bool:

@@ -82,5 +82,5 @@ class Monitor:
         self.unreadable += found.spans
         if len(found.samples) == 0:
             return []
-        labels = self._engine.run(found.features, 1, False).labels.tolist()
+        labels = self._engine.run(found.features, 1).labels.tolist()
         return [Beat(sample, CLASSES[label]) for sample, label in zip(found.samples.tolist(), labels, strict=True)]

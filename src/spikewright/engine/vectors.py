@@ -15,10 +15,11 @@ from numba.core import cgutils
 from numba.extending import intrinsic, models, overload, register_model
 
 _INDEX = ir.IntType(32)
-_PAIR_INSTRUCTIONS = (
-    ("+avx512bw", "llvm.x86.avx512.pmaddw.d.512", 16),
-    ("+avx2", "llvm.x86.avx2.pmadd.wd", 8),
-)
+# By the bits of the factors: a processor's feature, its instruction, and the bits of its registers.
+_NEIGHBOUR_INSTRUCTIONS = {
+    16: (("+avx512bw", "llvm.x86.avx512.pmaddw.d.512", 512), ("+avx2", "llvm.x86.avx2.pmadd.wd", 256)),
+    8: (("+avx512bw", "llvm.x86.avx512.pmaddubs.w.512", 512), ("+avx2", "llvm.x86.avx2.pmadd.ub.sw", 256)),
+}
 
 
 class Vector(types.Type):
@@ -50,7 +51,7 @@ def _resized(builder: Any, value: Any, wanted: Any) -> Any:
     return builder.sext(value, wanted) if have < want else builder.trunc(value, wanted)
 
 
-def _as(builder: Any, value: Any, vector: Vector) -> Any:
+def as_vector(builder: Any, value: Any, vector: Vector) -> Any:
     """A vector with its lanes resized, or a scalar in every lane."""
     if isinstance(value.type, ir.VectorType):
         return _resized(builder, value, vector.llvm)
@@ -181,37 +182,38 @@ def has_wide_registers(_typing: Any) -> Any:
     return types.boolean(), lambda context, *_: ir.IntType(1)("+avx512bw" in _features(context))
 
 
+def multiply_neighbours(context: Any, builder: Any, left: Any, right: Any) -> Any:
+    """Emit left[0::2] * right[0::2] + left[1::2] * right[1::2], in lanes of twice the bits.
+
+    x86 has one instruction for this, and with VNNI it takes the addition that follows along too. Of 8-bit
+    factors, `left` must not be negative and the sums must fit.
+    """
+    bits, lanes, features = left.type.element.width, left.type.count, _features(context)
+    for feature, instruction, register in _NEIGHBOUR_INSTRUCTIONS[bits]:
+        if feature in features and (width := register // bits) <= lanes:
+            kind = ir.FunctionType(Vector(2 * bits, width // 2).llvm, [Vector(bits, width).llvm] * 2)
+            multiply = cgutils.get_or_insert_function(builder.module, kind, instruction)
+            parts = ([_part(builder, each, first, width) for each in (left, right)] for first in range(0, lanes, width))
+            return _joined(builder, [builder.call(multiply, operands) for operands in parts])
+    products = builder.mul(*(as_vector(builder, each, Vector(2 * bits, lanes)) for each in (left, right)))
+    picks = (ir.VectorType(_INDEX, lanes // 2)(list(range(odd, lanes, 2))) for odd in (0, 1))
+    return builder.add(*(builder.shuffle_vector(products, products, pick) for pick in picks))
+
+
 @intrinsic(prefer_literal=True)
 def pair_products(_typing: Any, weights: Any, address: Any, stride: Any, rows: Any) -> Any:
-    """For each row's pair (a, b) of int16 at `address`: weights[0::2] * a + weights[1::2] * b, in 32 bits.
-
-    x86 has one instruction for this, and with VNNI it takes the addition that follows along too.
-    """
-    lanes = weights.lanes // 2
+    """For each row's pair (a, b) of int16 at `address`: weights[0::2] * a + weights[1::2] * b, in 32 bits."""
+    sums = Vector(32, weights.lanes // 2)
 
     def generate(context: Any, builder: Any, _signature: Any, args: Any) -> Any:
-        features = _features(context)
-        native = (each for each in _PAIR_INSTRUCTIONS if each[0] in features and each[2] <= lanes)
-        _, instruction, width = next(native, (None, None, lanes))
-        halves, sums = Vector(16, 2 * width).llvm, Vector(32, width)
         parts = []
         for row in range(rows.literal_value):
             pair = builder.load(_row(builder, args[1], args[2], row, _INDEX), align=1, typ=_INDEX)
-            pairs = builder.bitcast(_as(builder, pair, sums), halves)
-            for first in range(0, weights.lanes, 2 * width):
-                operands = [_part(builder, args[0], first, 2 * width), pairs]
-                if instruction:
-                    kind = ir.FunctionType(sums.llvm, [halves, halves])
-                    parts.append(
-                        builder.call(cgutils.get_or_insert_function(builder.module, kind, instruction), operands)
-                    )
-                else:
-                    products = builder.mul(*(_as(builder, each, Vector(32, 2 * width)) for each in operands))
-                    picks = (ir.VectorType(_INDEX, width)(list(range(odd, 2 * width, 2))) for odd in (0, 1))
-                    parts.append(builder.add(*(builder.shuffle_vector(products, products, pick) for pick in picks)))
+            pairs = builder.bitcast(as_vector(builder, pair, sums), weights.llvm)
+            parts.append(multiply_neighbours(context, builder, args[0], pairs))
         return _joined(builder, parts)
 
-    return Vector(32, lanes * rows.literal_value)(weights, address, types.int64, rows), generate
+    return Vector(32, sums.lanes * rows.literal_value)(weights, address, types.int64, rows), generate
 
 
 @intrinsic
@@ -222,7 +224,7 @@ def add_outer_product(_typing: Any, sums: Any, address: Any, stride: Any, row: A
         parts, scalar = [], row.llvm.element
         for index in range(sums.lanes // row.lanes):
             factor = builder.load(_row(builder, args[1], args[2], index, scalar), typ=scalar)
-            product = builder.fmul(_as(builder, factor, row), args[3], flags=["contract"])
+            product = builder.fmul(as_vector(builder, factor, row), args[3], flags=["contract"])
             parts.append(
                 builder.fadd(_part(builder, args[0], index * row.lanes, row.lanes), product, flags=["contract"])
             )
@@ -246,14 +248,14 @@ def active_pairs(_typing: Any, source: Any) -> Any:
 @intrinsic(prefer_literal=True)
 def splat(_typing: Any, value: Any, bits: Any, lanes: Any) -> Any:
     vector = Vector(bits.literal_value, lanes.literal_value)
-    return vector(value, bits, lanes), lambda _context, builder, _signature, args: _as(builder, args[0], vector)
+    return vector(value, bits, lanes), lambda _context, builder, _signature, args: as_vector(builder, args[0], vector)
 
 
 @intrinsic(prefer_literal=True)
 def resize(_typing: Any, source: Any, bits: Any) -> Any:
     """The lanes sign-extended or truncated to `bits`."""
     vector = Vector(bits.literal_value, source.lanes)
-    return vector(source, bits), lambda _context, builder, _signature, args: _as(builder, args[0], vector)
+    return vector(source, bits), lambda _context, builder, _signature, args: as_vector(builder, args[0], vector)
 
 
 @intrinsic
@@ -261,7 +263,7 @@ def where(_typing: Any, mask: Any, chosen: Any, otherwise: Any) -> Any:
     """As NumPy's; `chosen` may be a scalar."""
 
     def generate(_context: Any, builder: Any, _signature: Any, args: Any) -> Any:
-        return builder.select(args[0], _as(builder, args[1], otherwise), args[2])
+        return builder.select(args[0], as_vector(builder, args[1], otherwise), args[2])
 
     return otherwise(mask, chosen, otherwise), generate
 
@@ -274,7 +276,7 @@ def total(_typing: Any, source: Any) -> Any:
     def generate(_context: Any, builder: Any, _signature: Any, args: Any) -> Any:
         kind = ir.FunctionType(ir.IntType(64), [wide.llvm])
         add = cgutils.get_or_insert_function(builder.module, kind, f"llvm.vector.reduce.add.v{wide.lanes}i64")
-        return builder.call(add, [_as(builder, args[0], wide)])
+        return builder.call(add, [as_vector(builder, args[0], wide)])
 
     return types.int64(source), generate
 
@@ -333,7 +335,7 @@ def _define(operation: Any, emit: Callable[[Any, Any, Any], Any], compares: bool
     @intrinsic
     def apply(_typing: Any, left: Any, right: Any) -> Any:
         def generate(_context: Any, builder: Any, _signature: Any, args: Any) -> Any:
-            return emit(builder, args[0], _as(builder, args[1], left))
+            return emit(builder, args[0], as_vector(builder, args[1], left))
 
         return (Vector(1, left.lanes) if compares else left)(left, right), generate
 
@@ -359,8 +361,9 @@ for _operation, _emit in {
     operator.mul: ir.IRBuilder.mul,
     operator.and_: ir.IRBuilder.and_,
     operator.or_: ir.IRBuilder.or_,
+    operator.xor: ir.IRBuilder.xor,
     operator.rshift: ir.IRBuilder.ashr,
 }.items():
     _define(_operation, _emit)
-for _operation, _symbol in {operator.ge: ">=", operator.gt: ">", operator.lt: "<"}.items():
+for _operation, _symbol in {operator.ge: ">=", operator.gt: ">", operator.lt: "<", operator.eq: "=="}.items():
     _define(_operation, _comparison(_symbol), compares=True)

@@ -6,7 +6,6 @@ from math import prod
 import numpy as np
 
 from spikewright.network.circuit import Circuit
-from spikewright.network.float_network import INPUT
 
 # Picojoules at 45 nm (Horowitz 2014): arithmetic alone, without memory traffic.
 MULTIPLY_PJ = 4.6  # a 32-bit float multiply-accumulate
@@ -21,7 +20,7 @@ class Operations:
     spikes: float = 0.0  # sent, of either sign
     synops: float = 0.0  # received
     multiplies: float = 0.0  # of the input, once a sample
-    neuron_updates: float = 0.0  # one add for each neuron and step
+    neuron_updates: float = 0.0  # one add for each neuron and step in which it listens or sends
 
     def __add__(self, other: "Operations") -> "Operations":
         return Operations(*(mine + getattr(other, name) for name, mine in vars(self).items()))
@@ -68,11 +67,14 @@ def count_operations(
     """From the spikes that each neuron sent over `samples` samples, which ran `steps` steps on average."""
     layers = {}
     for population in circuit.populations:
-        synops = sum(np.vdot(activity[p.source], p.kernel.fan_out(circuit.grids[p.source])) for p in population.heard)
+        timing = circuit.schedule[population.name]
+        synops = sum(
+            np.vdot(activity[p.source], p.kernel.fan_out(circuit.grids[p.source])) for p in population.spike_inputs
+        )
         layers[population.name] = Operations(
             spikes=int(activity[population.name].sum()) / samples,
             synops=int(synops) / samples,
-            multiplies=sum(p.kernel.multiplies for p in population.projections if p.source == INPUT),
-            neuron_updates=prod(population.grid) * steps,
+            multiplies=sum(p.kernel.multiplies for p in population.analogue_inputs),
+            neuron_updates=prod(population.grid) * (steps if circuit.is_rate_coded else timing.active_steps),
         )
     return layers

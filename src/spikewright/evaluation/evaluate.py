@@ -7,10 +7,13 @@ from typing import Any
 
 import numpy as np
 
+from spikewright.engine.choice import tensor_engine
 from spikewright.engine.result import labels_of
 from spikewright.errors import SpikewrightError
+from spikewright.evaluation.comparison import Comparison, checked_truth
 from spikewright.evaluation.costs import Costs, count_operations
-from spikewright.evaluation.metrics import Confusion, checked_labels
+from spikewright.evaluation.metrics import Confusion
+from spikewright.evaluation.tasks import CLASSIFICATION, MULTI_LABEL, REGRESSION
 from spikewright.models.loading import load_as
 from spikewright.models.spiking import SpikingNetwork
 from spikewright.network.batches import as_float32, checked_samples, spans
@@ -22,35 +25,31 @@ _VALUES_A_TASK = 1 << 22
 
 @dataclass(frozen=True, eq=False)
 class Evaluation:
-    """Fields that start with `ann_` are the float network's. Without labels there are no confusion matrices."""
+    """Fields that start with `ann_` are the float network's. Only class labels give confusion matrices."""
 
+    task: str | None
+    code: str
     timesteps: int
     mean_steps: float  # fewer, with early exit
     labels: np.ndarray
     ann_labels: np.ndarray
+    agreement: float  # on the best class or, for a multi-label model, on each label
+    output_error: float  # root mean square, in standard deviations of the float network's outputs
     confusion: Confusion | None
     ann_confusion: Confusion | None
+    scores: dict[str, float]  # against the true values or label sets, where those were given
     costs: Costs
 
-    @property
-    def agreement(self) -> float:
-        return float((self.labels == self.ann_labels).mean())
-
     def as_dict(self) -> dict[str, Any]:
-        figures: dict[str, Any] = {
-            "samples": len(self.labels),
-            "timesteps": self.timesteps,
-            "mean_steps": self.mean_steps,
-            "agreement": self.agreement,
-        }
+        figures: dict[str, Any] = {"samples": len(self.labels)}
+        figures |= {name: getattr(self, name) for name in ("task", "code", "timesteps", "mean_steps", "output_error")}
+        if self.task != REGRESSION:
+            figures["agreement"] = self.agreement
         for prefix, confusion in (("", self.confusion), ("ann_", self.ann_confusion)):
             if confusion is not None:
-                figures[f"{prefix}accuracy"], figures[f"{prefix}macro_f1"] = (
-                    confusion.accuracy,
-                    confusion.macro_f1,
-                )
+                figures[f"{prefix}accuracy"], figures[f"{prefix}macro_f1"] = confusion.accuracy, confusion.macro_f1
                 figures[f"{prefix}confusion"] = confusion.counts.tolist()
-        return figures | self.costs.as_dict()
+        return figures | self.scores | self.costs.as_dict()
 
 
 def evaluate(
@@ -63,8 +62,9 @@ def evaluate(
     cluster: str | None = None,
     device: str | None = None,
 ) -> Evaluation:
-    """Run both networks on `x`, count the operations and, given class numbers or one-hot rows `y`, score them.
+    """Run both networks on `x`, count the operations and, given the truth `y`, score them.
 
+    `y` holds class numbers or one-hot rows; for a multi-label model, rows of 0 and 1; for regression, values.
     The samples are spread over `threads` (by default one a core), or over the Dask scheduler at `cluster`.
     With a `device`, "cpu" or "cuda", the tensor engine runs there in place of the compiled one.
     """
@@ -72,7 +72,7 @@ def evaluate(
     x = checked_samples(x, snn.input_shape)
     if len(x) == 0:
         raise SpikewrightError("there are no samples to evaluate")
-    truth = None if y is None else checked_labels(y, len(x), snn.class_count)
+    task, truth = (snn.task, None) if y is None else checked_truth(y, len(x), snn.circuit.output_order.size, snn.task)
     size = max(
         min(
             _UPDATES_A_TASK * (64 if device else 8 if cluster else 1) // snn.circuit.updates,
@@ -82,26 +82,32 @@ def evaluate(
     )
     tasks = [(rows.start, x[rows]) for rows in spans(len(x), size)]
     answers, steps, activity = [], 0, dict.fromkeys(snn.circuit.grids, np.zeros((), np.int64))
-    for found, taken, sent in workers.results(partial(_run_both, snn, early_exit, device), tasks, "Evaluating"):
-        answers.append(found)
+    comparison = Comparison(task, snn.float_network.head)
+    results = workers.results(partial(_run_both, snn, early_exit, device), tasks, "Evaluating")
+    for (start, part), (outputs, taken, sent) in zip(tasks, results, strict=True):
+        answers.append([labels_of(each) for each in outputs])
+        comparison.add(*outputs, None if truth is None else truth[start : start + len(part)])
         steps, activity = steps + taken, {name: activity[name] + spikes for name, spikes in sent.items()}
     labels, ann_labels = np.concatenate(answers, axis=1)
     spiking, ann = (
-        None if truth is None else Confusion.of(truth, each, snn.class_count) for each in (labels, ann_labels)
+        Confusion.of(truth, each, snn.class_count) if truth is not None and task == CLASSIFICATION else None
+        for each in (labels, ann_labels)
     )
     costs = Costs(count_operations(snn.circuit, activity, len(x), steps / len(x)), snn.float_network.multiplies)
-    return Evaluation(snn.timesteps, steps / len(x), labels, ann_labels, spiking, ann, costs)
+    agreement = comparison.label_agreement if task == MULTI_LABEL else float((labels == ann_labels).mean())
+    return Evaluation(
+        *(task, snn.code, snn.timesteps, steps / len(x), labels, ann_labels),
+        *(agreement, comparison.output_error, spiking, ann, comparison.scores, costs),
+    )
 
 
 def _run_both(
     snn: SpikingNetwork, early_exit: bool, device: str | None, task: tuple[int, np.ndarray]
-) -> tuple[np.ndarray, int, dict[str, np.ndarray]]:
-    """Both networks' labels, the steps in all, and each neuron's spikes."""
+) -> tuple[tuple[np.ndarray, np.ndarray], int, dict[str, np.ndarray]]:
+    """Both networks' outputs, the steps in all, and each neuron's spikes."""
     x = as_float32(task[1], task[0])
     if device is None:
         result, activity = (snn.exiting if early_exit else snn.compiled).activity(x, 1)
     else:
-        from spikewright.engine.tensor import TensorEngine
-
-        result, activity = TensorEngine(snn.circuit, early_exit, device).activity(x)
-    return np.stack([result.labels, labels_of(snn.float_network.run(x))]), int(result.steps.sum()), activity
+        result, activity = tensor_engine(snn.circuit, early_exit, device).activity(x, 1)
+    return (result.logits, snn.float_network.run(x)), int(result.steps.sum()), activity

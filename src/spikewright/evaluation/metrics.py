@@ -8,6 +8,8 @@ import numpy as np
 from spikewright.errors import SpikewrightError
 from spikewright.network.batches import as_numbers
 
+_MOST_UNLIKE_OUTPUTS = 64
+
 
 def checked_labels(y: Any, samples: int, classes: int) -> np.ndarray:
     """Class numbers from integer or one-hot labels."""
@@ -26,14 +28,19 @@ def checked_labels(y: Any, samples: int, classes: int) -> np.ndarray:
     return labels.ravel().astype(np.int64)
 
 
+def output_spreads(means: np.ndarray, variances: np.ndarray) -> np.ndarray:
+    """What each output's error is measured against: its own standard deviation, as offsets and units say nothing."""
+    spreads, overall = np.sqrt(variances), np.sqrt(variances.mean() + means.var()) or np.abs(means).max() or 1.0
+    if len(spreads) > _MOST_UNLIKE_OUTPUTS:  # such as an image's pixels, where a quiet one need not be finer
+        spreads = np.maximum(spreads, np.sqrt(variances.mean()) / 2)
+    return np.where(spreads > 1e-5 * np.abs(means), spreads, overall)
+
+
 def worst_error(found: np.ndarray, expected: np.ndarray) -> float:
     """The largest root mean square error of an output, relative to how much that output varies."""
     found, expected = (each.reshape(len(each), -1).astype(np.float64) for each in (found, expected))
-    spreads = expected.std(axis=0)
-    spreads = np.where(
-        spreads > 1e-5 * np.abs(expected).mean(axis=0), spreads, expected.std() or np.abs(expected).max() or 1
-    )
-    return float((np.sqrt(((found - expected) ** 2).mean(axis=0)) / spreads).max())
+    errors = np.sqrt(((found - expected) ** 2).mean(axis=0))
+    return float((errors / output_spreads(expected.mean(axis=0), expected.var(axis=0))).max())
 
 
 def _ratio(part: np.ndarray, whole: np.ndarray) -> np.ndarray:

@@ -11,8 +11,9 @@ import numpy as np
 
 from spikewright.errors import SpikewrightError
 from spikewright.models.spiking import SpikingNetwork
-from spikewright.network.circuit import INPUT_FRACTION_BITS, INPUT_LIMIT, Circuit, Population, Projection
+from spikewright.network.circuit import Circuit
 from spikewright.network.float_network import INPUT
+from spikewright.network.populations import INPUT_FRACTION_BITS, INPUT_LIMIT, Population, Projection
 from spikewright.network.synapses import by_position, synapse_matrix
 
 EXAMPLE = "main.c"
@@ -88,8 +89,8 @@ def _layer(number: int, population: Population, circuit: Circuit, tables: _Table
     is_pooled = any(
         p.source == population.name for each in circuit.populations if each.is_max_pool for p in each.projections
     )
-    arrays = {"potential": 4, "drive": 4 * population.takes_input, "spikes": not is_readout}
-    arrays["count"] = 2 * (not is_readout and (circuit.neuron.signed or population.is_max_pool or is_pooled))
+    arrays = {"potential": 4, "drive": 4 * bool(population.analogue_inputs), "spikes": not is_readout}
+    arrays["count"] = 2 * (not is_readout and (circuit.has_signed_spikes or population.is_max_pool or is_pooled))
     constants = {"bias": by_position(population.bias), "start": population.start}
     constants |= {} if is_readout else {"threshold": population.threshold}
     for part, values in constants.items():
@@ -129,7 +130,9 @@ def to_c(snn: SpikingNetwork, samples: np.ndarray, prefix: str = "snn") -> Expor
     """`samples` become the test vectors, and `prefix` starts the names of the files and of all that they declare."""
     names = file_names(prefix)
     circuit, tables = snn.circuit, _Tables()
-    if circuit.neuron.target:
+    if not circuit.is_rate_coded:
+        raise SpikewrightError("only the rate code can be exported to C")
+    if circuit.arithmetic.chip:
         raise SpikewrightError("this network has Loihi's arithmetic: export the one that it was converted from")
     if sum(p.kernel.weight.size for each in circuit.populations for p in each.projections) > _MOST_NUMBERS:
         raise SpikewrightError(f"the network has over {_MOST_NUMBERS:,} weights, too many for a source file")

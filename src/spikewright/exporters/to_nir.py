@@ -12,9 +12,11 @@ import numpy as np
 
 from spikewright.errors import SpikewrightError, import_extra
 from spikewright.models.spiking import SpikingNetwork
-from spikewright.network.circuit import INPUT_FRACTION_BITS, Circuit, Population
+from spikewright.network.circuit import Circuit
 from spikewright.network.float_network import INPUT
 from spikewright.network.kernel import Grid, Kernel
+from spikewright.network.neurons import IntegrateAndFire
+from spikewright.network.populations import INPUT_FRACTION_BITS, Population
 
 nir = import_extra("nir", "nir", "Exporting to NIR")
 _FOREVER = 2.0**30  # steps: in float32, no decay at all
@@ -27,6 +29,11 @@ def to_nir(snn: SpikingNetwork) -> bytes:
     The mean of the outputs is its logits.
     """
     circuit = snn.circuit
+    if not isinstance(circuit.neuron, IntegrateAndFire):
+        raise SpikewrightError(
+            f"NIR has no neuron that listens and then sends, as the {snn.code} code needs: convert the network "
+            "with the rate code and binary neurons (--neuron binary)"
+        )
     if circuit.neuron.signed:
         raise SpikewrightError("NIR has no signed neurons: convert the network with binary ones")
     if not np.array_equal(circuit.output_order.ravel(), np.arange(np.prod(circuit.readout.grid))):
@@ -116,7 +123,7 @@ class _Graph:
             raise SpikewrightError("it has no max pool")
         is_readout = population is circuit.readout
         # NIR fires above a threshold; the integers that fire start half a unit higher. That level becomes one.
-        level = population.threshold - population.start + (0.5 if circuit.neuron.target else -0.5)
+        level = population.threshold - population.start + (0.5 if circuit.arithmetic.is_strict else -0.5)
         if not is_readout and level.min() <= 0:
             raise SpikewrightError("its potentials start at their threshold")
         gain, coding = population.unit if is_readout else 1 / level, circuit.input
@@ -156,7 +163,7 @@ class _Graph:
             self._add("output", nir.Output(np.array(shape)), currents[0])
             return
         ones = np.ones(shape, np.float32)
-        if circuit.neuron.reset == "hard":
+        if circuit.neuron == IntegrateAndFire(reset="hard"):
             rest = -population.start * gain
             # They differ only by rounding unless calibration moved them, and importers want one value.
             rest = _floats(rest.mean() if np.ptp(rest) < 0.05 else rest).reshape(-1, *[1] * (len(shape) - 1))

@@ -17,7 +17,7 @@ from spikewright.hardware.devices import DeviceFigures
 from spikewright.hardware.runners import MODULES, Runner, checked_logits, is_installed, make_runner
 from spikewright.models.spiking import SpikingNetwork
 from spikewright.network.batches import as_float32, checked_samples
-from spikewright.network.circuit import INPUT_FRACTION_BITS
+from spikewright.network.populations import INPUT_FRACTION_BITS
 from spikewright.runtime.progress import note, progress
 
 

@@ -7,7 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from spikewright.conversion.finishing import Finish, narrowing_loss, saturation, spread_samples, typical_activity
+from spikewright.conversion.convert import convert
+from spikewright.conversion.finishing import narrowing_loss, saturation, spread_samples, typical_activity
+from spikewright.conversion.rate.narrowing import for_loihi as rates_for_loihi
+from spikewright.conversion.temporal.requantise import for_loihi as levels_for_loihi
 from spikewright.errors import SpikewrightError, require_count
 from spikewright.hardware.chip import Chip, load_chip
 from spikewright.hardware.devices import DeviceFigures
@@ -15,8 +18,11 @@ from spikewright.hardware.mapping import Core, partition
 from spikewright.models.loading import load_as
 from spikewright.models.spiking import SpikingNetwork
 from spikewright.network.batches import checked_samples
+from spikewright.network.codes import FirstSpikeCode
 from spikewright.network.float_network import INPUT
 from spikewright.network.synapses import by_position
+
+_FEWEST_TO_CONVERT_ON = 32  # samples
 
 
 @dataclass(frozen=True, eq=False)
@@ -53,6 +59,7 @@ class Estimate:
             "chip": self.chip.name,
             "basis": "estimated",
             "cores": len(cores),
+            "code": self.snn.code,
             "timesteps": self.snn.timesteps,
             "run_steps": self.snn.circuit.run_steps,
             **{name: getattr(self.figures, name) for name in ("latency_ms", "energy_mj", "edp_ujs")},
@@ -78,21 +85,19 @@ def estimate(
     """
     snn, chip = load_as(SpikingNetwork, snn), chip if isinstance(chip, Chip) else load_chip(chip)
     chips, x = require_count("chips", chips, 1024), None if x is None else checked_samples(x, snn.input_shape)
-    if (x is None and "activity" not in snn.provenance) or (x is not None and len(x) == 0):
+    if (x is None and snn.activity is None) or (x is not None and len(x) == 0):
         raise SpikewrightError("give some typical samples, to count the spikes on")
-    typical = snn.provenance["activity"] if x is None else typical_activity(snn, spread_samples(snn, x))
     narrowing: dict[str, float] | None = None
-    if chip.arithmetic == "loihi" and not snn.circuit.neuron.target:
-        wide, snn = snn, replace(snn, circuit=Finish("loihi").narrowed(snn.circuit, typical["largest_logit"]))
+    if chip.arithmetic == "loihi" and not snn.circuit.arithmetic.chip:
+        wide, snn = snn, _on_loihi(snn, x)
         narrowing = {} if x is None else narrowing_loss(wide, snn, spread_samples(snn, x))
     circuit, cores = snn.circuit, partition(snn.circuit, chip, chips)
     if x is None:
-        steps = {name: circuit.run_steps - delay for name, delay in circuit.delays.items()}
-        spikes = {name: np.full(prod(circuit.grids[name]), typical["rates"][name] * steps[name]) for name in steps}
-        saturated = snn.provenance.get("saturation")
+        spikes, saturated = _recorded_spikes(snn), snn.provenance.get("saturation")
     else:
         spikes = {name: by_position(sent) / len(x) for name, sent in snn.compiled.activity(x, None)[1].items()}
-        saturated = saturation(snn, spread_samples(snn, x)) if circuit.neuron.target else None
+        can_saturate = circuit.is_rate_coded and circuit.arithmetic.potential_limit
+        saturated = saturation(snn, spread_samples(snn, x)) if can_saturate else None
 
     counts = [_operations(core, spikes, circuit.run_steps) for core in cores]
     totals = {name: sum(each[name] for each in counts) for name in counts[0]}
@@ -117,13 +122,40 @@ def estimate(
     )
 
 
+def _on_loihi(snn: SpikingNetwork, x: np.ndarray | None) -> SpikingNetwork:
+    if snn.circuit.is_rate_coded:
+        activity = snn.activity if x is None else typical_activity(snn, spread_samples(snn, x))[0]
+        assert activity
+        return replace(snn, circuit=rates_for_loihi(snn.circuit, activity.largest_logits))
+    # The chip has time for few levels. Samples let those be chosen well, but fine-tuned weights must be kept.
+    if x is None or snn.is_finetuned or len(x) < _FEWEST_TO_CONVERT_ON:
+        return replace(snn, circuit=levels_for_loihi(snn.circuit))
+    return convert(snn, x, code=FirstSpikeCode.name, target="loihi")
+
+
+def _recorded_spikes(snn: SpikingNetwork) -> dict[str, np.ndarray]:
+    """Each neuron's spikes a sample, from its layer's activity at conversion."""
+    circuit, spikes = snn.circuit, {}
+    assert snn.activity
+    for name, timing in circuit.schedule.items():
+        fires_once = circuit.code == FirstSpikeCode(sends_zero=True) and name != circuit.readout.name
+        spikes[name] = np.full(
+            prod(circuit.grids[name]), fires_once or snn.activity.rates[name] * timing.active_steps, float
+        )
+    return spikes
+
+
 def _operations(core: Core, spikes: dict[str, np.ndarray], steps: int) -> dict[str, float]:
     """What a core does for one sample, by the names of the chip's costs."""
     sent, neurons = spikes[core.layer][core.neurons], len(core.messages)
     resets = float(sent.sum()) * core.resets_softly
     return {
-        "synapse": resets + sum(float(spikes[source][which] @ synapses) for source, which, synapses in core.axons),
-        "message_in": resets + sum(float(spikes[source][which].sum()) for source, which, _ in core.axons),
+        "synapse": resets
+        + core.clock_synapses * neurons
+        + sum(float(spikes[source][which] @ synapses) for source, which, synapses in core.axons),
+        "message_in": resets
+        + core.clock_synapses
+        + sum(float(spikes[source][which].sum()) for source, which, _ in core.axons),
         "active_compartment": neurons * steps,
         "idle_compartment": (core.use["compartments"] - neurons) * steps,
         "spike": float(sent.sum()),

@@ -9,11 +9,14 @@ import numpy as np
 
 from spikewright.errors import SpikewrightError
 from spikewright.hardware.chip import Chip
-from spikewright.network.circuit import Circuit, Population
+from spikewright.network.circuit import Circuit
+from spikewright.network.populations import Population
 from spikewright.network.synapses import by_position, synapse_matrix
 from spikewright.runtime.progress import progress
 
 RESOURCES = ("compartments", "input_axons", "output_axons", "synapse_bytes", "thresholds")
+CLOCK_SYNAPSES = 2
+"""A neuron of a temporal code is told by clock spikes when to start and when to stop sending, as in Quartz."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -24,6 +27,7 @@ class Core:
     axons: list[tuple[str, np.ndarray, np.ndarray]]  # for each projection: its source, which neurons, their synapses
     messages: np.ndarray  # that a spike of each neuron sends to other layers
     resets_softly: bool  # through a synapse from each neuron to itself
+    clock_synapses: int  # into each neuron
     layer_thresholds: int  # distinct ones
 
     def shares(self, chip: Chip) -> dict[str, float]:
@@ -41,12 +45,13 @@ class _Layer:
         self._name, self._chip, self._messages = population.name, chip, messages
         self._thresholds = by_position(np.broadcast_to(population.threshold[:, None, None], population.grid))
         self._distinct = len(np.unique(population.threshold))
-        is_soft = circuit.neuron.reset == "soft" and population is not circuit.readout
+        is_soft = getattr(circuit.neuron, "reset", None) == "soft" and population is not circuit.readout
         self._resets_softly = is_soft and chip.limits.soft_reset_compartments > 1
         self._width = chip.limits.soft_reset_compartments if is_soft else 1
+        self._clock_synapses = 0 if circuit.is_rate_coded or population is circuit.readout else CLOCK_SYNAPSES
         self._synapses = []
-        for projection in population.heard:
-            delay = circuit.delays[population.name] - circuit.delays[projection.source] - 1
+        for projection in population.spike_inputs:
+            delay = circuit.travel_steps(projection.source, population.name) - 1
             if delay > chip.limits.longest_delay:
                 raise SpikewrightError(
                     f"layer {self._name!r} must hold back the spikes of {projection.source!r} for {delay} steps, "
@@ -67,6 +72,7 @@ class _Layer:
     def core(self, start: int, end: int) -> Core:
         memory, resets, axons = self._chip.synapse_memory, (end - start) * self._resets_softly, []
         bits = self._axon_bits(np.ones(resets), memory.weight_bits).sum()
+        bits += self._axon_bits(np.full(self._clock_synapses, end - start), memory.weight_bits).sum()
         for source, matrix, is_delayed in self._synapses:
             block = matrix[start:end]
             sources, numbers, counts = np.unique(block.indices, return_inverse=True, return_counts=True)
@@ -82,14 +88,21 @@ class _Layer:
             axons.append((source, sources, counts))
         amounts = (
             (end - start) * self._width,
-            sum(len(sources) for _, sources, _ in axons) + resets,
+            sum(len(sources) for _, sources, _ in axons) + resets + self._clock_synapses,
             self._messages[start:end].sum() + resets,
             np.ceil(bits / 8),
             len(np.unique(self._thresholds[start:end])),
         )
         use = dict(zip(RESOURCES, map(int, amounts), strict=True))
         return Core(
-            self._name, slice(start, end), use, axons, self._messages[start:end], self._resets_softly, self._distinct
+            self._name,
+            slice(start, end),
+            use,
+            axons,
+            self._messages[start:end],
+            self._resets_softly,
+            self._clock_synapses,
+            self._distinct,
         )
 
     def _fits(self, core: Core) -> bool:
@@ -147,13 +160,15 @@ def _too_large(population: Population, limit: str, chip: Chip, chips: int) -> Sp
 
 def _require_supported(circuit: Circuit, chip: Chip, chips: int) -> None:
     """Also refuses what is plainly too large, before its synapses are spelled out."""
-    if circuit.neuron.signed and not chip.limits.signed_spikes:
-        raise SpikewrightError(f"{chip.name} has no signed spikes: convert the network with binary neurons")
+    if circuit.has_signed_spikes and not chip.limits.signed_spikes:
+        raise SpikewrightError(
+            f"{chip.name} has no signed spikes: convert the network with binary neurons, or the first-spike code"
+        )
     bits = 0
     for population in circuit.populations[::-1]:
         if population.is_max_pool and not chip.limits.max_pools:
             raise SpikewrightError(f"{chip.name} cannot run layer {population.name!r}: it has no max pool")
-        synapses = sum(int(p.kernel.fan_out(circuit.grids[p.source]).sum()) for p in population.heard)
+        synapses = sum(int(p.kernel.fan_out(circuit.grids[p.source]).sum()) for p in population.spike_inputs)
         bits += synapses * chip.synapse_memory.weight_bits
         if bits > 8 * chips * chip.limits.cores * chip.limits.synapse_bytes:
             raise _too_large(population, "synapse_bytes", chip, chips)

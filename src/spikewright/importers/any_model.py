@@ -38,7 +38,9 @@ def import_model(model: Any, samples: np.ndarray) -> Imported:
             return Imported(network, provenance={"source": path.name})
         model = load_as(SpikingNetwork, path)
     if isinstance(model, SpikingNetwork):
-        kept = {key: value for key, value in model.provenance.items() if key not in ("finetuning", "saturation")}
+        kept = {
+            key: value for key, value in model.provenance.items() if key not in ("finetuning", "saturation", "activity")
+        }
         return Imported(model.float_network, model.class_names, model.preprocessing, kept, model)
     # Whoever holds a module has imported torch already; nobody else should wait for it.
     torch = sys.modules.get("torch")

@@ -12,6 +12,8 @@ from spikewright.files.samples import read_samples
 
 _RESETS = {"reset by subtraction": "soft", "reset to zero": "hard"}
 _DATA_FILES = ("x_test.npz", "y_test.npz", "x_norm.npz")
+_CODES = {"temporal_mean_rate": "rate", "temporal_pattern": "radix"}
+_CODES |= dict.fromkeys(("ttfs", "ttfs_dyn_thresh", "ttfs_corrective"), "first-spike")
 _MOST_STAND_INS = 1000
 
 
@@ -64,7 +66,8 @@ class _Settings:
             )
 
 
-def read_job(path: Path) -> ToolboxJob:
+def read_job(path: Path, code: str | None = None) -> ToolboxJob:
+    """`code` overrides the file's."""
     with naming(path):
         try:
             settings = _Settings(path)
@@ -79,21 +82,33 @@ def read_job(path: Path) -> ToolboxJob:
         if model is None:
             raise SpikewrightError(f"paths.filename_ann is {name!r}, but there is no {folder / name}.h5")
 
-        options: dict[str, Any] = {}
-        duration, step = settings.number("simulation.duration"), settings.number("simulation.dt")
-        if duration:
-            options["timesteps"] = round(duration / (step or 1))
-        if percentile := settings.number("normalization.percentile"):
-            options |= {"percentile": percentile, "normalise": "layer"}
-        if reset := settings.take("cell.reset"):
-            if reset.lower() not in _RESETS:
-                raise SpikewrightError(f"cell.reset is {reset!r}; only reset by subtraction and to zero exist here")
-            options["reset"] = _RESETS[reset.lower()]
+        options = _options(settings, code)
         tested = settings.number("simulation.num_to_test")
         calibration, test, notes = _data(data, None if tested is None else max(int(tested), 1))
         output = f"{Path(settings.take('paths.filename_snn', f'{name}_spiking')).name}.safetensors"
         inputs = [model, *(data / name for name in _DATA_FILES)]
         return ToolboxJob(model, inputs, output, calibration, test, options, sorted(settings.unused), notes)
+
+
+def _options(settings: _Settings, code: str | None) -> dict[str, Any]:
+    """For `convert`. The settings of the rate code mean nothing to the others."""
+    if name := settings.take("conversion.spike_code"):
+        if name.lower() not in _CODES:
+            raise SpikewrightError(f"conversion.spike_code is {name!r}, which is none of {', '.join(_CODES)}")
+        code = code or _CODES[name.lower()]
+    options: dict[str, Any] = {"code": code} if code else {}
+    if code not in (None, "rate"):
+        return options
+    duration, step = settings.number("simulation.duration"), settings.number("simulation.dt")
+    if duration:
+        options["timesteps"] = round(duration / (step or 1))
+    if percentile := settings.number("normalization.percentile"):
+        options |= {"percentile": percentile, "normalise": "layer"}
+    if reset := settings.take("cell.reset"):
+        if reset.lower() not in _RESETS:
+            raise SpikewrightError(f"cell.reset is {reset!r}; only reset by subtraction and to zero exist here")
+        options["reset"] = _RESETS[reset.lower()]
+    return options
 
 
 def _data(folder: Path, tested: int | None) -> tuple[np.ndarray, tuple[np.ndarray, np.ndarray] | None, list[str]]:

@@ -8,20 +8,37 @@ from typing import TYPE_CHECKING, Any, Literal, overload
 import numpy as np
 
 from spikewright.engine.base import Engine
+from spikewright.engine.choice import compiled_engine, tensor_engine
 from spikewright.engine.result import Recording, Result
 from spikewright.errors import SpikewrightError, require_choice, require_count
 from spikewright.network.batches import checked_samples
 from spikewright.network.circuit import Circuit
 from spikewright.network.float_network import Network
+from spikewright.network.neurons import IntegrateAndFire
 from spikewright.network.storage.files import write_model
 from spikewright.network.storage.records import stored_as
 from spikewright.runtime.parallel import MOST_THREADS
 
 if TYPE_CHECKING:
-    from spikewright.engine.rate.compiled import CompiledEngine
+    from spikewright.engine.compiled import CompiledEngine
 
 
-@stored_as("spiking-network", "circuit float_network class_names preprocessing provenance")
+EXIT_LOSS = 0.002
+
+
+@stored_as("activity", "rates largest_logits")
+@dataclass(frozen=True)
+class Activity:
+    """What a network did on its calibration samples, from which its costs can be estimated without any."""
+
+    rates: dict[str, float]  # by layer: spikes a neuron and active step
+    largest_logits: list[float]  # in size
+
+
+@stored_as(
+    "spiking-network",
+    "circuit float_network class_names preprocessing provenance task weight_bits exit_loss is_finetuned activity",
+)
 @dataclass(frozen=True, eq=False, repr=False)
 class SpikingNetwork:
     """The integer circuit, beside the float network that it came from (with batch norm folded)."""
@@ -31,10 +48,20 @@ class SpikingNetwork:
     class_names: tuple[str, ...] | None = None
     preprocessing: str | None = None
     provenance: dict[str, Any] = field(default_factory=dict)
+    task: str | None = None  # "classification", "multi-label" or "regression"; None where that could not be told
+    weight_bits: int | None = None  # where the user set them
+    exit_loss: float = EXIT_LOSS  # the share of labels that early exit may change
+    is_finetuned: bool = False
+    activity: Activity | None = None
 
     def __post_init__(self) -> None:
         if self.class_names is not None and len(self.class_names) != self.class_count:
             raise SpikewrightError(f"{len(self.class_names)} class names for {self.class_count} classes")
+
+    @property
+    def code(self) -> str:
+        """ "rate", "first-spike" or "radix"."""
+        return self.circuit.code.name
 
     @property
     def timesteps(self) -> int:
@@ -50,16 +77,12 @@ class SpikingNetwork:
 
     @cached_property
     def compiled(self) -> "CompiledEngine":
-        from spikewright.engine.rate.compiled import CompiledEngine
-
-        return CompiledEngine(self.circuit)
+        return compiled_engine(self.circuit)
 
     @cached_property
     def exiting(self) -> "CompiledEngine":
         """The compiled engine with early exit."""
-        from spikewright.engine.rate.compiled import CompiledEngine
-
-        return CompiledEngine(self.circuit, early_exit=True)
+        return compiled_engine(self.circuit, early_exit=True) if self.circuit.is_rate_coded else self.compiled
 
     @overload
     def run(
@@ -87,7 +110,8 @@ class SpikingNetwork:
             engine: "cpu" is compiled; "tensor" is the slow reference. Their results are identical.
             device: Where the tensor engine runs: "cpu" or "cuda".
             record: Also give `logits_by_step`, `spikes` and `potentials`.
-            early_exit: Stop each sample once its label is settled. Its logits are then only rough.
+            early_exit: Stop each sample once its label is settled. Its logits are then only rough. Only a
+                rate-coded classifier can stop early; any other network runs to the end.
         """
         if threads is not None and threads != 1:
             threads = require_count("threads", threads, MOST_THREADS)
@@ -104,10 +128,10 @@ class SpikingNetwork:
             raise SpikewrightError("a recording has every step, so it cannot be combined with early_exit")
         x = checked_samples(x, self.input_shape)
         if engine == "cpu":
-            return (self.exiting if early_exit else self.compiled).run(x, threads, record)
-        from spikewright.engine.tensor import TensorEngine
-
-        return TensorEngine(self.circuit, early_exit, device).run(x, threads if device == "cpu" else 1, record)
+            chosen: Engine = self.exiting if early_exit else self.compiled
+        else:
+            chosen, threads = tensor_engine(self.circuit, early_exit, device), threads if device == "cpu" else 1
+        return chosen.record(x, threads) if record else chosen.run(x, threads)
 
     def save(self, path: str | Path) -> None:
         """Write one safetensors file, whole or not at all."""
@@ -116,11 +140,14 @@ class SpikingNetwork:
     def __getstate__(self) -> dict[str, Any]:
         return {name: value for name, value in vars(self).items() if not isinstance(value, Engine)}
 
+    @property
+    def description(self) -> str:
+        circuit, hidden = self.circuit, self.circuit.populations[:-1]
+        size = f"{sum(int(np.prod(population.grid)) for population in hidden):,}"
+        steps = f"{self.timesteps:,} steps{' on Loihi' * bool(circuit.arithmetic.chip)}"
+        if isinstance(neuron := circuit.neuron, IntegrateAndFire):
+            return f"{size} {neuron.kind} neurons in {len(hidden)} layers, rate code, {neuron.reset} reset, {steps}"
+        return f"{size} neurons in {len(hidden)} layers, {self.code} code, {steps}"
+
     def __repr__(self) -> str:
-        neuron, hidden = self.circuit.neuron, self.circuit.populations[:-1]
-        neurons = sum(int(np.prod(population.grid)) for population in hidden)
-        return (
-            f"<SpikingNetwork: {neurons:,} {neuron.kind} neurons in {len(hidden)} layers, "
-            f"{neuron.reset} reset, {self.timesteps} steps{' on Loihi' * bool(neuron.target)}, "
-            f"input {self.input_shape}>"
-        )
+        return f"<SpikingNetwork: {self.description}, input {self.input_shape}>"

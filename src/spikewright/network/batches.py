@@ -1,6 +1,6 @@
 """Checking users' samples, and walking through them a batch at a time so that memory stays flat."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import numpy as np
@@ -30,10 +30,30 @@ def as_numbers(x: Any, what: str = "input") -> np.ndarray:
     return array
 
 
+def batches_in(x: Any, what: str) -> list[np.ndarray] | None:
+    """The inputs of a DataLoader, or of a list of what may be batches. None for anything else."""
+    if hasattr(x, "shape") or isinstance(x, str | bytes | Mapping) or not isinstance(x, Iterable):
+        return None
+    parts = []
+    for item in x:
+        inputs = item[0] if isinstance(item, list | tuple) and item else item  # (inputs, labels)
+        if isinstance(x, list | tuple) and getattr(inputs, "ndim", 0) < 2:
+            return None
+        parts.append(as_numbers(inputs, what))
+        if parts[-1].shape[1:] != parts[0].shape[1:]:
+            raise SpikewrightError(f"the {what} has parts of unlike shapes: {parts[0].shape} and {parts[-1].shape}")
+    return parts or None
+
+
+def _fits(array: np.ndarray, shape: tuple[int, ...]) -> bool:
+    return [n for n in array.shape[1:] if n != 1] == [n for n in shape if n != 1]
+
+
 def checked_samples(x: Any, shape: tuple[int, ...], what: str = "input") -> np.ndarray:
     """`x` as (samples, *shape). Axes of length one may be missing or extra, as they change no value's place."""
-    array = as_numbers(x, what)
-    if [n for n in array.shape[1:] if n != 1] != [n for n in shape if n != 1]:
+    parts = batches_in(x, what)
+    array = np.concatenate(parts) if parts and _fits(parts[0], shape) else as_numbers(x, what)
+    if not _fits(array, shape):
         wanted = ", ".join(map(str, shape))
         hint = "; for one sample, pass x[None]" if array.squeeze().shape == tuple(n for n in shape if n != 1) else ""
         error = ShapeError(f"the {what} has shape {array.shape}, but the network takes (samples, {wanted}){hint}")
@@ -50,6 +70,11 @@ def as_float32(x: np.ndarray, first_sample: int = 0, what: str = "input") -> np.
         kind = "NaN" if np.isnan(x[place]) else "an infinite value"
         raise SpikewrightError(f"the {what} holds {kind} in sample {first_sample + place[0]}")
     return np.ascontiguousarray(np.clip(x, -_LARGEST, _LARGEST) if x.itemsize > 4 else x, np.float32)
+
+
+def evenly(x: np.ndarray, most: int) -> np.ndarray:
+    """At most that many of the samples, evenly spread."""
+    return x[:: -(-len(x) // most)]
 
 
 def spans(count: int, size: int) -> list[slice]:

@@ -1,211 +1,227 @@
-"""A spiking network as plain integers: populations of neurons joined by kernels."""
+"""A spiking network as plain integers: populations, and the neuron, code and arithmetic that they run with."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from math import prod
 
 import numpy as np
 
-from spikewright.errors import SpikewrightError, require_choice
-from spikewright.network import loihi
+from spikewright.errors import SpikewrightError
+from spikewright.network.arithmetic import EXACT, Arithmetic
+from spikewright.network.codes import MOST_TIMESTEPS, Code, RadixCode, RateCode
 from spikewright.network.float_network import INPUT
-from spikewright.network.kernel import Grid, Kernel
+from spikewright.network.kernel import Grid
+from spikewright.network.neurons import IntegrateAndFire, Neuron
+from spikewright.network.populations import NEVER, POTENTIAL_LIMIT, InputCoding, Population, peak_sum
 from spikewright.network.storage.records import stored_as
 
-WEIGHT_LIMIT = 2**15 - 1
-POTENTIAL_LIMIT = 2**31 - 2
-NEVER = POTENTIAL_LIMIT + 1
-"""The threshold of a neuron that does not fire."""
-INPUT_LIMIT = 2**15 - 1
-INPUT_FRACTION_BITS = 12
-"""The calibrated input range maps to 2**12, which leaves eight times that range before INPUT_LIMIT."""
-MOST_TIMESTEPS = 16_384
 
-
-@stored_as("integrate-and-fire", "signed reset target")
 @dataclass(frozen=True)
-class Neuron:
-    """Integrate-and-fire. Each step adds the input current to the potential v, and then:
+class Timing:
+    """The steps of a run in which a population listens, and those in which it sends."""
 
-    - at v >= threshold it sends +1, and v loses the threshold (soft reset) or becomes 0 (hard reset);
-    - a signed neuron at v < 0 that has sent more than it took back sends -1, and v gains the threshold.
-
-    With the `target` "loihi" it fires only at v > threshold, v is first clipped to 24 bits, spikes take a step to
-    arrive, and the current from the input is rounded to the chip's bias format.
-    """
-
-    signed: bool = False
-    reset: str = "soft"
-    target: str | None = None
-
-    def __post_init__(self) -> None:
-        require_choice("reset", self.reset, ("soft", "hard"))
-        require_choice("target", self.target, (None, "loihi"))
-        if self.signed and self.target:
-            raise SpikewrightError("Loihi has no signed spikes: use binary neurons")
-        if self.signed and self.reset == "hard":
-            raise SpikewrightError("signed neurons need the soft reset: a hard one forgets what to take back")
+    listening: range
+    sending: range
 
     @property
-    def kind(self) -> str:
-        return "signed" if self.signed else "binary"
+    def active_steps(self) -> int:
+        """In each of these its neurons are updated."""
+        return self.sending.stop - self.listening.start
 
 
-@stored_as("input-coding", "shape order offset gain")
-@dataclass(frozen=True, eq=False)
-class InputCoding:
-    """cell = clip(round((x.flat[order] - offset) * gain), +-INPUT_LIMIT), in float64, ties to even."""
-
-    shape: tuple[int, ...]
-    order: np.ndarray  # a grid of indices into a flattened sample
-    offset: np.ndarray  # a channel
-    gain: np.ndarray  # a channel
-
-
-@stored_as("projection", "source kernel")
-@dataclass(frozen=True, eq=False)
-class Projection:
-    source: str
-    kernel: Kernel
-
-    @property
-    def peak_input(self) -> float:
-        """The largest value the source can send, in spikes."""
-        return (INPUT_LIMIT + 1) / 2**INPUT_FRACTION_BITS if self.source == INPUT else 1.0
-
-
-def peak_current(projections: tuple[Projection, ...], bias: np.ndarray) -> np.ndarray:
-    """For each channel, a bound on the size of one step's current, whatever the input."""
-    weights = (np.abs(p.kernel.weight, dtype=float).sum(axis=(1, 2, 3)) * p.peak_input for p in projections)
-    return sum(weights, np.abs(bias, dtype=float).max(axis=(1, 2)))
-
-
-@stored_as("population", "name projections bias threshold start unit is_max_pool")
-@dataclass(frozen=True, eq=False)
-class Population:
-    """A grid of neurons.
-
-    A step's current is the bias plus the projections of their sources' spikes in that same step. The
-    projections of the input are summed once, divided by 2**INPUT_FRACTION_BITS (halves round up), and
-    added every step. In a max pool the current is instead the step's rise in the largest of the
-    projections' running totals, so that its spike count is the largest count in its window.
-    """
-
-    name: str
-    projections: tuple[Projection, ...]
-    bias: np.ndarray  # (channels, 1, 1), or a whole grid where the borders differ
-    threshold: np.ndarray  # a channel
-    start: np.ndarray  # a channel: the potential before the first step
-    unit: np.ndarray  # a channel: the float activation that one spike a step stands for
-    is_max_pool: bool = False
-
-    @property
-    def grid(self) -> Grid:
-        return self.projections[0].kernel.grid
-
-    @property
-    def heard(self) -> tuple[Projection, ...]:
-        """The projections of spikes."""
-        return tuple(projection for projection in self.projections if projection.source != INPUT)
-
-    @property
-    def takes_input(self) -> bool:
-        return len(self.heard) < len(self.projections)
-
-    @property
-    def shape(self) -> tuple[int, ...]:
-        """The grid as a vector, 1-D signal or image."""
-        channels, height, width = self.grid
-        return self.grid if height > 1 else (channels, width) if width > 1 else (channels,)
-
-
-@stored_as("circuit", "input populations output_order neuron timesteps exit_margins")
+@stored_as("circuit", "input populations output_order neuron code arithmetic")
 @dataclass(frozen=True, eq=False)
 class Circuit:
-    """The last population is the readout. It never fires, and logits are its potential * unit / steps."""
+    """The last population is the readout. It never fires, and logits are its potential * unit / `averaged_steps`."""
 
     input: InputCoding
     populations: tuple[Population, ...]
     output_order: np.ndarray  # indices into the readout's flattened grid, in the shape of the logits
     neuron: Neuron
-    timesteps: int
-    # By step: with early exit, a run ends after a step whose highest logit leads by more than this.
-    exit_margins: np.ndarray | None = None
+    code: Code
+    arithmetic: Arithmetic = EXACT
 
     def __post_init__(self) -> None:
-        # The compiled engine trusts these shapes and bounds, so a stored file is held to them too.
-        _require(1 <= self.timesteps <= MOST_TIMESTEPS, f"{self.timesteps} steps")
-        _require(self.exit_margins is None or self.exit_margins.ndim == 1, "bad exit margins")
-        _require(self.exit_margins is None or not self.neuron.target, "early exit on a chip")
+        # The compiled engines trust these shapes and bounds, so a stored file is held to them too.
+        _require(isinstance(self.neuron, IntegrateAndFire) == self.is_rate_coded, "neurons that do not suit its code")
         _require(self.input.order.ndim == 3, "an input that is no grid")
         _require(_indexes(self.input.order, prod(self.input.shape)), "an input order out of range")
         coding = np.stack([self.input.offset, self.input.gain])
         _require(coding.shape == (2, len(self.input.order)) and np.isfinite(coding).all(), "a bad input scale")
         known = {INPUT: self.grids[INPUT]}
         for population in self.populations:
-            # A chip clips its potentials after every step.
-            _check_population(population, known, 1 if self.neuron.target else self.timesteps)
-            if self.neuron.target:
-                _check_for_loihi(population)
+            _check_shapes(population, known)
             known[population.name] = population.grid
         _require(not self.readout.is_max_pool and self.readout.threshold.min() == NEVER, "no readout")
         _require(_indexes(self.output_order, prod(self.readout.grid)), "an output order out of range")
-
-    def margins_by_step(self, early_exit: bool) -> np.ndarray:
-        """`exit_margins` for exactly `timesteps` steps; infinite where no run ends early."""
-        if early_exit and self.neuron.target:
-            raise SpikewrightError("a network for Loihi always runs all its steps, so it has no early exit")
-        known = self.exit_margins[: self.timesteps - 1] if early_exit and self.exit_margins is not None else np.zeros(0)
-        return np.pad(known.astype(np.float64), (0, self.timesteps - len(known)), constant_values=np.inf)
-
-    def logits_by_step(self, potentials: np.ndarray) -> np.ndarray:
-        """From the readout's potentials, as (samples, steps, flattened grid)."""
-        steps = np.arange(1, self.timesteps + 1).reshape(-1, *[1] * self.output_order.ndim)
-        return (potentials[:, :, self.output_order] * self.logit_units / steps).astype(np.float32)
-
-    @cached_property
-    def delays(self) -> dict[str, int]:
-        """The step in which each population starts: on a chip, when the spikes of its longest path arrive.
-
-        Spikes on shorter paths are held back to arrive with them.
-        """
-        delays: dict[str, int] = {}
+        if isinstance(self.code, RateCode):
+            _require(1 <= self.code.timesteps <= MOST_TIMESTEPS, f"{self.code.timesteps} steps")
+            margins = self.code.exit_margins
+            _require(margins is None or (margins.ndim == 1 and self.arithmetic == EXACT), "bad exit margins")
         for population in self.populations:
-            arrivals = (delays[projection.source] + bool(self.neuron.target) for projection in population.heard)
-            delays[population.name] = max(arrivals, default=0)
-        return delays
+            self._check_numbers(population)
+        _require(self.arithmetic == EXACT or not self.has_signed_spikes, "signed spikes, which its chip lacks")
+
+    def _check_numbers(self, population: Population) -> None:
+        where, limit, arithmetic = f"in layer {population.name!r}", self.potential_limit(population), self.arithmetic
+        peak, start = (
+            peak_sum(population.projections, population.bias, self.levels),
+            np.abs(population.start, dtype=float),
+        )
+        fits = arithmetic == EXACT or not population.is_max_pool
+        if arithmetic.weight_step > 1:
+            fits &= not any((p.kernel.weight % arithmetic.weight_step).any() for p in population.spike_inputs)
+        if isinstance(self.code, RateCode):
+            _require((population.lowest_level, population.highest_level) == (0, 1), f"bad levels {where}")
+            reach = start + self.code.timesteps * peak if limit is None else limit + peak
+            _require(
+                reach.max() <= POTENTIAL_LIMIT, f"potentials that could overflow in {self.timesteps} steps {where}"
+            )
+            fits &= limit is None or start.max() <= limit
+            if arithmetic.bias_format:
+                fits &= np.array_equal(arithmetic.bias_format.nearest(population.bias), population.bias)
+        else:
+            lowest, highest = population.lowest_level, population.highest_level
+            _require(lowest <= 0 < highest and population.levels <= self.code.most_levels, f"bad levels {where}")
+            ladder = (highest - lowest + 1) * float(population.threshold.max()) * (population is not self.readout)
+            _require(max((start + peak).max(), ladder) <= POTENTIAL_LIMIT, f"potentials that could overflow {where}")
+            if population.is_max_pool:
+                sources = {p.source for p in population.projections}
+                is_like_source = all(
+                    self.named[name].lowest_level == 0 and self.levels[name] == highest for name in sources
+                )
+                _require(is_like_source and lowest == 0, f"a bad max pool {where}")
+            # Temporal codes are not simulated with saturation, so a chip's limit must be out of reach.
+            fits &= limit is None or max(one_sided_sum(population, self.levels).max(), ladder) <= limit
+        _require(fits, f"numbers that {str(arithmetic.chip).title()} cannot hold {where}")
+
+    def potential_limit(self, population: Population) -> int | None:
+        is_drained = population is self.readout and self.arithmetic.drains_readout
+        return None if is_drained else self.arithmetic.potential_limit
 
     @property
-    def run_steps(self) -> int:
-        """Until the readout has had `timesteps` steps."""
-        return self.timesteps + max(self.delays.values())
+    def is_rate_coded(self) -> bool:
+        return isinstance(self.code, RateCode)
 
     @property
-    def updates(self) -> int:
-        """A measure of one run's work and memory: its neurons and inputs, times its steps."""
-        return sum(map(prod, self.grids.values())) * self.run_steps
+    def has_signed_spikes(self) -> bool:
+        if isinstance(self.neuron, IntegrateAndFire):
+            return self.neuron.signed
+        return isinstance(self.code, RadixCode) or any(population.lowest_level < 0 for population in self.populations)
 
     @property
     def readout(self) -> Population:
         return self.populations[-1]
 
     @cached_property
+    def named(self) -> dict[str, Population]:
+        return {each.name: each for each in self.populations}
+
+    @cached_property
     def grids(self) -> dict[str, Grid]:
         return {INPUT: self.input.order.shape} | {each.name: each.grid for each in self.populations}
 
     @cached_property
+    def levels(self) -> dict[str, int]:
+        return {each.name: each.levels for each in self.populations}
+
+    @cached_property
+    def schedule(self) -> dict[str, Timing]:
+        """Each population waits for the spikes of its longest path. Those of shorter paths are held back for them."""
+        delay, schedule = self.arithmetic.delay, dict[str, Timing]()
+        if isinstance(self.code, RateCode):
+            starts: dict[str, int] = {}
+            for each in self.populations:
+                starts[each.name] = max((starts[p.source] + delay for p in each.spike_inputs), default=0)
+            end = max(starts.values()) + self.code.timesteps
+            return {name: Timing(range(start, end), range(start, end)) for name, start in starts.items()}
+        for each in self.populations:
+            # Windows of unlike lengths end together, as it is the last step that has a fixed worth.
+            heard = [schedule[p.source].sending for p in each.spike_inputs]
+            turn = max((window.stop + delay for window in heard), default=int(each is self.readout))
+            listens = max(map(len, heard), default=turn)
+            sends = 0 if each is self.readout else len(self.code.worths(each.levels))
+            schedule[each.name] = Timing(range(turn - listens, turn), range(turn, turn + sends))
+        return schedule
+
+    def travel_steps(self, source: str, listener: str) -> int:
+        """The steps from a spike's being sent to its being heard: the arithmetic's delay, and any holding back."""
+        sending, listening = self.schedule[source].sending, self.schedule[listener].listening
+        return listening.start - sending.start if self.is_rate_coded else listening.stop - sending.stop
+
+    @property
+    def run_steps(self) -> int:
+        """The latency: the steps from a sample to its answer."""
+        return max(timing.sending.stop for timing in self.schedule.values())
+
+    @property
+    def timesteps(self) -> int:
+        """The rate code's, which leave out a chip's delays; for a temporal code, the whole run."""
+        return self.code.timesteps if isinstance(self.code, RateCode) else self.run_steps
+
+    @property
+    def sample_interval(self) -> int:
+        """The steps after which the next sample could start. A neuron that sends may already listen to the next."""
+        windows = (max(len(timing.listening), len(timing.sending)) for timing in self.schedule.values())
+        return max(windows)
+
+    @property
+    def averaged_steps(self) -> int:
+        return self.code.timesteps if isinstance(self.code, RateCode) else 1
+
+    def with_timesteps(self, timesteps: int) -> "Circuit":
+        """The same rate-coded network, run for another number of steps."""
+        assert isinstance(self.code, RateCode)
+        return replace(self, code=replace(self.code, timesteps=timesteps))
+
+    def margins_by_step(self, early_exit: bool) -> np.ndarray:
+        """The exit margins for exactly `timesteps` steps; infinite where no run ends early."""
+        if early_exit and self.arithmetic.chip:
+            raise SpikewrightError("a network for Loihi always runs all its steps, so it has no early exit")
+        margins = self.code.exit_margins if early_exit and isinstance(self.code, RateCode) else None
+        known = np.zeros(0) if margins is None else margins[: self.timesteps - 1].astype(np.float64)
+        return np.pad(known, (0, self.timesteps - len(known)), constant_values=np.inf)
+
+    def logits_by_step(self, potentials: np.ndarray) -> np.ndarray:
+        """From the readout's potentials, as (samples, steps, flattened grid)."""
+        steps = np.arange(1, potentials.shape[1] + 1).clip(max=self.averaged_steps)
+        steps = steps.reshape(-1, *[1] * self.output_order.ndim)
+        return (potentials[:, :, self.output_order] * self.logit_units / steps).astype(np.float32)
+
+    @cached_property
     def logit_units(self) -> np.ndarray:
-        """What one unit of readout potential a step is worth, for each logit."""
+        """What one unit of the readout's potential is worth, for each logit."""
         return self.readout.unit.astype(np.float64)[self.output_order // prod(self.readout.grid[1:])]
+
+    @property
+    def updates(self) -> int:
+        """A measure of the compiled engine's work for one run: its neurons and inputs, times the steps it takes."""
+        return sum(map(prod, self.grids.values())) * (self.run_steps if self.is_rate_coded else _STEPS_OF_A_PASS)
 
     @cached_property
     def fan_outs(self) -> dict[str, np.ndarray]:
         """The synaptic operations that one spike of each neuron causes."""
         counts = {each.name: np.zeros(each.grid, np.int64) for each in self.populations}
         for population in self.populations:
-            for projection in population.heard:
+            for projection in population.spike_inputs:
                 counts[projection.source] += projection.kernel.fan_out(self.grids[projection.source])
         return counts
+
+
+_STEPS_OF_A_PASS = 4  # A temporal code's one pass in closed form takes about as long as this many steps of rates.
+
+
+def one_sided_sum(population: Population, levels: dict[str, int]) -> np.ndarray:
+    """As `peak_sum` with the starting potential, but tighter for sources that send no negative spikes."""
+    analogue = peak_sum(population.analogue_inputs, population.bias) + np.abs(population.start, dtype=float)
+    sides = [
+        sum(
+            np.maximum(sign * p.kernel.weight, 0).sum(axis=(1, 2, 3)) * levels[p.source]
+            for p in population.spike_inputs
+        )
+        for sign in (1.0, -1.0)
+    ]
+    return analogue + np.maximum(sides[0], sides[1])
 
 
 def _require(holds: bool | np.bool, fault: str) -> None:
@@ -217,18 +233,7 @@ def _indexes(order: np.ndarray, size: int) -> bool:
     return order.dtype.kind == "i" and order.size > 0 and order.min() >= 0 and order.max() < size
 
 
-def _check_for_loihi(population: Population) -> None:
-    fits = (
-        not population.is_max_pool
-        and np.array_equal(loihi.as_bias(population.bias), population.bias)
-        and np.abs(population.start, dtype=float).max() <= loihi.STATE_LIMIT
-        and peak_current(population.projections, population.bias).max() <= POTENTIAL_LIMIT - loihi.STATE_LIMIT
-        and not any((p.kernel.weight % loihi.WEIGHT_STEP).any() for p in population.heard)
-    )
-    _require(fits, f"numbers that Loihi cannot hold in layer {population.name!r}")
-
-
-def _check_population(population: Population, sources: dict[str, Grid], timesteps: int) -> None:
+def _check_shapes(population: Population, sources: dict[str, Grid]) -> None:
     where, grid = f"in layer {population.name!r}", population.grid
     _require(population.name not in sources, f"a name used twice {where}")
     for projection in population.projections:
@@ -252,5 +257,3 @@ def _check_population(population: Population, sources: dict[str, Grid], timestep
         )
         fires_on_each = (population.threshold == 1).all() and not population.start.any() and not population.bias.any()
         _require(passes_spikes and fires_on_each, f"a bad max pool {where}")
-    peak = np.abs(population.start, dtype=float) + timesteps * peak_current(population.projections, population.bias)
-    _require(peak.max() <= POTENTIAL_LIMIT, f"potentials that could overflow in {timesteps} steps {where}")

@@ -56,7 +56,11 @@ class Network:
                 readers[name].append(node)
         return readers
 
-    @property
+    @cached_property
+    def weight_count(self) -> int:
+        return sum(node.layer.weight.size for node in self.nodes if isinstance(node.layer, Dense | Conv))
+
+    @cached_property
     def multiplies(self) -> int:
         """Multiply-accumulates a sample in dense and convolution layers."""
         return sum(
@@ -80,7 +84,7 @@ class Network:
         x = checked_samples(x, self.input_shape)
         last = self.nodes[-1].name
         logits = np.empty((len(x), *self.shapes[last]), np.float32)
-        for rows in batches(len(x), max(map(prod, self.shapes.values())), "Running the float network"):
+        for rows in batches(len(x), max(map(prod, self.shapes.values())) // 8 + 1, "Running the float network"):
             batch = as_float32(x[rows], rows.start)
             logits[rows] = next(y for name, y in self.activations(batch) if name == last)
         return logits

@@ -7,8 +7,8 @@ from math import prod
 import numpy as np
 
 from spikewright.errors import SpikewrightError
-from spikewright.network.circuit import POTENTIAL_LIMIT
 from spikewright.network.event_graph import DIRECTIONS, GraphRule
+from spikewright.network.populations import POTENTIAL_LIMIT
 from spikewright.network.storage.records import stored_as
 
 MOST_GRAPH_STEPS = 256

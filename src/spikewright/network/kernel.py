@@ -82,6 +82,33 @@ class Kernel:
             y = parts[0] if self.groups == 1 else np.concatenate(parts, -1)
         return y.transpose(0, 3, 1, 2)
 
+    def apply_transposed(self, y: np.ndarray, size: tuple[int, ...]) -> np.ndarray:
+        """The gradient of an input of that height and width, from the gradient `y` of the output."""
+        y, weight = y.transpose(0, 2, 3, 1), self.weight.astype(y.dtype).transpose(2, 3, 0, 1)
+        x, rows, columns = (
+            np.zeros((len(y), *size, weight.shape[3] * self.groups), y.dtype),
+            self.reach(0),
+            self.reach(1),
+        )
+        for i, j in np.ndindex(weight.shape[:2]):
+            (from_rows, to_rows), (from_columns, to_columns) = (
+                self._inside(reached, axis, size[axis]) for axis, reached in enumerate((rows[:, i], columns[:, j]))
+            )
+            part, taps = y[:, from_rows, from_columns], np.ascontiguousarray(weight[i, j])
+            if self.is_depthwise:
+                x[:, to_rows, to_columns] += part * taps[:, 0]
+            else:
+                groups = zip(np.split(part, self.groups, -1), np.split(taps, self.groups), strict=True)
+                x[:, to_rows, to_columns] += np.concatenate([np.tensordot(*pair, 1) for pair in groups], -1)
+        return x.transpose(0, 3, 1, 2)
+
+    def _inside(self, reached: np.ndarray, axis: int, length: int) -> tuple[slice, slice]:
+        """Of one tap: the outputs that it finds input for, and that input."""
+        first, end = np.searchsorted(reached, [0, length])
+        if first == end:
+            return slice(0), slice(0)
+        return slice(first, end), slice(reached[first], reached[end - 1] + 1, self.stride[axis])
+
     def fan_out(self, source: Grid) -> np.ndarray:
         """How many non-zero weights leave each cell of the source."""
         by_tap = np.count_nonzero(self.weight.reshape(self.groups, -1, *self.weight.shape[1:]), axis=1)
@@ -116,6 +143,22 @@ class Kernel:
                 return False
         return True
 
+    def _merged_taps(self, outer: "Kernel") -> tuple[np.ndarray, np.ndarray, Pair]:
+        """By axis, the tap of `then` that each outer tap (rows) and own tap (columns) meet in; and its dilation."""
+        rows, columns = (
+            np.arange(outer.weight.shape[2 + axis])[:, None] * outer.dilation[axis] * self.stride[axis]
+            + np.arange(self.weight.shape[2 + axis]) * self.dilation[axis]
+            for axis in (0, 1)
+        )
+        dilation = int(np.gcd.reduce(rows, None)) or 1, int(np.gcd.reduce(columns, None)) or 1
+        return rows // dilation[0], columns // dilation[1], dilation
+
+    def merged_size(self, outer: "Kernel") -> int:
+        """How many weights `then` would have."""
+        rows, columns, _ = self._merged_taps(outer)
+        inputs = self.weight.shape[1] * self.groups // gcd(self.groups, outer.groups)
+        return len(outer.weight) * inputs * int(rows.max() + 1) * int(columns.max() + 1)
+
     def then(self, outer: "Kernel") -> "Kernel":
         """One kernel that does this one and then `outer`."""
         if self.is_depthwise:
@@ -125,13 +168,7 @@ class Kernel:
             groups = gcd(self.groups, outer.groups)
             products = np.einsum("gomab,gmcij->gocabij", outer.regrouped(groups), self.regrouped(groups), optimize=True)
         products = products.reshape(-1, *products.shape[2:])
-        rows, columns = (
-            np.arange(outer.weight.shape[2 + axis])[:, None] * outer.dilation[axis] * self.stride[axis]
-            + np.arange(self.weight.shape[2 + axis]) * self.dilation[axis]
-            for axis in (0, 1)
-        )
-        dilation = int(np.gcd.reduce(rows, None)) or 1, int(np.gcd.reduce(columns, None)) or 1
-        rows, columns = rows // dilation[0], columns // dilation[1]
+        rows, columns, dilation = self._merged_taps(outer)
         weight = np.zeros((*products.shape[:2], rows.max() + 1, columns.max() + 1))
         for i, j in np.ndindex(self.weight.shape[2:]):
             weight[:, :, rows[:, i, None], columns[:, j]] += products[..., i, j]

@@ -88,7 +88,7 @@ def spike_raster(snn: SpikingNetwork, sample: Any) -> Figure:
         count = min(len(neurons), _RASTER_NEURONS)
         rows[1 : count + 1] = neurons[np.linspace(0, len(neurons) - 1, count).astype(int)]
     for sign, title, colour, marker in ((1, "Spike", BLUE, "s"), (-1, "Spike taken back", VERMILION, "x"))[
-        : 1 + snn.circuit.neuron.signed
+        : 1 + snn.circuit.has_signed_spikes
     ]:
         places, steps = np.nonzero(trains.reshape(-1, trains.shape[2]) == sign)
         style: dict[str, Any] = {"color": colour, "markersize": 2 if sign > 0 else 4, "rasterized": len(steps) > 3000}
@@ -153,7 +153,7 @@ def network_page(
     """The HTML of `spikewright report`. `result` saves evaluating again."""
     x, result = checked_samples(x, snn.input_shape), result or evaluate(snn, x, y)
     page, names = Page(title, *_verdict(result)), snn.class_names or list(map(str, range(snn.class_count)))
-    page.section("Accuracy", f"Measured. {repr(snn)[len('<SpikingNetwork: ') : -1]}.")
+    page.section("Accuracy", f"Measured. {snn.description}.")
     page.figure("What a run of each length gives", accuracy_against_steps(snn, x, y))
     if result.confusion and result.ann_confusion and snn.class_count <= _MOST_DRAWN:
         pair = {"Spiking": result.confusion, "Float": result.ann_confusion}

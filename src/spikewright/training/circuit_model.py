@@ -4,16 +4,19 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from spikewright.engine.tensor import project, scaled_input
-from spikewright.network.circuit import INPUT_FRACTION_BITS, INPUT_LIMIT, Circuit, Population
+from spikewright.engine.tensor import project
+from spikewright.network.circuit import Circuit
+from spikewright.network.codes import RateCode
 from spikewright.network.float_network import INPUT
-from spikewright.training.spiking import spiking_rate
+from spikewright.network.neurons import IntegrateAndFire
+from spikewright.network.populations import INPUT_RANGE, Population
+from spikewright.training.spiking import spiking_level, spiking_rate
 
 
 class _Layer(nn.Module):
     """Parameters are in units of the layer's typical weight, so that one learning rate suits all layers."""
 
-    def __init__(self, population: Population, is_readout: bool) -> None:
+    def __init__(self, population: Population, is_readout: bool, levels: dict[str, int]) -> None:
         super().__init__()
         gain = population.unit if is_readout else 1 / population.threshold
         weights = [torch.tensor(p.kernel.scaled(gain).weight, dtype=torch.float32) for p in population.projections]
@@ -25,6 +28,9 @@ class _Layer(nn.Module):
         ]
         self.relative = nn.ParameterList(weight / size for weight, size in zip(weights, self._sizes, strict=True))
         self._bias = torch.tensor(population.bias * gain[:, None, None], dtype=torch.float32)
+        # A bias moves as far as a weight does on a typical level, which is a small part of the largest.
+        inputs = (max(levels.get(p.source, 1) / 16, 1) for p in population.projections)
+        self._bias_size = min(size * level for size, level in zip(self._sizes, inputs, strict=True))
         self.shift = nn.Parameter(torch.zeros(len(gain), 1, 1))
         self.requires_grad_(not population.is_max_pool)
 
@@ -35,44 +41,53 @@ class _Layer(nn.Module):
         ]
 
     def bias(self) -> Tensor:
-        return torch.as_tensor(self._bias) + self.shift * min(self._sizes)
+        return torch.as_tensor(self._bias) + self.shift * self._bias_size
 
 
 class CircuitModel(nn.Module):
     def __init__(self, circuit: Circuit) -> None:
         super().__init__()
         self.circuit = circuit
-        self.layers = [_Layer(population, population is circuit.readout) for population in circuit.populations]
+        self.layers = [
+            _Layer(population, population is circuit.readout, circuit.levels) for population in circuit.populations
+        ]
         self._registered = nn.ModuleList(self.layers)
         self._fan_outs = {name: torch.tensor(counts, dtype=torch.float32) for name, counts in circuit.fan_outs.items()}
         self.spike_cost = torch.zeros(())
-        """After a forward pass: synaptic operations a sample and step, with their gradient."""
+        """After a forward pass: synaptic operations a sample (in the rate code, and step), with their gradient."""
 
     def forward(self, x: np.ndarray) -> Tensor:
-        circuit, steps = self.circuit, self.circuit.timesteps
-        coded = scaled_input(circuit.input, x.reshape(len(x), -1)).clamp(-INPUT_LIMIT, INPUT_LIMIT)
-        rates = {INPUT: coded.float() / 2**INPUT_FRACTION_BITS}
+        circuit, code = self.circuit, self.circuit.code
+        sent = {INPUT: torch.tensor(circuit.input.coded(x) / INPUT_RANGE, dtype=torch.float32)}  # rates or levels
         trains: dict[str, Tensor] = {}
+        self.spike_cost = torch.zeros(())
         for population, layer in zip(circuit.populations, self.layers, strict=True):
-            pairs = list(zip(population.projections, layer.weights(), strict=True))
-            means = [project(p.kernel, weight, rates[p.source]) for p, weight in pairs]
-            mean = torch.stack(means).amax(0) if population.is_max_pool else sum(means, layer.bias())
+            name, weights = population.name, layer.weights()
+            parts = [project(p.kernel, w, sent[p.source]) for p, w in zip(population.projections, weights, strict=True)]
+            current = torch.stack(parts).amax(0) if population.is_max_pool else sum(parts, layer.bias())
             if population is circuit.readout:
                 break
-            with torch.no_grad():
-                heard = [
-                    project(p.kernel, weight, trains[p.source].flatten(0, 1)).unflatten(0, (steps, -1))
-                    for p, weight in pairs
-                    if p.source != INPUT
-                ]
-                if population.is_max_pool:
-                    currents = torch.stack(heard).cumsum(1).amax(0).diff(dim=0, prepend=torch.zeros_like(mean)[None])
-                else:
-                    currents = sum((each - each.mean(0) for each in heard), mean.expand(steps, *mean.shape))
             start = torch.tensor(population.start / population.threshold, dtype=torch.float32)[:, None, None]
-            rates[population.name], spikes = spiking_rate(mean, list(currents), circuit.neuron, start)
-            trains[population.name] = torch.stack(spikes)
-        self.spike_cost = sum(
-            ((rates[name].mean(0) * torch.as_tensor(self._fan_outs[name])).sum() for name in trains), torch.zeros(())
-        )
-        return mean.flatten(1)[:, torch.tensor(circuit.output_order).flatten().long()]
+            if isinstance(code, RateCode):
+                assert isinstance(circuit.neuron, IntegrateAndFire)
+                currents = _currents_by_step(population, weights, current, trains, code.timesteps)
+                sent[name], steps = spiking_rate(current, currents, circuit.neuron, start)
+                trains[name], spikes = torch.stack(steps), sent[name]
+            else:
+                sent[name], spikes = spiking_level(current, start, population, code)
+            self.spike_cost = self.spike_cost + (spikes.mean(0) * torch.as_tensor(self._fan_outs[name])).sum()
+        return current.flatten(1)[:, torch.tensor(circuit.output_order).flatten().long()]
+
+
+@torch.no_grad()
+def _currents_by_step(
+    population: Population, weights: list[Tensor], mean: Tensor, trains: dict[str, Tensor], steps: int
+) -> list[Tensor]:
+    heard = [
+        project(p.kernel, weight, trains[p.source].flatten(0, 1)).unflatten(0, (steps, -1))
+        for p, weight in zip(population.projections, weights, strict=True)
+        if p.source != INPUT
+    ]
+    if population.is_max_pool:
+        return list(torch.stack(heard).cumsum(1).amax(0).diff(dim=0, prepend=torch.zeros_like(mean)[None]))
+    return list(sum((each - each.mean(0) for each in heard), mean.expand(steps, *mean.shape)))

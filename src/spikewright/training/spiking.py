@@ -1,13 +1,17 @@
-"""Training through spikes: true firing rates forward, the gradient of a clipped ReLU backward."""
+"""Training through spikes: true firing rates or levels forward, the gradient of a clipped ReLU backward."""
 
-from dataclasses import replace
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
-from spikewright.engine.tensor import fire
-from spikewright.network.circuit import Neuron
+from spikewright.engine.rate.tensor import fire
+from spikewright.network.codes import RadixCode, TemporalCode
+from spikewright.network.neurons import IntegrateAndFire
+from spikewright.network.populations import Population
+
+_SPIKE_WIDTH = 0.25  # standard deviations of a channel's current
 
 
 class _Rate(torch.autograd.Function):
@@ -27,7 +31,7 @@ def steady_rate(current: Tensor, timesteps: int) -> Tensor:
 
 
 def spiking_rate(
-    mean_current: Tensor, currents: list[Tensor], neuron: Neuron, start: Tensor | float = 0.5
+    mean_current: Tensor, currents: list[Tensor], neuron: IntegrateAndFire, start: Tensor | float = 0.5
 ) -> tuple[Tensor, list[Tensor]]:
     """The rate and each step's spikes of such neurons under `currents`, whose mean carries the gradient."""
     with torch.no_grad():
@@ -36,12 +40,26 @@ def spiking_rate(
             torch.zeros_like(mean_current),
             mean_current.new_ones(()),
         )
-        trains, neuron = [], replace(neuron, target=None)  # A chip's limits mean nothing in these units.
+        trains = []
         for current in currents:
             spikes, potential = fire(potential.add_(current), count, threshold, neuron)
             count += spikes
             trains.append(spikes)
     return _Rate.apply(mean_current, count / len(currents)), trains
+
+
+def spiking_level(current: Tensor, start: Tensor, population: Population, code: TemporalCode) -> tuple[Tensor, Tensor]:
+    """The true levels of neurons with a threshold of one, and their true numbers of spikes, each with a gradient."""
+    clipped = current.clamp(population.lowest_level, population.highest_level)
+    levels = (current.detach() + start).floor_().clamp_(population.lowest_level, population.highest_level)
+    # A neuron costs a spike as soon as it is above zero, so those near zero are pushed below it.
+    size = current.abs() if population.lowest_level else current
+    width = _SPIKE_WIDTH * current.detach().std((0, 2, 3), correction=0, keepdim=True) + 0.5
+    smooth = torch.sigmoid(size / width)
+    if isinstance(code, RadixCode):  # A third of any further digits are spikes too.
+        smooth = smooth + torch.log2(1 + size.relu() / width) / 3
+    spikes = torch.tensor(code.spike_counts(levels.cpu().numpy().astype(np.int32)), dtype=current.dtype)
+    return levels + (clipped - clipped.detach()), spikes + (smooth - smooth.detach())
 
 
 class RateActivation(nn.Module):

@@ -10,7 +10,6 @@ from torch import Tensor, nn
 
 from spikewright.engine.events import operations
 from spikewright.engine.events.batch import Graphs, Level
-from spikewright.network.circuit import Neuron
 from spikewright.network.event_graph import DIRECTIONS, DISTANCE_LEVELS, GraphRule, PastEdges
 from spikewright.network.graph_network import (
     COUNT_LEVELS,
@@ -22,6 +21,7 @@ from spikewright.network.graph_network import (
     cell_counts,
     regions_of,
 )
+from spikewright.network.neurons import IntegrateAndFire
 from spikewright.training.spiking import spiking_rate, steady_rate
 from spikewright.training.splines import spline_basis
 
@@ -233,7 +233,7 @@ class TrainableGraphNetwork(nn.Module):
                 with torch.no_grad():
                     currents = [stage(step, graphs) for step in spikes[1:]] or [current] * (steps - 1)
                     currents.insert(0, steps * current - sum(currents))
-                x, spikes = spiking_rate(current, currents, Neuron())
+                x, spikes = spiking_rate(current, currents, IntegrateAndFire())
             else:
                 x = steady_rate(current, steps)
             if stage.level:

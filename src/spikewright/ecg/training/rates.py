@@ -21,5 +21,5 @@ def convert_rates(model: nn.Module, beats: Beats, timesteps: int) -> SpikingNetw
 
     Every layer was trained to saturate at one, so its maximum is its threshold."""
     calibration = beats.split(max(0.1, min(100 / len(beats), 0.5)))[1].x
-    options: dict[str, Any] = {"neuron": "binary", "normalise": "layer", "percentile": 100}
+    options: dict[str, Any] = {"neuron": "binary", "normalise": "layer", "percentile": 100, "task": "classification"}
     return convert(model, calibration, timesteps=timesteps, weight_bits=8, **options)

@@ -79,6 +79,7 @@ def train_thesis(
     snn = convert(
         model,
         splits.calibration.x,
+        task="classification",
         timesteps=timesteps,
         neuron="binary",
         reset=reset,

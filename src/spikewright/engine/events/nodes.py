@@ -195,7 +195,7 @@ def run_neurons(state: Pointer, layer: Pointer, currents: Pointer, stride: int, 
                 keep_rolled()
                 current = load(at(currents, step * stride + block * BLOCK), BLOCK) + bias
                 potential, _, fired, _ = fire(
-                    potential + current, potential, threshold, signed=False, hard_reset=False, on_loihi=False
+                    potential + current, potential, threshold, signed=False, hard_reset=False, is_strict=False
                 )
                 bits |= mask_bits(fired) << (step - first) * BLOCK
             spikes[(first >> 2) * (width >> 4) + block] = bits

@@ -9,8 +9,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from spikewright.engine.events import neighbours
-from spikewright.engine.rate.layout import BLOCK, round_up
-from spikewright.engine.rate.plan import aligned
+from spikewright.engine.memory import aligned, round_up
+from spikewright.engine.rate.layout import BLOCK
 from spikewright.network.event_graph import DIRECTIONS
 from spikewright.network.graph_network import ClusterPool, GraphNetwork, cell_counts, regions_of
 

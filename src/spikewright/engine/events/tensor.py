@@ -8,9 +8,10 @@ from torch import Tensor
 
 from spikewright.engine.events import operations
 from spikewright.engine.events.batch import Graphs
-from spikewright.engine.tensor import exact, fire
-from spikewright.network.circuit import Neuron
+from spikewright.engine.rate.tensor import fire
+from spikewright.engine.tensor import exact
 from spikewright.network.graph_network import GraphConv, GraphNetwork, cell_counts, regions_of
+from spikewright.network.neurons import IntegrateAndFire
 
 
 def _current(network: GraphNetwork, index: int, x: Tensor, graphs: Graphs) -> Tensor:
@@ -36,7 +37,9 @@ def activations(network: GraphNetwork, graphs: Graphs) -> Iterator[Tensor]:
         threshold = exact(np.asarray(layer.threshold))
         potential = threshold // 2
         for step, x in enumerate(inputs):
-            inputs[step], potential = fire(potential + _current(network, index, x, graphs), x, threshold, Neuron())
+            inputs[step], potential = fire(
+                potential + _current(network, index, x, graphs), x, threshold, IntegrateAndFire()
+            )
         yield torch.stack(inputs)
 
 

@@ -1,1 +1,1 @@
-"""The compiled engine for the rate code."""
+"""The two engines for the rate code: `tensor` is the definition, and `compiled` is quick."""

@@ -1,42 +1,33 @@
-"""The compiled CPU engine."""
+"""The compiled engine for the rate code."""
 
-import threading
 from collections.abc import Iterable
 from math import prod
+from typing import Any
 
 import numpy as np
 
-from spikewright.engine.base import Engine
+from spikewright.engine.compiled import CompiledEngine
 from spikewright.engine.jit import announcing_compilation
+from spikewright.engine.memory import aligned
 from spikewright.engine.rate import loop
-from spikewright.engine.rate.plan import aligned, make_plan
-from spikewright.engine.result import Quantity, Result
+from spikewright.engine.rate.plan import make_plan
+from spikewright.engine.result import Quantity
 from spikewright.network.circuit import Circuit
 
-# A few milliseconds of work: enough to hide Python's share, and little enough to spread over threads.
-_UPDATES_A_BATCH = 1 << 23
-_VALUES_A_BATCH = 1 << 20
 _NO_TRACE = np.zeros(0, np.int32)
 _FLOAT32, _INT64 = np.dtype(np.float32), np.dtype(np.int64)
 
 
-class CompiledEngine(Engine):
+class CompiledRates(CompiledEngine):
     def __init__(self, circuit: Circuit, early_exit: bool = False) -> None:
-        super().__init__(circuit, early_exit)
-        self._plan = plan = make_plan(circuit, self.margins)
-        self._input_shape, self._logit_shape = circuit.input.shape, circuit.output_order.shape
-        self._is_on_chip = bool(circuit.neuron.target)
-        # Each call borrows its scratch memory from here, so any number of threads may run at once.
-        self._idle: list[np.ndarray] = []
-        updates, values = plan.slot_count * circuit.timesteps, prod(self._input_shape)
-        self.batch_size = max(1, min(_UPDATES_A_BATCH // updates, _VALUES_A_BATCH // values))
+        self._plan = make_plan(circuit, circuit.margins_by_step(early_exit))
+        super().__init__(circuit, early_exit, self._plan.slot_count * circuit.timesteps)
         with announcing_compilation("the spiking engine"):
-            self._call(np.zeros((0, values), _FLOAT32))
+            self._call(np.zeros((0, prod(self._input_shape)), _FLOAT32))
 
     def _call(
         self, x: np.ndarray, tracing: int = loop.NOTHING, trace: np.ndarray = _NO_TRACE
     ) -> tuple[np.ndarray, np.ndarray, int]:
-        """Logits, counts as `Result` holds them, and the kernel's status."""
         plan, count = self._plan, len(x)
         logits, counts = np.empty((count, *self._logit_shape), _FLOAT32), np.empty((count, 2), _INT64)
         try:
@@ -51,60 +42,37 @@ class CompiledEngine(Engine):
         self._idle.append(scratch)
         return logits, counts, status
 
-    def run_ready(self, x: np.ndarray) -> Result | None:
-        """A short cut for live data: one small batch that is fit to run as it is. None for anything else."""
-        if x.dtype != _FLOAT32 or x.shape[1:] != self._input_shape or len(x) > self.batch_size:
-            return None
-        logits, counts, status = self._call(x)
-        if status == loop.NOT_FINITE:
-            return None
-        if status or self._is_on_chip:
-            self.warn_of_limits(status, logits)
-        return Result(logits, counts)
-
-    def run_batch(self, x: np.ndarray, logits: np.ndarray, counts: np.ndarray, by_step: np.ndarray | None) -> int:
+    def run_batch(self, x: np.ndarray, logits: np.ndarray, counts: np.ndarray, by_step: np.ndarray | None) -> Any:
         if by_step is None:
-            logits[:], counts[:], clipped = self._call(x)
-            return clipped
+            logits[:], counts[:], status = self._call(x)
+            return self._unusual(x, status)
         circuit, readout = self.circuit, self._plan.layouts[self.circuit.readout.name]
         trace = np.empty((len(x), circuit.run_steps, readout.end - readout.first), np.int32)
-        logits[:], counts[:], clipped = self._call(x, loop.READOUT_POTENTIALS, trace.ravel())
+        logits[:], counts[:], status = self._call(x, loop.READOUT_POTENTIALS, trace.ravel())
         by_step[:] = circuit.logits_by_step(trace[:, : circuit.timesteps, readout.slots.ravel() - readout.first])
-        return clipped
+        return self._unusual(x, status)
 
-    def trace_batch(self, x: np.ndarray, quantity: Quantity) -> dict[str, np.ndarray]:
+    def trace_batch(self, x: np.ndarray, quantity: Quantity, into: dict[str, np.ndarray]) -> None:
         trace = np.zeros((len(x), self.circuit.run_steps, self._plan.slot_count), np.int32)
         self._call(x, loop.COUNTS if quantity == "spikes" else loop.POTENTIALS, trace.ravel())
         is_spikes = quantity == "spikes"
-        traces = self._by_population(np.diff(trace.astype(np.int8), axis=1, prepend=np.int8(0)) if is_spikes else trace)
-        # The kernel counts each population's steps from its own start.
-        for population in self.circuit.populations:
-            if delay := self.circuit.delays[population.name]:
-                shifted = traces[population.name] = np.roll(traces[population.name], delay, axis=1)
-                shifted[:, :delay] = 0 if is_spikes else population.start[:, None, None]
-        return traces
+        by_slot = np.diff(trace.astype(np.int8), axis=1, prepend=np.int8(0)) if is_spikes else trace
+        for name, values in self._by_population(by_slot, into).items():
+            # The loop counts each population's steps from its own start.
+            steps = self.circuit.schedule[name].sending
+            into[name][:, steps.start :] = values[:, : len(steps)]
+            if not is_spikes:
+                into[name][:, : steps.start] = self.circuit.named[name].start[:, None, None]
 
-    def spike_counts(self, x: np.ndarray, names: Iterable[str]) -> dict[str, np.ndarray]:
-        """These layers' net spikes for each of a few float32 samples, without a trace of every step."""
+    def values_sent(self, x: np.ndarray, names: Iterable[str]) -> dict[str, np.ndarray]:
         counts = np.zeros((len(x), self._plan.slot_count), np.int32)
         self._call(x, loop.FINAL_COUNTS, counts.ravel())
-        return {name: counts.take(self._plan.layouts[name].slots, axis=-1) for name in names}
+        schedule = self.circuit.schedule
+        return {name: each / len(schedule[name].sending) for name, each in self._by_population(counts, names).items()}
 
-    def activity(self, x: np.ndarray, threads: int | None) -> tuple[Result, dict[str, np.ndarray]]:
-        """A run, and the spikes of either sign that each neuron sent over all of its samples."""
-        result = Result.empty(len(x), self._logit_shape)
-        totals, adding = np.zeros(self._plan.slot_count, _INT64), threading.Lock()
+    def _spikes_sent(self, x: np.ndarray) -> tuple[np.ndarray, np.ndarray, int, dict[str, np.ndarray]]:
+        sent = np.zeros(self._plan.slot_count, np.int32)
+        return *self._call(x, loop.ACTIVITY, sent), self._by_population(sent, self.circuit.named)
 
-        def work(batch: np.ndarray, rows: slice) -> int:
-            sent = np.zeros(len(totals), np.int32)
-            result.logits[rows], result.counts[rows], clipped = self._call(batch, loop.ACTIVITY, sent)
-            with adding:
-                np.add(totals, sent, out=totals)
-            return clipped
-
-        self.warn_of_limits(self.each_batch(x, threads, work), result.logits)
-        return result, self._by_population(totals)
-
-    def _by_population(self, by_slot: np.ndarray) -> dict[str, np.ndarray]:
-        layouts = self._plan.layouts
-        return {each.name: by_slot.take(layouts[each.name].slots, axis=-1) for each in self.circuit.populations}
+    def _by_population(self, by_slot: np.ndarray, names: Iterable[str]) -> dict[str, np.ndarray]:
+        return {name: by_slot.take(self._plan.layouts[name].slots, axis=-1) for name in names}

@@ -9,15 +9,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from spikewright.engine.memory import round_up
 from spikewright.network.kernel import Grid, Kernel
 
 BLOCK = 16
 TILE = 64
 """Neurons that are updated together: four blocks."""
-
-
-def round_up(value: int, multiple: int) -> int:
-    return -(-value // multiple) * multiple
 
 
 @dataclass(frozen=True)

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from spikewright.engine.inputs import NOT_FINITE, USUAL, code_cells, input_status
 from spikewright.engine.jit import Lanes, Pointer, entry, inlined
 from spikewright.engine.neurons import clipped, fire
 from spikewright.engine.rate import packing, plan
@@ -26,12 +27,12 @@ from spikewright.engine.vectors import (
     view,
     where,
 )
-from spikewright.network.circuit import INPUT_LIMIT
-from spikewright.network.loihi import BIAS_EXPONENT, BIAS_MANTISSA, LARGEST_BIAS
 
 # What to put in `trace`: values by sample, step and slot; counts by sample and slot; all spikes by slot.
 NOTHING, READOUT_POTENTIALS, POTENTIALS, COUNTS, FINAL_COUNTS, ACTIVITY = range(6)
-NOT_FINITE = -1
+# Rules for `_update`: signed, hard reset, strict threshold, limit of the potential.
+_BINARY, _SIGNED = (False, False, False, 0), (True, False, False, 0)
+_LISTED, _UNLISTED = True, False
 
 # For each byte of pair flags, the first lanes of the flagged pairs, each twice: for its slot and its place.
 _PAIRS_OF_BYTE = np.array(
@@ -43,53 +44,36 @@ _SLOT_AND_PLACE = np.tile(np.array([1, WINDOW], np.int32), 8)
 
 @inlined
 def _code_input(table: Pointer, x: Pointer, coded: Pointer) -> int:
-    """Returns 1 if a value was clipped, NOT_FINITE if one cannot be coded, and otherwise 0."""
-    order = at(table, table[plan.INPUT_ORDER])
+    """Returns the sample's status."""
     offsets = view(at(table, table[plan.INPUT_OFFSETS]), np.float64)
     gains = view(at(table, table[plan.INPUT_GAINS]), np.float64)
-    clipped = broken = 0
-    for cell in range(table[plan.INPUTS]):
-        value = np.rint((x[order[cell]] - offsets[cell]) * gains[cell])
-        broken |= not abs(value) < np.inf
-        clipped |= abs(value) > INPUT_LIMIT
-        coded[cell] = np.int32(np.fmax(np.fmin(value, INPUT_LIMIT), -INPUT_LIMIT))
-    return NOT_FINITE if broken else clipped
+    low, high, is_broken = code_cells(x, at(table, table[plan.INPUT_ORDER]), offsets, gains, table[plan.INPUTS], coded)
+    return input_status(low, high, is_broken, at(table, table[plan.UNREMARKABLE]))
 
 
 @inlined
-def _round_to_bias(drive: Pointer) -> None:
-    """As `loihi.as_bias`."""
-    values = rounded = clipped(load(drive, BLOCK), LARGEST_BIAS)
-    for exponent in range(BIAS_EXPONENT):
-        limit = BIAS_MANTISSA << exponent
+def _round_to_bias(drive: Pointer, mantissa: int, largest_exponent: int) -> None:
+    """Round 16 currents, in place, to a chip's `BiasFormat`."""
+    values = rounded = clipped(load(drive, BLOCK), mantissa << largest_exponent)
+    for exponent in range(largest_exponent):
+        limit = mantissa << exponent
         rounded = where((values > limit) | (values < -limit), (values + (1 << exponent)) & -(2 << exponent), rounded)
     store(drive, rounded)
 
 
 @inlined
-def _update(
-    fixed: Pointer,
-    state: Pointer,
-    currents: Pointer,
-    stride: int,
-    out: tuple,
-    steps: int,
-    signed: bool,
-    hard_reset: bool,
-    on_loihi: bool,
-    is_listed: bool,
-    traced: int,
-    trace: Pointer,
-    trace_width: int,
-) -> Lanes:
+def _update(tile: tuple, steps: int, rule: tuple, is_listed: bool, tracing: tuple) -> Lanes:
     """Run a tile's neurons through the steps. The result is zero for those that stayed silent."""
-    (spikes, bits, is_looked_up), threshold = out, load(at(fixed, plan.THRESHOLD), TILE)
+    fixed, state, currents, stride, spikes, bits, is_looked_up = tile
+    (signed, hard_reset, is_strict, limit), (traced, trace, trace_width) = rule, tracing
+    threshold = load(at(fixed, plan.THRESHOLD), TILE)
     potential, count = load(at(state, plan.POTENTIAL), TILE), load(at(state, plan.COUNT), TILE)
     ups = downs = silence = splat(0, 16, TILE)
     for step in range(steps):
         keep_rolled()
         potential = potential + load(at(currents, step * stride), TILE)
-        potential, count, up, down = fire(potential, count, threshold, signed, hard_reset, on_loihi)
+        potential = clipped(potential, limit) if limit else potential
+        potential, count, up, down = fire(potential, count, threshold, signed, hard_reset, is_strict)
         if is_listed:
             store(at(spikes, step * TILE), where(down, -1, where(up, 1, silence)))
         if not signed and (is_looked_up or not is_listed):
@@ -133,7 +117,8 @@ def _run_window(
     first_traced: int,
 ) -> None:
     trace_width = (table[plan.TILE_COUNT] - first_traced) * TILE
-    signed, hard_reset, on_loihi = table[plan.SIGNED] != 0, table[plan.HARD_RESET] != 0, table[plan.LOIHI] != 0
+    signed, hard_reset, is_strict = table[plan.SIGNED] != 0, table[plan.HARD_RESET] != 0, table[plan.IS_STRICT] != 0
+    mantissa, exponent = table[plan.BIAS_MANTISSA], table[plan.BIAS_EXPONENT]
     first_tasks, tasks = at(table, table[plan.FIRST_TASKS]), at(table, table[plan.TASKS])
     states, spikes = at(scratch, table[plan.STATES]), view(at(scratch, table[plan.SPIKES]), np.int16)
     block_starts, active = at(scratch, table[plan.BLOCK_STARTS]), at(scratch, table[plan.ACTIVE_PAIRS])
@@ -156,8 +141,8 @@ def _run_window(
             if task[plan.KIND] == packing.ANALOGUE:
                 if first_step == 0:
                     add_input(task, runs, weights, coded, at(state, plan.DRIVE))
-                    if on_loihi:
-                        _round_to_bias(at(state, plan.DRIVE + task[plan.LANE]))
+                    if mantissa:
+                        _round_to_bias(at(state, plan.DRIVE + task[plan.LANE]), mantissa, exponent)
                 continue
             if stride == 0:
                 store_rows(scratch, TILE, WINDOW, load_rows(currents, 0, WINDOW, TILE))
@@ -171,36 +156,22 @@ def _run_window(
         if taps:
             end_pool(currents, at(state, plan.COUNT), steps)
 
-        out = (
-            at(spikes, tile * WINDOW * TILE),
-            at(bits, tile * WINDOW),
-            table[table[plan.TILE_IS_LOOKED_UP] + tile] != 0,
-        )
+        is_looked_up = table[table[plan.TILE_IS_LOOKED_UP] + tile] != 0
+        own_spikes, own_bits = at(spikes, tile * WINDOW * TILE), at(bits, tile * WINDOW)
+        neurons = fixed, state, currents, stride, own_spikes, own_bits, is_looked_up
         traced = tracing if tile >= first_traced else NOTHING
         into = at(trace, first_step * trace_width + (tile - first_traced) * TILE)
+        limit = table[plan.LIMIT] if tile < table[plan.READOUT_TILE] else table[plan.READOUT_LIMIT]
+        untraced = NOTHING, into, 0
         # Constant arguments give the common cases loops of their own.
-        if traced != NOTHING or hard_reset or on_loihi:
-            sent = _update(
-                fixed,
-                state,
-                currents,
-                stride,
-                out,
-                steps,
-                signed,
-                hard_reset,
-                on_loihi,
-                True,
-                traced,
-                into,
-                trace_width,
-            )
+        if traced != NOTHING or hard_reset or is_strict or limit:
+            sent = _update(neurons, steps, (signed, hard_reset, is_strict, limit), _LISTED, (traced, into, trace_width))
         elif signed:
-            sent = _update(fixed, state, currents, stride, out, steps, True, False, False, True, NOTHING, into, 0)
+            sent = _update(neurons, steps, _SIGNED, _LISTED, untraced)
         elif table[table[plan.TILE_IS_LISTED] + tile]:
-            sent = _update(fixed, state, currents, stride, out, steps, False, False, False, True, NOTHING, into, 0)
+            sent = _update(neurons, steps, _BINARY, _LISTED, untraced)
         else:
-            _update(fixed, state, currents, stride, out, steps, False, False, False, False, NOTHING, into, 0)
+            _update(neurons, steps, _BINARY, _UNLISTED, untraced)
             block_starts[(tile + 1) * (TILE // BLOCK)] = block_starts[tile * (TILE // BLOCK)]
             continue
         _list_active(sent, tile, block_starts, active)
@@ -245,7 +216,7 @@ def run_samples(
     tracing: int,
     trace: np.ndarray,
 ) -> int:
-    """Fill `logits` and `counts` for each sample. Returns how many were clipped, or NOT_FINITE."""
+    """Fill `logits` and `counts` for each sample. Returns the status of the input."""
     table, scratch = pointer(table_array), pointer(scratch_array)
     steps, tiles, states = table[plan.STEPS], table[plan.TILE_COUNT], at(scratch, table[plan.STATES])
     coded = view(at(scratch, table[plan.CODED_INPUT]), np.int16)
@@ -253,12 +224,11 @@ def run_samples(
     first_traced = (
         tiles if tracing >= FINAL_COUNTS else table[plan.READOUT_TILE] if tracing == READOUT_POTENTIALS else 0
     )
-    clipped = 0
+    status = USUAL
     for sample in range(len(counts)):
-        status = _code_input(table, at(pointer(x), sample * (len(x) // len(counts))), coded)
+        status = max(status, _code_input(table, at(pointer(x), sample * (len(x) // len(counts))), coded))
         if status == NOT_FINITE:
             return NOT_FINITE
-        clipped += status
         into = at(pointer(trace), sample * steps * (tiles - first_traced) * TILE)
         done, answer = 0, at(pointer(logits), sample * table[plan.LOGITS])
         while done < steps:
@@ -274,4 +244,4 @@ def run_samples(
                 break
         into = at(pointer(trace), sample * tiles * TILE if tracing == FINAL_COUNTS else 0)
         counts[sample, 0], counts[sample, 1] = _count_synops(table, pointer(constants), states, tracing, into), done
-    return clipped
+    return status

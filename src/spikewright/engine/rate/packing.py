@@ -6,9 +6,10 @@ from dataclasses import replace
 import numpy as np
 
 from spikewright.engine.rate.layout import BLOCK, Layout, runs_of
-from spikewright.network.circuit import Circuit, Projection
+from spikewright.network.circuit import Circuit
 from spikewright.network.float_network import INPUT
 from spikewright.network.kernel import Kernel
+from spikewright.network.populations import Projection
 
 # The kinds: input into 16 neurons; spikes into 16 or 32, by pairs or through tables; one to one; the end of a
 # max pool's tap. A pool tap's LANE holds the place of its running totals.
@@ -43,7 +44,7 @@ def _tabled_runs(kernel: Kernel, source: Layout, target: Layout) -> list[_Packed
 def packed_runs(circuit: Circuit, projection: Projection, source: Layout, target: Layout) -> Iterator[_Packed]:
     one_to_one = projection.kernel.is_depthwise and source.positions == target.positions == 1
     # In a step or two, so few neurons fire that listing them is quicker.
-    may_be_tabled = not circuit.neuron.signed and circuit.timesteps > 2 and projection.source != INPUT
+    may_be_tabled = not circuit.has_signed_spikes and circuit.timesteps > 2 and projection.source != INPUT
     if may_be_tabled and not one_to_one and (tabled := _tabled_runs(projection.kernel, source, target)):
         yield from tabled
         return

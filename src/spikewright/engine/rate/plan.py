@@ -1,26 +1,32 @@
 """A circuit as the flat tables that the compiled engine reads. One compiled kernel serves every network."""
 
-from dataclasses import dataclass
+from dataclasses import astuple, dataclass
 
 import numpy as np
 
-from spikewright.engine.rate.layout import BLOCK, TILE, Layout, round_up
+from spikewright.engine.input_range import unremarkable_range
+from spikewright.engine.memory import aligned, round_up
+from spikewright.engine.rate.layout import BLOCK, TILE, Layout
 from spikewright.engine.rate.packing import ANALOGUE, BYTE, NARROW_TABLES, POOL_TAP, WIDE_TABLES, packed_runs
 from spikewright.errors import SpikewrightError
-from spikewright.network.circuit import NEVER, Circuit
+from spikewright.network.circuit import Circuit
 from spikewright.network.float_network import INPUT
+from spikewright.network.neurons import IntegrateAndFire
+from spikewright.network.populations import NEVER
 
 WINDOW = 8
 """Steps that a layer runs before the next one does."""
 MOST_SLOTS = 1 << 27
 
-# `Plan.table` opens with these fields: sizes and flags,
-STEPS, LOGIT_STEPS, SIGNED, HARD_RESET, LOIHI, TILE_COUNT, READOUT_TILE, INPUTS, LOGITS = range(9)
+# `Plan.table` opens with these fields: sizes,
+STEPS, LOGIT_STEPS, TILE_COUNT, READOUT_TILE, INPUTS, LOGITS = range(6)
+# the neuron and the arithmetic, where a limit or a mantissa of zero means none,
+SIGNED, HARD_RESET, IS_STRICT, LIMIT, READOUT_LIMIT, BIAS_MANTISSA, BIAS_EXPONENT = range(6, 13)
 # where each of its own sections starts,
-FIRST_TASKS, TASKS, RUNS, INPUT_ORDER, INPUT_OFFSETS, INPUT_GAINS, LOGIT_SLOTS, LOGIT_UNITS, MARGINS = range(9, 18)
-TILE_STEPS, TILE_IS_LISTED, TILE_IS_LOOKED_UP = range(18, 21)
+FIRST_TASKS, TASKS, RUNS, INPUT_ORDER, INPUT_OFFSETS, INPUT_GAINS, LOGIT_SLOTS, LOGIT_UNITS, MARGINS = range(13, 22)
+UNREMARKABLE, TILE_STEPS, TILE_IS_LISTED, TILE_IS_LOOKED_UP = range(22, 26)
 # and where each section of the scratch memory starts.
-STATES, SPIKES, SPIKE_BITS, POOL_TOTALS, CODED_INPUT, BLOCK_STARTS, ACTIVE_PAIRS, _HEADER = range(21, 29)
+STATES, SPIKES, SPIKE_BITS, POOL_TOTALS, CODED_INPUT, BLOCK_STARTS, ACTIVE_PAIRS, _HEADER = range(26, 34)
 
 # A tile's currents come from a list of tasks. Each covers runs up to the next task's first.
 KIND, LANE, FIRST_RUN, TASK_FIELDS = range(4)
@@ -31,14 +37,6 @@ BIAS, THRESHOLD, START, FAN_OUT, CONSTANT_SIZE = range(0, 5 * TILE, TILE)
 DRIVE, POTENTIAL, COUNT, RETRACTED, STATE_SIZE = range(0, 5 * TILE, TILE)
 # The scratch memory opens with a window of one tile's currents, then of a max pool's largest totals.
 LARGEST = WINDOW * TILE
-_CACHE_LINE = 64
-
-
-def aligned(count: int, dtype: type) -> np.ndarray:
-    """Zeros that start on a cache line, so that no vector straddles two."""
-    size = count * np.dtype(dtype).itemsize
-    raw = np.zeros(size + _CACHE_LINE, np.uint8)
-    return raw[-raw.ctypes.data % _CACHE_LINE :][:size].view(dtype)
 
 
 @dataclass(frozen=True, eq=False)
@@ -68,13 +66,14 @@ def make_plan(circuit: Circuit, exit_margins: np.ndarray) -> Plan:
     exit_margins = np.pad(exit_margins, (0, circuit.run_steps - circuit.timesteps), constant_values=np.inf)
     # A chip's delays only shift each population in time, so here all start together and the deep ones end sooner.
     tile_steps = np.repeat(
-        [circuit.run_steps - delay for delay in circuit.delays.values()],
-        [(layouts[name].end - layouts[name].first) // TILE for name in circuit.delays],
+        [timing.active_steps for timing in circuit.schedule.values()],
+        [(layouts[name].end - layouts[name].first) // TILE for name in circuit.schedule],
     )
     offsets, gains, units, margins = (
         each.ravel().view(np.int64) for each in (offsets, gains, circuit.logit_units, exit_margins)
     )
-    sections = [first_tasks, tasks, runs, order, offsets, gains, logit_slots, units, margins, tile_steps, *is_read]
+    sections = [first_tasks, tasks, runs, order, offsets, gains, logit_slots, units, margins]
+    sections += [np.array(unremarkable_range(circuit.input)), tile_steps, *is_read]
     scratch = [
         2 * WINDOW * TILE,
         tiles * STATE_SIZE,
@@ -86,10 +85,13 @@ def make_plan(circuit: Circuit, exit_margins: np.ndarray) -> Plan:
         slot_count + BLOCK,  # Listing writes a whole vector past the last pair.
     ]
     *scratch_starts, scratch_size = np.cumsum(scratch)
+    neuron, arithmetic = circuit.neuron, circuit.arithmetic
+    assert isinstance(neuron, IntegrateAndFire)
     header = [
-        *(circuit.run_steps, circuit.timesteps),
-        *(circuit.neuron.signed, circuit.neuron.reset == "hard", bool(circuit.neuron.target)),
-        *(tiles, readout.first // TILE, len(order), logit_slots.size),
+        *(circuit.run_steps, circuit.timesteps, tiles, readout.first // TILE, len(order), logit_slots.size),
+        *(neuron.signed, neuron.reset == "hard", arithmetic.is_strict),
+        *(arithmetic.potential_limit or 0, circuit.potential_limit(circuit.readout) or 0),
+        *(astuple(arithmetic.bias_format) if arithmetic.bias_format else (0, 0)),
         *np.cumsum([_HEADER] + [section.size for section in sections[:-1]]),
         *scratch_starts,
     ]

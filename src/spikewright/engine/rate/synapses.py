@@ -16,15 +16,7 @@ from spikewright.engine.jit import Lanes, Pointer, inlined
 from spikewright.engine.rate import packing, plan
 from spikewright.engine.rate.layout import BLOCK, TILE
 from spikewright.engine.rate.packing import BYTE, TABLE_ROWS
-from spikewright.engine.rate.plan import (
-    END_SOURCE,
-    FIRST_RUN,
-    FIRST_SOURCE,
-    RUN_FIELDS,
-    TASK_FIELDS,
-    WEIGHTS,
-    WINDOW,
-)
+from spikewright.engine.rate.plan import END_SOURCE, FIRST_RUN, FIRST_SOURCE, RUN_FIELDS, TASK_FIELDS, WEIGHTS, WINDOW
 from spikewright.engine.vectors import (
     at,
     has_wide_registers,
@@ -39,7 +31,7 @@ from spikewright.engine.vectors import (
     view,
     where,
 )
-from spikewright.network.circuit import INPUT_FRACTION_BITS
+from spikewright.network.populations import INPUT_FRACTION_BITS
 
 
 @inlined

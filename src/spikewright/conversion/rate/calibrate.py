@@ -5,12 +5,15 @@ from math import prod
 
 import numpy as np
 
-from spikewright.conversion.lowering import Stages
-from spikewright.engine.rate.compiled import CompiledEngine
-from spikewright.network.batches import as_float32, spans
-from spikewright.network.circuit import NEVER, Circuit, InputCoding, Neuron, Population, Projection
+from spikewright.conversion.stages import Stages
+from spikewright.engine.rate.compiled import CompiledRates
+from spikewright.network.batches import as_float32, evenly, spans
+from spikewright.network.circuit import Circuit
+from spikewright.network.codes import RateCode
 from spikewright.network.float_network import INPUT
 from spikewright.network.kernel import Kernel
+from spikewright.network.neurons import IntegrateAndFire
+from spikewright.network.populations import NEVER, InputCoding, Population, Projection
 
 CORRECTIONS = ("gain", "bias", "potential")
 _MOST_SAMPLES = 1024
@@ -27,24 +30,24 @@ class Calibrator:
     """
 
     def __init__(self, stages: Stages, coding: InputCoding, x: np.ndarray, correction: str) -> None:
-        neurons = sum(prod(stage.projections[0].kernel.grid) for stage in stages.stages)
+        neurons = sum(prod(stage.grid) for stage in stages.stages)
         count = int(np.clip(_MOST_NEURONS // neurons, 2, _MOST_SAMPLES))
-        self._x, self._coding, self._correction = as_float32(x[:: -(-len(x) // count)]), coding, correction
+        self._x, self._coding, self._correction = as_float32(evenly(x, count)), coding, correction
         self._sums: dict[str, np.ndarray] = {}  # of the activations, and of how many are above zero
         for rows in spans(len(self._x), max(1, count // 8)):
             for stage, y in stages.activations(self._x[rows]):
                 sums = np.stack([y.sum(axis=(0, 2, 3), dtype=float), np.count_nonzero(y, axis=(0, 2, 3))])
                 self._sums[stage.name] = self._sums.get(stage.name, 0) + sums
 
-    def __call__(self, populations: list[Population], neuron: Neuron, timesteps: int) -> Population:
+    def __call__(self, populations: list[Population], neuron: IntegrateAndFire, timesteps: int) -> Population:
         last = populations[-1]
         if all(projection.source == INPUT for projection in last.projections):
             return last  # A constant current is rounded without bias already.
         zero = np.zeros(1, np.int32)
         tap = Projection(last.name, Kernel(np.zeros((1, last.grid[0], 1, 1), np.int16), (1, 1)))
         readout = Population("", (tap,), zero[:, None, None], zero + NEVER, zero, np.ones(1))
-        engine = CompiledEngine(Circuit(self._coding, (*populations, readout), zero, neuron, timesteps))
-        rates = engine.spike_counts(self._x, [last.name])[last.name] / timesteps
+        engine = CompiledRates(Circuit(self._coding, (*populations, readout), zero, neuron, RateCode(timesteps)))
+        rates = engine.values_sent(self._x, [last.name])[last.name]
         found, wanted, active = (
             rates.sum(axis=(0, 2, 3)),
             self._sums[last.name][0] / last.unit,

@@ -4,10 +4,12 @@ from dataclasses import replace
 
 import numpy as np
 
-from spikewright.conversion.fidelity import chance_of_overtaking, with_rival
+from spikewright.conversion.fidelity import chance_of_overtaking
 from spikewright.engine.result import margins_of
+from spikewright.evaluation.tasks import with_rival
 from spikewright.models.spiking import SpikingNetwork
-from spikewright.network.batches import spans
+from spikewright.network.batches import evenly, spans
+from spikewright.network.codes import RateCode
 
 _MOST_SAMPLES = 4096
 _MOST_UPDATES = 1 << 30  # of neurons, over all samples
@@ -22,13 +24,13 @@ def checked_steps(timesteps: int) -> np.ndarray:
     return steps[steps % np.where(timesteps <= 8, 2, np.where(steps <= 16, 4, 8)) == 0]
 
 
-def with_exit_margins(snn: SpikingNetwork, x: np.ndarray, loss: float) -> SpikingNetwork:
-    """The smallest margins under which at most `loss` of the labels are expected, and seen on `x`, to change.
+def with_exit_margins(snn: SpikingNetwork, x: np.ndarray) -> SpikingNetwork:
+    """The smallest margins under which at most `exit_loss` of the labels are expected, and seen on `x`, to change.
 
     At each step the lead's final value is predicted from its present one by regression. The scatter about
     that line gives a chance of being overtaken also where `x` is too small to show one case.
     """
-    x = x[:: -(-len(x) // int(np.clip(_MOST_UPDATES // snn.circuit.updates, 32, _MOST_SAMPLES)))]
+    x = evenly(x, int(np.clip(_MOST_UPDATES // snn.circuit.updates, 32, _MOST_SAMPLES)))
     checks, margins = checked_steps(snn.timesteps) - 1, np.full(snn.timesteps, np.inf)
     if len(x) >= _LEAST_SAMPLES and len(checks):
         size = max(1, _LOGITS_A_BATCH // (snn.class_count * snn.timesteps))
@@ -40,12 +42,10 @@ def with_exit_margins(snn: SpikingNetwork, x: np.ndarray, loss: float) -> Spikin
         for deviations in _DEVIATIONS:
             leaves = now > deviations * noise
             exits = leaves & (leaves.cumsum(axis=1) == 1)
-            if max(risks[exits].sum(), np.count_nonzero(finally_[exits] < 0)) <= loss * len(x):
+            if max(risks[exits].sum(), np.count_nonzero(finally_[exits] < 0)) <= snn.exit_loss * len(x):
                 margins[checks] = deviations * noise
                 break
-    return replace(
-        snn, circuit=replace(snn.circuit, exit_margins=margins), provenance=snn.provenance | {"exit_loss": loss}
-    )
+    return replace(snn, circuit=replace(snn.circuit, code=RateCode(snn.timesteps, margins)))
 
 
 def _leads(snn: SpikingNetwork, x: np.ndarray, checks: np.ndarray) -> np.ndarray:

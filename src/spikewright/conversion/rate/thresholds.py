@@ -1,12 +1,10 @@
 """Threshold search: at few steps, clipping the largest activations buys finer steps for all the others."""
 
-from math import prod
-
 import numpy as np
 
-from spikewright.conversion.lowering import Stages
-from spikewright.conversion.normalise import Normalisation, find_scales
-from spikewright.network.batches import as_float32, batches
+from spikewright.conversion.rate.normalise import Normalisation, find_scales
+from spikewright.conversion.stages import Stages
+from spikewright.network.batches import as_float32, batches, evenly
 from spikewright.network.float_network import INPUT
 from spikewright.network.layers import Relu
 
@@ -29,10 +27,9 @@ class ThresholdSearch:
             self._depths[stage.name] = max(self._depths[p.source] for p in stage.projections) + (
                 stage.name in self._caps
             )
-        x, rng = x[:: -(-len(x) // _VALUES_A_CHANNEL)], np.random.default_rng(0)
+        x, rng = evenly(x, _VALUES_A_CHANNEL), np.random.default_rng(0)
         parts: dict[str, list[np.ndarray]] = {name: [] for name in self._starts}
-        largest = max(prod(stage.projections[0].kernel.grid) for stage in stages.stages)
-        for rows in batches(len(x), max(largest, x[0].size), "Searching thresholds"):
+        for rows in batches(len(x), stages.largest_grid, "Searching thresholds"):
             for stage, y in stages.activations(as_float32(x[rows])):
                 if stage.name in parts:
                     values = y.swapaxes(0, 1).reshape(y.shape[1], -1)

@@ -1,12 +1,12 @@
 """Data-based normalisation: the activation that each channel's highest firing rate is to stand for."""
 
 from dataclasses import dataclass
-from math import ceil, prod
+from math import ceil
 from numbers import Real
 
 import numpy as np
 
-from spikewright.conversion.lowering import Stages
+from spikewright.conversion.stages import Stages
 from spikewright.errors import SpikewrightError, require_choice
 from spikewright.network.batches import as_float32, batches
 from spikewright.network.layers import Relu
@@ -65,8 +65,7 @@ class _UpperTail:
 def find_scales(stages: Stages, x: np.ndarray, normalisation: Normalisation) -> dict[str, np.ndarray]:
     """A positive scale for each channel of each ReLU stage."""
     tails: dict[str, _UpperTail] = {}
-    largest = max(prod(stage.projections[0].kernel.grid) for stage in stages.stages)
-    for rows in batches(len(x), max(largest, x[0].size), "Calibrating"):
+    for rows in batches(len(x), stages.largest_grid, "Calibrating"):
         for stage, y in stages.activations(as_float32(x[rows])):
             if not np.isfinite(y).all():
                 raise SpikewrightError(f"layer {stage.name!r} overflows on the calibration data")

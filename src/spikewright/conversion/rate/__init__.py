@@ -1,0 +1,1 @@
+"""Converting to the rate code: thresholds, calibration, steps and early exit."""

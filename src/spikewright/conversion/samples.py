@@ -1,0 +1,100 @@
+"""The calibration samples: checked once on the way in, and split into those that fit and those that judge."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from spikewright.engine.result import labels_of, margins_of
+from spikewright.errors import SpikewrightError, warn
+from spikewright.evaluation.tasks import CLASSIFICATION, infer_task, probabilities
+from spikewright.importers.any_model import Imported, import_model
+from spikewright.network.batches import as_float32, as_numbers, batches, batches_in, checked_samples, evenly
+from spikewright.network.float_network import Network
+
+WHAT = "calibration data"
+_HELD_OUT_SHARE = 1 / 3
+_MOST_JUDGED = 4096
+_SAMPLES_A_CLASS = 10
+_CONFIDENT, _NEARLY_ONE_HOT, _FEWEST_TO_SUSPECT = 0.9, 0.05, 4
+
+
+def imported_with_samples(model: Any, calibration: Any) -> tuple[Imported, np.ndarray]:
+    """The model, and the samples as one finite array of the shape that it takes."""
+    parts = batches_in(calibration, WHAT)
+    if parts is None:
+        return _imported(model, as_numbers(calibration, WHAT))
+    try:
+        return _imported(model, np.concatenate(parts))
+    except SpikewrightError as as_batches:
+        # A list of arrays may as well be a list of single samples. The model tells which.
+        if not isinstance(calibration, list | tuple) or len({part.shape for part in parts}) > 1:
+            raise
+        try:
+            return _imported(model, np.stack(parts))
+        except SpikewrightError:
+            raise as_batches from None
+
+
+def _imported(model: Any, x: np.ndarray) -> tuple[Imported, np.ndarray]:
+    if x.size == 0:
+        raise SpikewrightError(f"the {WHAT} is empty: its shape is {x.shape}")
+    imported = import_model(model, x)
+    x = checked_samples(x, imported.network.input_shape, WHAT)
+    for rows in batches(len(x), x[0].size, "Checking the samples"):
+        as_float32(x[rows], rows.start, WHAT)
+    return imported, x
+
+
+@dataclass(frozen=True, eq=False)
+class Calibration:
+    samples: np.ndarray
+    fitted: np.ndarray  # These set the thresholds,
+    held_out: np.ndarray  # and these judge the result. A few samples must serve for both.
+    expected: np.ndarray  # the float network's outputs for the held-out samples
+    outputs: np.ndarray  # those and more, as flat rows
+    task: str | None
+
+    @staticmethod
+    def of(network: Network, x: np.ndarray, task: str | None) -> "Calibration":
+        """Without a `task`, it is inferred."""
+        held = min(int(len(x) * _HELD_OUT_SHARE), _MOST_JUDGED)
+        order = np.random.RandomState(0).permutation(len(x))
+        fitted, held_out = (x, x) if held < 4 else (x[np.sort(order[held:])], x[np.sort(order[:held])])
+        expected = network.run(held_out)
+        outputs = np.concatenate([expected, network.run(evenly(fitted, _MOST_JUDGED))])
+        if not np.isfinite(outputs).all():
+            raise SpikewrightError(f"the float network overflows on the {WHAT}")
+        flat = outputs.reshape(len(outputs), -1)
+        return Calibration(x, fitted, held_out, expected, flat, task or infer_task(network, outputs))
+
+    @property
+    def held_out_count(self) -> int:
+        return 0 if self.held_out is self.fitted else len(self.held_out)
+
+    @property
+    def can_judge(self) -> bool:
+        return bool(self.held_out_count and (self.held_out != self.held_out[0]).any())
+
+    @property
+    def leads(self) -> np.ndarray:
+        """How far the float network's answers are from changing."""
+        return margins_of(self.outputs)
+
+    def warn_of_missing_classes(self) -> None:
+        """Neurons that only the other classes excite would get ranges that are too small."""
+        outputs, winners = self.outputs, labels_of(self.outputs)
+        classes, seen = max(outputs.shape[1], 2), len(np.unique(winners))
+        is_confident = probabilities(outputs).max(axis=1).mean() > _CONFIDENT
+        if self.task is None and classes >= _FEWEST_TO_SUSPECT:  # One class alone hides that a model is a classifier.
+            is_confident |= np.abs(outputs - (winners[:, None] == np.arange(classes))).mean() < _NEARLY_ONE_HOT
+        elif self.task != CLASSIFICATION:
+            return
+        lacks_classes = seen == 1 or (len(outputs) >= _SAMPLES_A_CLASS * classes and 3 * seen < classes)
+        if self.can_judge and is_confident and lacks_classes:
+            warn(
+                f"the float network puts the {WHAT} in only {seen} of its {classes} classes, so the others may lose "
+                "accuracy: calibrate on samples of every class (is the data sorted by class?)"
+                + ". If it is no classifier, give its task"
+                * (self.task is None)
+            )

@@ -1,0 +1,173 @@
+"""Choosing a temporal code and each layer's levels: planned from the float network, and judged on held-out samples."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from spikewright.conversion.fidelity import Converted, Fidelity, measure_fidelity
+from spikewright.conversion.input_coding import code_input, without_input_offset
+from spikewright.conversion.options import Options
+from spikewright.conversion.samples import Calibration
+from spikewright.conversion.stages import Relay, Stages
+from spikewright.conversion.temporal.levels import Tradeoff, reaches
+from spikewright.conversion.temporal.quantise import Ladder, Widths, quantise
+from spikewright.conversion.temporal.ranges import profile_stages
+from spikewright.conversion.temporal.requantise import MOST_LOIHI_LEVELS
+from spikewright.conversion.temporal.sensitivity import sensitivities
+from spikewright.errors import warn
+from spikewright.evaluation.costs import ADD_PJ, MULTIPLY_PJ
+from spikewright.evaluation.metrics import output_spreads
+from spikewright.evaluation.tasks import CLASSIFICATION
+from spikewright.network import loihi
+from spikewright.network.arithmetic import EXACT
+from spikewright.network.batches import evenly
+from spikewright.network.circuit import Circuit
+from spikewright.network.codes import FirstSpikeCode, RadixCode, TemporalCode
+from spikewright.network.float_network import INPUT
+from spikewright.network.neurons import ListenThenFire
+from spikewright.network.populations import UsualInput
+from spikewright.runtime.progress import progress
+
+MOST_CHANGES = 0.01  # the expected share of a classifier's labels
+MOST_LOGIT_ERROR = 0.1  # in any class
+MOST_OUTPUT_ERROR = 0.02  # for every model but a known classifier
+_NEAR_TIES = 0.15  # The closest answers show how many lie within any small distance of changing.
+_ROUGH = 5  # times the limits
+_MOST_TRIALS = 5
+_HEADROOMS = (8, 4, 2, 1)
+_HEADROOM_PRICE = 1.05  # times the least energy
+_NARROW_SHARE = 0.25  # of the error budget, for weights of 8 bits
+# Multiplies, which bound the time that measuring takes.
+_PROFILED_WORK, _WEIGHED_WORK = 3e11, 2e10
+
+
+def convert_to_levels(stages: Stages, calibration: Calibration, options: Options) -> Converted:
+    search, trials = _Search(stages, calibration, options), list[_Trial]()
+    budget = search.first_budget
+    for _ in progress(range(_MOST_TRIALS), "Trying levels"):
+        trials.append(trial := search.trial(budget))
+        is_stuck = len(trials) > 1 and trial.levels == trials[-2].levels
+        if is_stuck or (trial.excess <= 1 and (trial.excess > 0.8 or len(trials) > 2 or not calibration.can_judge)):
+            break
+        budget *= np.clip((0.9 / max(trial.excess, 1e-3)) ** 2, 1 / 64, 4)
+    # Where the limits are out of reach, finer levels are not worth much more energy.
+    enough = max(1, 1.05 * min(trial.excess for trial in trials))
+    best = min((trial for trial in trials if trial.excess <= enough), key=lambda trial: trial.additions)
+    if not calibration.can_judge:
+        warn("the calibration data is too little, or too much alike, to choose the levels by; using many")
+    fidelity = best.converted.fidelity
+    is_rough = fidelity.error[0] > 2 * MOST_LOGIT_ERROR or (fidelity.task == CLASSIFICATION and best.excess > _ROUGH)
+    return replace(best.converted, is_rough=is_rough)
+
+
+@dataclass(frozen=True)
+class _Trial:
+    converted: Converted
+    levels: dict[str, int]
+    additions: float
+    excess: float  # the error as a multiple of its limit
+
+
+class _Search:
+    def __init__(self, stages: Stages, calibration: Calibration, options: Options) -> None:
+        self._calibration, self._options = calibration, options
+        self._coding, self._arithmetic = (
+            code_input(stages, calibration.samples),
+            loihi.ARITHMETIC if options.target else EXACT,
+        )
+        self._stages, work = without_input_offset(stages, self._coding), max(stages.network.multiplies, 1)
+        self._profiles = profile_stages(
+            stages, evenly(calibration.fitted, int(np.clip(_PROFILED_WORK / work, 128, 16384)))
+        )
+
+        outputs = calibration.outputs.astype(np.float64)
+        spreads = output_spreads(outputs.mean(axis=0), outputs.var(axis=0))
+        # Noise of deviation s changes 0.4 s answers for each that lies within a unit of changing.
+        near_tie = np.quantile(calibration.leads, _NEAR_TIES)
+        self._most_lead_noise = max(MOST_CHANGES / 0.4 * near_tie / _NEAR_TIES, 1e-3 * spreads.mean())
+        is_classifier = calibration.task == CLASSIFICATION
+        noise = min(self._most_lead_noise, MOST_LOGIT_ERROR * spreads.mean()) if is_classifier else MOST_OUTPUT_ERROR
+        self.first_budget = (0.8 * noise) ** 2 / (1 if calibration.can_judge else 64)
+        weighed = evenly(calibration.fitted, int(np.clip(_WEIGHED_WORK / work, 8, 256)))
+        self._sensitivities = sensitivities(stages, weighed, None if is_classifier else spreads)
+
+        codes: list[TemporalCode] = [RadixCode(), FirstSpikeCode(sends_zero=bool(options.target))]
+        reach = reaches(stages)
+        self._tradeoffs = [
+            Tradeoff(
+                code,
+                MOST_LOIHI_LEVELS if options.target else code.most_levels,
+                self._profiles,
+                self._sensitivities,
+                reach,
+            )
+            for code in codes
+            if options.code in (None, code.name)
+        ]
+        multiplies = sum(p.kernel.multiplies for each in stages.stages for p in each.projections if p.source == INPUT)
+        self._input_cost = multiplies * MULTIPLY_PJ / ADD_PJ  # in additions
+        self._narrowing = self._narrowing_variances()
+
+    def _narrowing_variances(self) -> dict[str, float]:
+        """What 8-bit weights would add to the error, for the stages where they do the least harm first."""
+        variances, senders = {}, self._stages.senders
+        for stage in self._stages.stages:
+            largest, spread = np.zeros(stage.grid[0]), 0.0
+            for projection in stage.projections:
+                if projection.source != INPUT and not projection.kernel.is_depthwise:
+                    profile, kernel = self._profiles[senders[projection.source]], projection.kernel
+                    ranges = profile.ranges(63)
+                    largest = np.maximum(largest, np.abs(kernel.scaled(inputs=ranges).weight).max(axis=(1, 2, 3)))
+                    spread += (profile.values.var(axis=0) / ranges**2).mean() * kernel.weight[0].size
+            # Doubled, as neighbouring positions share their weights' errors.
+            variances[stage.name] = 2 * spread * self._sensitivities[stage.name] @ (largest / 127) ** 2 / 12
+        return dict(sorted(variances.items(), key=lambda item: item[1]))
+
+    def _widths(self, budget: float) -> tuple[dict[str, Widths], float]:
+        """And the variance that they add."""
+        if bits := self._options.weight_bits:
+            return dict.fromkeys(self._narrowing, Widths(bits, bits)), 0
+        totals = np.cumsum(list(self._narrowing.values()))
+        count = int(np.searchsorted(totals, _NARROW_SHARE * budget, "right"))
+        widths = {name: Widths(dense=8 if place < count else 16) for place, name in enumerate(self._narrowing)}
+        return widths, totals[count - 1] if count else 0
+
+    def trial(self, budget: float) -> _Trial:
+        widths, spent = self._widths(budget)
+        plans = [
+            (tradeoff.code, headroom, *found)
+            for headroom in (_HEADROOMS[-1:] if self._options.target else _HEADROOMS)
+            for tradeoff in self._tradeoffs
+            if (found := tradeoff.cheapest(budget - spent, headroom))
+        ]
+        # Room for input beyond the calibrated range is taken where it is nearly free.
+        affordable = _HEADROOM_PRICE * (self._input_cost + min(plan[3] for plan in plans)) - self._input_cost
+        code, headroom, levels, additions = max(
+            (plan for plan in plans if plan[3] <= affordable), key=lambda plan: (plan[1], -plan[3])
+        )
+        ladders, rooms = {}, []
+        for name, profile in self._profiles.items():
+            ranges = profile.ranges(levels[name])
+            rooms.append(int(min(headroom, profile.cap / ranges.max())))
+            highest = levels[name] * max(rooms[-1], 1)
+            ladders[name] = Ladder(
+                ranges / levels[name], -highest * isinstance(profile.stage.activation, Relay), highest
+            )
+        means = {name: profile.values.mean(axis=0, dtype=float) for name, profile in self._profiles.items()}
+        stages, usual, room = self._stages, self._coding.usual, max(0.75 * min(rooms, default=headroom), 1)
+        coding = replace(
+            self._coding, usual=UsualInput(int(usual.lowest * room), int(usual.highest * room), usual.faintest)
+        )
+        populations = quantise(stages.stages, coding, ladders, widths, means, self._arithmetic)
+        order = np.array(stages.output_order, np.int32)
+        circuit = Circuit(coding, populations, order, ListenThenFire(), code, self._arithmetic)
+        fidelity = measure_fidelity(circuit, self._calibration)
+        return _Trial(Converted(circuit, fidelity, {"headroom": headroom}), levels, additions, self._excess(fidelity))
+
+    def _excess(self, fidelity: Fidelity) -> float:
+        shares = [fidelity.output_error[0] / MOST_OUTPUT_ERROR] * (fidelity.task != CLASSIFICATION)
+        if fidelity.has_classes:
+            shares.append(fidelity.logit_error[0] / MOST_LOGIT_ERROR)
+        if fidelity.task == CLASSIFICATION or (fidelity.task is None and fidelity.is_sure_classifier):
+            shares.append(fidelity.lead_noise[0] / self._most_lead_noise)
+        return float(max(shares))

@@ -1,0 +1,26 @@
+"""The engine of each kind for a network's code. Each is imported only when it is asked for."""
+
+from typing import TYPE_CHECKING
+
+from spikewright.network.circuit import Circuit
+
+if TYPE_CHECKING:
+    from spikewright.engine.compiled import CompiledEngine
+    from spikewright.engine.tensor import TensorEngine
+
+
+def compiled_engine(circuit: Circuit, early_exit: bool = False) -> "CompiledEngine":
+    if circuit.is_rate_coded:
+        from spikewright.engine.rate.compiled import CompiledRates
+
+        return CompiledRates(circuit, early_exit)
+    from spikewright.engine.temporal.compiled import CompiledLevels
+
+    return CompiledLevels(circuit, early_exit)
+
+
+def tensor_engine(circuit: Circuit, early_exit: bool = False, device: str = "cpu") -> "TensorEngine":
+    from spikewright.engine.rate.tensor import TensorRates
+    from spikewright.engine.temporal.tensor import TensorLevels
+
+    return (TensorRates if circuit.is_rate_coded else TensorLevels)(circuit, early_exit, device)

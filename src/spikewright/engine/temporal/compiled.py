@@ -1,0 +1,87 @@
+"""The compiled engine for temporal codes. It works out each neuron's level, from which its spikes follow."""
+
+from collections.abc import Iterable, Iterator
+from math import prod
+from typing import Any
+
+import numpy as np
+
+from spikewright.engine.compiled import CompiledEngine
+from spikewright.engine.inputs import USUAL
+from spikewright.engine.jit import announcing_compilation
+from spikewright.engine.memory import aligned
+from spikewright.engine.result import Quantity
+from spikewright.engine.temporal.history import fill_potentials, spikes_by_step
+from spikewright.engine.temporal.loop import run_samples
+from spikewright.engine.temporal.plan import make_plan
+from spikewright.network.batches import spans
+from spikewright.network.circuit import Circuit
+from spikewright.network.codes import RateCode
+
+_FLOAT32, _INT64 = np.dtype(np.float32), np.dtype(np.int64)
+
+
+class CompiledLevels(CompiledEngine):
+    def __init__(self, circuit: Circuit, early_exit: bool = False) -> None:
+        super().__init__(circuit, early_exit, circuit.updates)
+        assert not isinstance(circuit.code, RateCode)
+        self._code = circuit.code
+        with announcing_compilation("the spiking engine for temporal codes"):
+            self._plan = make_plan(circuit)
+            self._call(np.zeros((0, prod(self._input_shape)), _FLOAT32))
+
+    def _call(self, x: np.ndarray, kept: dict[str, np.ndarray] | None = None) -> tuple[np.ndarray, np.ndarray, int]:
+        """For one group of samples at most, the levels of the layers named in `kept` can be put there."""
+        plan, count = self._plan, len(x)
+        logits, counts = np.empty((count, *self._logit_shape), _FLOAT32), np.empty((count, 2), _INT64)
+        try:
+            scratch = self._idle.pop()
+        except IndexError:
+            scratch = aligned(plan.scratch_size, np.uint8)
+        # One signature for every call means one compilation: flat, and writable as far as Numba can tell.
+        flat = x.ravel() if x.flags.writeable and x.flags.aligned else x.flatten()
+        status = run_samples(plan.table, scratch, flat, logits.ravel(), counts)
+        if kept is not None:
+            kept |= {name: plan.buffers[name].read(scratch, count).copy("K") for name in kept}
+        self._idle.append(scratch)
+        return logits, counts, status
+
+    def _groups(self, x: np.ndarray, names: Iterable[str]) -> Iterator[tuple[slice, Any, dict[str, np.ndarray]]]:
+        """For each group of samples: its rows, what `_call` returns, and these layers' levels."""
+        for rows in spans(len(x), self._plan.group):
+            levels = dict.fromkeys(names, x)
+            yield rows, self._call(x[rows], levels), levels
+
+    def run_batch(self, x: np.ndarray, logits: np.ndarray, counts: np.ndarray, by_step: np.ndarray | None) -> Any:
+        logits[:], counts[:], status = self._call(x)
+        if by_step is not None:
+            circuit, readout = self.circuit, self.circuit.readout
+            for rows, _, levels in self._groups(x, [p.source for p in readout.projections]):
+                potentials = np.zeros((rows.stop - rows.start, circuit.run_steps, *readout.grid), np.int32)
+                fill_potentials(circuit, self._code, readout, levels, potentials)
+                by_step[rows] = circuit.logits_by_step(potentials.reshape(*potentials.shape[:2], -1))
+        return self._unusual(x, status)
+
+    def trace_batch(self, x: np.ndarray, quantity: Quantity, into: dict[str, np.ndarray]) -> None:
+        circuit = self.circuit
+        for rows, _, levels in self._groups(x, circuit.grids):
+            for name, trace in into.items():
+                if quantity == "potentials":
+                    fill_potentials(circuit, self._code, circuit.named[name], levels, trace[rows])
+                    continue
+                spikes = spikes_by_step(self._code, circuit.named[name], levels[name])
+                for step, sent in zip(circuit.schedule[name].sending, spikes, strict=True):
+                    trace[rows, step] = sent
+
+    def _spikes_sent(self, x: np.ndarray) -> tuple[np.ndarray, np.ndarray, int, dict[str, np.ndarray]]:
+        logits, counts = np.empty((len(x), *self._logit_shape), _FLOAT32), np.empty((len(x), 2), _INT64)
+        sent, worst = {each.name: np.zeros((), np.int32) for each in self.circuit.populations[:-1]}, USUAL
+        for rows, answers, levels in self._groups(x, list(sent)):
+            logits[rows], counts[rows], status = answers
+            sent = {name: self._code.spike_counts(each).sum(0, np.int32) + sent[name] for name, each in levels.items()}
+            worst = max(worst, status)
+        return logits, counts, worst, sent
+
+    def values_sent(self, x: np.ndarray, names: Iterable[str]) -> dict[str, np.ndarray]:
+        groups = [levels for _, _, levels in self._groups(x, list(names))]
+        return {name: np.concatenate([levels[name] for levels in groups]) for name in groups[0]}

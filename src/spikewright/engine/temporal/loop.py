@@ -1,0 +1,200 @@
+"""The closed form of a temporal code: a layer's levels are its sources' levels times its weights, divided and clipped.
+
+That is a quantised network's arithmetic, and gives exactly the spikes of stepping every neuron.
+"""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from spikewright.engine.inputs import NOT_FINITE, USUAL, code_cells, input_status
+from spikewright.engine.jit import Lanes, Pointer, called, entry, inlined
+from spikewright.engine.temporal import plan
+from spikewright.engine.temporal.products import (
+    BLOCK,
+    BYTES,
+    OWN_BYTES,
+    OWN_WORDS,
+    ROWS,
+    WORDS,
+    add_step,
+    empty_tile,
+    joined_halves,
+    lane_bit_counts,
+    tile_sources,
+    times_floats,
+)
+from spikewright.engine.vectors import at, keep_rolled, load, pointer, resize, splat, store, total, view, where
+from spikewright.network.populations import INPUT_FRACTION_BITS, INPUT_RANGE
+
+
+@inlined
+def _join(sums: Pointer, lanes: Lanes, joining: int) -> None:
+    before = load(sums, BLOCK)
+    if joining == plan.ADD:
+        store(sums, before + lanes)
+    elif joining == plan.KEEP_LARGER:
+        store(sums, where(lanes > before, lanes, before))
+    else:  # Carrying the fraction along makes several runs round as their total would.
+        fractions = at(sums, plan.FRACTIONS)
+        lanes = lanes + load(fractions, BLOCK)
+        store(sums, before + (lanes >> INPUT_FRACTION_BITS))
+        store(fractions, lanes & (INPUT_RANGE - 1))
+
+
+def _tile_adder(reading: int, joining: int, rows: int) -> Callable[..., int]:
+    @inlined
+    def add_tiles(table: Pointer, run: Pointer, memory: Pointer, first: int, done: int, count: int) -> int:
+        """Add a run to the strip's positions from `done` on, in whole tiles. Returns how many are done then."""
+        offsets, weights, steps = at(table, run[plan.STEP_OFFSETS]), at(table, run[plan.WEIGHTS]), run[plan.STEP_COUNT]
+        places = at(table, run[plan.SOURCES] + first)
+        while done + rows <= count:
+            keep_rolled()
+            sources, tile = tile_sources(memory, at(places, done), rows), empty_tile(rows)
+            step = 0
+            while step < steps:
+                keep_rolled()
+                tile = add_step(tile, reading, sources, offsets[step], load(at(weights, step * BLOCK), BLOCK))
+                step += 1
+            for row in range(rows):
+                lanes = joined_halves(tile[row]) if reading == BYTES else tile[row]
+                _join(at(view(memory, np.int32), (done + row) * BLOCK), lanes, joining)
+            done += rows
+        return done
+
+    return add_tiles
+
+
+def _run_adder(reading: int, joining: int) -> Callable[..., None]:
+    """Each kind of run has loops of its own, with registers to itself."""
+    add_tiles, add_singly = _tile_adder(reading, joining, ROWS), _tile_adder(reading, joining, 1)
+
+    @called
+    def add_run(table: Pointer, run: Pointer, memory: Pointer, first: int, count: int) -> None:
+        add_singly(table, run, memory, first, add_tiles(table, run, memory, first, np.int64(0), count), count)
+
+    return add_run
+
+
+_add_input = _run_adder(WORDS, plan.ADD_INPUT)
+_add_words, _add_bytes = _run_adder(WORDS, plan.ADD), _run_adder(BYTES, plan.ADD)
+_add_own_words, _add_own_bytes = _run_adder(OWN_WORDS, plan.ADD), _run_adder(OWN_BYTES, plan.ADD)
+_pool_words, _pool_bytes = _run_adder(OWN_WORDS, plan.KEEP_LARGER), _run_adder(OWN_BYTES, plan.KEEP_LARGER)
+
+
+@inlined
+def _add_run(table: Pointer, run: Pointer, memory: Pointer, first: int, count: int) -> None:
+    reading, joining = run[plan.READING], run[plan.JOINING]
+    if reading == BYTES:
+        _add_bytes(table, run, memory, first, count)
+    elif joining == plan.ADD_INPUT:
+        _add_input(table, run, memory, first, count)
+    elif reading == WORDS:
+        _add_words(table, run, memory, first, count)
+    elif joining == plan.ADD and reading == OWN_WORDS:
+        _add_own_words(table, run, memory, first, count)
+    elif joining == plan.ADD:
+        _add_own_bytes(table, run, memory, first, count)
+    elif reading == OWN_WORDS:
+        _pool_words(table, run, memory, first, count)
+    else:
+        _pool_bytes(table, run, memory, first, count)
+
+
+@inlined
+def _synops(levels: Lanes, fan_out: Lanes, rule: int) -> Lanes:
+    """What the code spends on these levels."""
+    if rule == plan.ONE_A_DIGIT:
+        narrow = resize(levels, 16)
+        half = narrow >> 1  # Each signed digit is a bit in which n / 2 and 3 n / 2 differ.
+        return fan_out * lane_bit_counts(half ^ (narrow + half))
+    return fan_out if rule == plan.ALWAYS_ONE else where(levels == 0, 0, fan_out)
+
+
+@called
+def _send(table: Pointer, layer: Pointer, block: int, memory: Pointer, first: int, count: int, counts: Pointer) -> None:
+    """Turn a strip's sums into levels, add their synaptic operations to each sample's, and clear the sums."""
+    constants, item_size = at(table, layer[plan.CONSTANTS] + block * layer[plan.BLOCK_SIZE]), layer[plan.ITEM_SIZE]
+    targets, kinds = at(table, layer[plan.TARGETS] + first), at(table, layer[plan.KINDS] + first)
+    threshold, reciprocal = load(at(constants, plan.THRESHOLD), BLOCK), at(constants, plan.RECIPROCAL)
+    floor, ceiling, zeros = load(at(constants, plan.FLOOR), BLOCK), at(constants, plan.CEILING), splat(0, 32, BLOCK)
+    rule, lowest, positions = table[plan.SPIKE_RULE], layer[plan.LOWEST], layer[plan.POSITIONS]
+    done, sample, channels = 0, first // positions, at(memory, block * BLOCK * item_size)
+    while done < count:
+        synops, end = zeros, min((sample + 1) * positions - first, count)
+        while done < end:
+            keep_rolled()
+            sums, own = at(view(memory, np.int32), done * BLOCK), at(constants, kinds[done])
+            potential, target = load(sums, BLOCK) + load(own, BLOCK), at(channels, targets[done])
+            store(sums, zeros)
+            done += 1
+            if item_size == 4:  # the readout
+                store(target, potential)
+                continue
+            top = load(ceiling, BLOCK)
+            potential = where(potential > top, top, potential)
+            height = where(potential < floor, floor, potential) - floor
+            rungs = times_floats(height, load(view(reciprocal, np.float32), BLOCK))
+            levels = where(height - rungs * threshold < threshold, rungs, rungs + 1) + lowest
+            if item_size == 1:
+                store(target, resize(levels, 8))
+            else:
+                store(target, resize(levels, 16))
+            synops = synops + _synops(levels, load(at(own, BLOCK), BLOCK), rule)
+        counts[2 * sample] += total(synops)
+        sample += 1
+
+
+@inlined
+def _run_layer(table: Pointer, layer: Pointer, memory: Pointer, samples: int, counts: Pointer) -> None:
+    positions, first_runs = samples * layer[plan.POSITIONS], at(table, layer[plan.FIRST_RUNS])
+    for first in range(0, positions, layer[plan.STRIP_LENGTH]):
+        count = min(layer[plan.STRIP_LENGTH], positions - first)
+        for block in range(layer[plan.BLOCKS]):
+            has_fractions = False
+            for number in range(first_runs[block], first_runs[block + 1]):
+                run = at(table, layer[plan.RUNS] + number * plan.RUN_FIELDS)
+                if run[plan.JOINING] == plan.ADD_INPUT and not has_fractions:
+                    has_fractions = True
+                    for position in range(count):  # Halves round up.
+                        fractions = at(view(memory, np.int32), plan.FRACTIONS + position * BLOCK)
+                        store(fractions, splat(INPUT_RANGE // 2, 32, BLOCK))
+                _add_run(table, run, memory, first, count)
+            _send(table, layer, block, memory, first, count, counts)
+
+
+@inlined
+def _code_sample(table: Pointer, x: Pointer, memory: Pointer, sample: int) -> int:
+    offsets, gains = view(at(table, table[plan.OFFSETS]), np.float64), view(at(table, table[plan.GAINS]), np.float64)
+    rows, cells = table[plan.INPUT_ROWS], table[plan.ROW_CELLS]
+    lowest, highest, is_broken = 0, 0, False
+    for row in range(rows):
+        coded = view(at(memory, table[table[plan.ROW_PLACES] + sample * rows + row]), np.int16)
+        low, high, broken = code_cells(x, at(table, table[plan.ORDER] + row * cells), offsets, gains, cells, coded)
+        lowest, highest, is_broken = min(lowest, low), max(highest, high), is_broken or broken
+    return input_status(lowest, highest, is_broken, at(table, table[plan.UNREMARKABLE]))
+
+
+@entry
+def run_samples(
+    table_array: np.ndarray, scratch: np.ndarray, x: np.ndarray, logits: np.ndarray, counts_array: np.ndarray
+) -> int:
+    """Fill the logits and counts of each sample, and return the input's status. The last group's levels stay behind."""
+    table, memory, count, status = pointer(table_array), pointer(scratch), len(counts_array), USUAL
+    places, units = at(table, table[plan.LOGIT_PLACES]), view(at(table, table[plan.LOGIT_UNITS]), np.float64)
+    for start in range(0, count, table[plan.GROUP]):
+        samples, counts = min(table[plan.GROUP], count - start), at(pointer(counts_array), 2 * start)
+        for sample in range(samples):
+            values = at(pointer(x), (start + sample) * (len(x) // count))
+            status = max(status, _code_sample(table, values, memory, sample))
+            counts[2 * sample], counts[2 * sample + 1] = 0, table[plan.STEPS]
+        if status == NOT_FINITE:
+            break
+        for number in range(table[plan.LAYER_COUNT]):
+            _run_layer(table, at(table, table[plan.LAYERS] + number * plan.LAYER_FIELDS), memory, samples, counts)
+        for sample in range(samples):
+            readout = at(memory, sample * table[plan.READOUT_SIZE])
+            for index in range(table[plan.LOGITS]):
+                potential = view(at(readout, places[index]), np.int32)[0]
+                logits[(start + sample) * table[plan.LOGITS] + index] = potential * units[index]
+    return status
