@@ -83,3 +83,12 @@ def test_evt21_in_both_orders_with_many_events_a_word(tmp_path, header, is_legac
 def test_the_size_of_a_sensor_with_no_geometry_line(tmp_path, lines, sensor):
     (tmp_path / "a.raw").write_bytes(event_files.evt2(bursts(0, 3), b"% evt 2.0\n" + lines))
     assert open_events(tmp_path / "a.raw").sensor == sensor
+
+
+def test_a_damaged_heap_of_strings_is_refused_and_does_not_hang(tmp_path):
+    content = bytearray(event_files.prophesee_hdf5(bursts(0, 3)))
+    first_object = content.index(b"GCOL") + 16
+    content[first_object : first_object + 16] = bytes(16)
+    (tmp_path / "a.hdf5").write_bytes(content)
+    with pytest.raises(sw.SpikewrightError, match="not a whole HDF5 file"):
+        sw.events.read(tmp_path / "a.hdf5")

@@ -15,7 +15,8 @@ from spikewright.events.arrays import as_events, find_fields
 from spikewright.events.formats import ecf
 from spikewright.events.formats.columns import from_columns, from_rows, require_alike
 from spikewright.events.formats.prophesee import stated_sensor
-from spikewright.events.formats.source import EventFile, Room
+from spikewright.events.formats.source import EventFile, Room, Sensor
+from spikewright.files.hdf5 import require_whole_heaps
 
 _MOST_EVENTS_A_BYTE = 1000  # in a compressed file
 _DEEPEST_GROUP, _MOST_MEMBERS = 2, 32  # of the search for events
@@ -61,6 +62,14 @@ def _event_sets(group: Any, depth: int = 0) -> list[list[Any]]:
     return [found for name in below for found in _event_sets(group[name], depth + 1)]
 
 
+def _geometry(path: Path, file: Any) -> Sensor | None:
+    """The size that Prophesee's files give as text, such as 1280x720."""
+    if "geometry" not in file.attrs:
+        return None
+    require_whole_heaps(path)
+    return stated_sensor("geometry " + str(file.attrs["geometry"]).strip("b'"))
+
+
 def _columns(path: Path, places: list[str], rows: int) -> Iterator[list[np.ndarray]]:
     with _opened(path) as file:
         parts = [file[place] for place in places]
@@ -97,7 +106,7 @@ def open_hdf5(path: Path) -> EventFile:
         if not first.shape or first.shape[0] > _MOST_EVENTS_A_BYTE * first.id.get_storage_size():
             raise SpikewrightError(f"it claims events of shape {first.shape}, which it is far too small to hold")
         format = "Prophesee HDF5" if places == ["/CD/events"] else "HDF5"
-        sensor = stated_sensor("% geometry " + str(file.attrs.get("geometry", "")).strip("b'"))
+        sensor = _geometry(path, file)
         if len(places) == 1 and first.id.get_create_plist().get_filter_by_id(ecf.HDF5_FILTER):
             return EventFile(path, f"{format} (ECF)", sensor, partial(_ecf_blocks, path, places[0]), 3)
         if len(places) == 1:
