@@ -158,9 +158,20 @@ def test_what_would_change_an_operators_meaning_is_named(nodes, message, tmp_pat
         sw.convert(write(tmp_path / "m.onnx", nodes, [3, 3], 13, yes=True, **constants), normal(20, 3))
 
 
+def test_padding_before_a_max_pool_is_zeros(tmp_path):
+    nodes = [node("Pad", "x pads", "padded"), node("MaxPool", "padded", "y", kernel_shape=[2], strides=[2])]
+    path, x = write(tmp_path / "m.onnx", nodes, [1, 1, 2], 13, pads=[0, 0, 1, 0, 0, 1]), -np.ones((4, 1, 2))
+    assert not import_model(path, x).network.run(x).any()
+
+
+def test_a_file_newer_than_the_runtime_converts_with_a_warning(tmp_path):
+    path = write(tmp_path / "m.onnx", [node("Relu", "x", "y")], [1, 4], 999)
+    with pytest.warns(sw.SpikewrightWarning, match="not checked"):
+        import_model(path, normal(20, 4))
+
+
 def test_an_attribute_that_no_opset_has_is_refused(tmp_path):
     path = write(tmp_path / "m.onnx", [node("Relu", "x", "y", slope=0.1)], [1, 4], 13)
-    onnx.save(onnx.shape_inference.infer_shapes(onnx.load(path)), path)
     with pytest.raises(sw.SpikewrightError, match=r"not a whole ONNX model.*slope"):
         sw.convert(path, normal(20, 4))
 

@@ -28,8 +28,8 @@ LIMITS = "have a spiking form|broadcasts an activation|must divide the input's|a
 
 
 def error(found, expected):
-    """The root mean square error, as a share of the largest output."""
-    return np.sqrt(np.mean((found.reshape(expected.shape) - expected) ** 2)) / max(abs(expected).max(), 1e-3)
+    """The root mean square error, as a share of the largest output. Some networks cancel to nearly zero."""
+    return np.sqrt(np.mean((found.reshape(expected.shape) - expected) ** 2)) / max(abs(expected).max(), 0.1)
 
 
 @pytest.mark.parametrize("seed", range(COUNT))

@@ -112,11 +112,14 @@ def _constant(node: onnx.NodeProto, opset: int, inputs: list[Any]) -> list[Any]:
 
 def _check(model: onnx.ModelProto, input_name: str, examples: np.ndarray, batch: int, whole: Network) -> None:
     try:
-        session = onnx_session(model.SerializeToString())
+        # Its optimiser merges a Pad into a following pool, which then fails or gives other values.
+        session = onnx_session(model.SerializeToString(), optimise=False)
         batches = np.split(examples, len(examples) // batch)
         expected = np.stack([session.run(None, {input_name: each})[0] for each in batches])
     except Exception as error:  # Its errors share no base class.
-        onnx.checker.check_model(model, full_check=True)  # The file may be damaged, or only newer than the runtime.
+        # The file may be damaged, or only newer than the runtime. Working files leave their output's shape out.
+        del model.graph.output[:]
+        onnx.checker.check_model(model)
         warn(f"the import was not checked against the file, which ONNX Runtime cannot run: {error}")
     else:
         tolerance = 5e-2 if expected.dtype == np.float16 else 1e-3
