@@ -281,6 +281,20 @@ def total(_typing: Any, source: Any) -> Any:
     return types.int64(source), generate
 
 
+@intrinsic(prefer_literal=True)
+def extreme(_typing: Any, source: Any, which: Any) -> Any:
+    """The "min" or the "max" of the lanes."""
+    name = f"llvm.vector.reduce.s{which.literal_value}.v{source.lanes}i{source.bits}"
+
+    def generate(_context: Any, builder: Any, _signature: Any, args: Any) -> Any:
+        reduce = cgutils.get_or_insert_function(
+            builder.module, ir.FunctionType(source.llvm.element, [source.llvm]), name
+        )
+        return _resized(builder, builder.call(reduce, args[:1]), ir.IntType(64))
+
+    return types.int64(source, which), generate
+
+
 @intrinsic
 def keep_rolled(_typing: Any) -> Any:
     """Stop LLVM unrolling the enclosing loop, which gives a short one a second exit to mispredict."""

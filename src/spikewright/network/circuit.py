@@ -12,7 +12,15 @@ from spikewright.network.codes import MOST_TIMESTEPS, Code, RadixCode, RateCode
 from spikewright.network.float_network import INPUT
 from spikewright.network.kernel import Grid
 from spikewright.network.neurons import IntegrateAndFire, Neuron
-from spikewright.network.populations import NEVER, POTENTIAL_LIMIT, InputCoding, Population, peak_sum
+from spikewright.network.populations import (
+    LADDER_DIGITS,
+    LEVEL_SUM_LIMIT,
+    NEVER,
+    POTENTIAL_LIMIT,
+    InputCoding,
+    Population,
+    peak_sum,
+)
 from spikewright.network.storage.records import stored_as
 
 
@@ -83,8 +91,13 @@ class Circuit:
         else:
             lowest, highest = population.lowest_level, population.highest_level
             _require(lowest <= 0 < highest and population.levels <= self.code.most_levels, f"bad levels {where}")
-            ladder = (highest - lowest + 1) * float(population.threshold.max()) * (population is not self.readout)
-            _require(max((start + peak).max(), ladder) <= POTENTIAL_LIMIT, f"potentials that could overflow {where}")
+            rungs = (population.rungs + 1.0) * (population is not self.readout)
+            ladder = rungs * population.threshold
+            reach = start + peak + ladder
+            _require(
+                reach.max() <= LEVEL_SUM_LIMIT and (rungs or not lowest), f"potentials that could overflow {where}"
+            )
+            _require(rungs * population.threshold_parts[0].max() <= 2**LADDER_DIGITS, f"too fine a threshold {where}")
             if population.is_max_pool:
                 sources = {p.source for p in population.projections}
                 is_like_source = all(
@@ -92,7 +105,7 @@ class Circuit:
                 )
                 _require(is_like_source and lowest == 0, f"a bad max pool {where}")
             # Temporal codes are not simulated with saturation, so a chip's limit must be out of reach.
-            fits &= limit is None or max(one_sided_sum(population, self.levels).max(), ladder) <= limit
+            fits &= limit is None or max(one_sided_sum(population, self.levels).max(), ladder.max()) <= limit
         _require(fits, f"numbers that {str(arithmetic.chip).title()} cannot hold {where}")
 
     def potential_limit(self, population: Population) -> int | None:

@@ -13,6 +13,10 @@ WEIGHT_LIMIT = 2**15 - 1
 POTENTIAL_LIMIT = 2**31 - 2
 NEVER = POTENTIAL_LIMIT + 1
 """The threshold of a neuron that does not fire."""
+LEVEL_SUM_LIMIT = 2**30
+"""In a temporal code, a bound on a potential's distance from its lowest rung."""
+LADDER_DIGITS = 21
+"""In a temporal code, a threshold's mantissa times its rungs has at most these bits, so float32 divides exactly."""
 INPUT_LIMIT = 2**15 - 1
 INPUT_FRACTION_BITS = 12
 """The calibrated input range maps to 2**12, which leaves eight times that range before INPUT_LIMIT."""
@@ -96,6 +100,17 @@ class Population:
     def levels(self) -> int:
         """The largest magnitude that it sends."""
         return max(self.highest_level, -self.lowest_level)
+
+    @property
+    def rungs(self) -> int:
+        """From its lowest level to its highest."""
+        return self.highest_level - self.lowest_level
+
+    @property
+    def threshold_parts(self) -> tuple[np.ndarray, np.ndarray]:
+        """Each threshold as an odd mantissa and an exponent of two."""
+        power = self.threshold & -self.threshold
+        return self.threshold // power, np.bitwise_count(power - 1).astype(np.int32)
 
     @property
     def spike_inputs(self) -> tuple[Projection, ...]:

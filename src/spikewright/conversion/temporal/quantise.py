@@ -14,6 +14,8 @@ from spikewright.network.float_network import INPUT
 from spikewright.network.layers import MaxPool
 from spikewright.network.populations import (
     INPUT_RANGE,
+    LADDER_DIGITS,
+    LEVEL_SUM_LIMIT,
     NEVER,
     POTENTIAL_LIMIT,
     WEIGHT_LIMIT,
@@ -24,7 +26,7 @@ from spikewright.network.populations import (
 )
 
 _INPUT_WEIGHT_LIMIT = INPUT_RANGE // 2 - 1  # As fine as the input itself; larger ones need wider sums, which is slower.
-_LEAST_THRESHOLD = 64  # ... unless rounding the bias and the input's sum would show beside rounding the levels.
+_LEAST_THRESHOLD = 16  # ... unless rounding the bias and the input's sum would show beside rounding the levels.
 _MOST_SHRINKINGS = 200
 
 
@@ -97,7 +99,7 @@ def _population(
     arithmetic: Arithmetic,
 ) -> Population:
     """The stage's weights are for one level of each source. Without a ladder it is the readout."""
-    limit = arithmetic.potential_limit or POTENTIAL_LIMIT
+    limit = arithmetic.potential_limit or LEVEL_SUM_LIMIT
     # A chip's bound counts one sign at a time, which about halves it.
     gain = _room(limit * (2 if arithmetic.chip else 0.95), peak_sum(stage.projections, stage.bias, levels))
     for projection in stage.projections:
@@ -114,6 +116,7 @@ def _population(
             reach = one_sided_sum(population, levels)
         else:
             reach = peak_sum(population.projections, population.bias, levels) + population.start
+            reach = reach + (population.rungs + 1.0) * population.threshold if ladder else reach
         if reach.max() <= limit:
             return population
         gain = gain * np.where(reach > limit, 0.97 * limit / np.maximum(reach, limit), 1)
@@ -131,7 +134,9 @@ def _rounded(
     """With at most `gain` integers for one unit of float activation."""
     if ladder:
         wanted = gain * ladder.unit
-        threshold = loihi_thresholds(wanted) if arithmetic.chip else np.maximum(np.floor(wanted), 1)
+        most = 2**LADDER_DIGITS // (ladder.highest - ladder.lowest + 1)
+        power = 2 ** np.ceil(np.log2(np.maximum(wanted / most, 1)))
+        threshold = loihi_thresholds(wanted) if arithmetic.chip else np.maximum(np.floor(wanted / power) * power, 1)
         gain = np.minimum(gain, threshold / ladder.unit)
     bias, projections = stage.bias * gain[:, None, None], []
     for projection in stage.projections:

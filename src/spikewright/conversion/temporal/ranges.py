@@ -43,7 +43,7 @@ class Profile:
         firing = np.maximum((self.values != 0).mean(axis=0), 1 / len(self.values)) * prod(self.stage.grid[1:])
         return start, length, least, firing
 
-    def ranges(self, levels: int) -> np.ndarray:
+    def ranges(self, levels: np.ndarray | int) -> np.ndarray:
         """For each channel, the range at which clipping one more value costs as much as rounding all more coarsely.
 
         Peaks are taken to fall off exponentially, so a range can lie beyond the largest one seen.
@@ -55,6 +55,10 @@ class Profile:
         found = np.where(odds > count, np.maximum(found, self.peaks[0]), found)
         typical = np.median(found[found > 0]) if (found > 0).any() else 1.0
         return np.minimum(np.where(found > 0, found, typical), self.cap)
+
+    def units(self, levels: np.ndarray) -> np.ndarray:
+        """What a level stands for, given each channel's levels. The layer's highest must not pass the cap."""
+        return np.minimum(self.ranges(levels) / levels, self.cap / np.ceil(levels.max()))
 
 
 def profile_stages(stages: Stages, x: np.ndarray) -> dict[str, Profile]:

@@ -9,7 +9,7 @@ from spikewright.conversion.input_coding import code_input, without_input_offset
 from spikewright.conversion.options import Options
 from spikewright.conversion.samples import Calibration
 from spikewright.conversion.stages import Relay, Stages
-from spikewright.conversion.temporal.levels import Tradeoff, reaches
+from spikewright.conversion.temporal.levels import Allocation, Tradeoff, reaches, weight_errors
 from spikewright.conversion.temporal.quantise import Ladder, Widths, quantise
 from spikewright.conversion.temporal.ranges import profile_stages
 from spikewright.conversion.temporal.requantise import MOST_LOIHI_LEVELS
@@ -25,7 +25,6 @@ from spikewright.network.circuit import Circuit
 from spikewright.network.codes import FirstSpikeCode, RadixCode, TemporalCode
 from spikewright.network.float_network import INPUT
 from spikewright.network.neurons import ListenThenFire
-from spikewright.network.populations import UsualInput
 from spikewright.runtime.progress import progress
 
 MOST_CHANGES = 0.01  # the expected share of a classifier's labels
@@ -46,7 +45,7 @@ def convert_to_levels(stages: Stages, calibration: Calibration, options: Options
     budget = search.first_budget
     for _ in progress(range(_MOST_TRIALS), "Trying levels"):
         trials.append(trial := search.trial(budget))
-        is_stuck = len(trials) > 1 and trial.levels == trials[-2].levels
+        is_stuck = len(trials) > 1 and trial.additions == trials[-2].additions
         if is_stuck or (trial.excess <= 1 and (trial.excess > 0.8 or len(trials) > 2 or not calibration.can_judge)):
             break
         budget *= np.clip((0.9 / max(trial.excess, 1e-3)) ** 2, 1 / 64, 4)
@@ -63,7 +62,6 @@ def convert_to_levels(stages: Stages, calibration: Calibration, options: Options
 @dataclass(frozen=True)
 class _Trial:
     converted: Converted
-    levels: dict[str, int]
     additions: float
     excess: float  # the error as a multiple of its limit
 
@@ -92,13 +90,15 @@ class _Search:
         self._sensitivities = sensitivities(stages, weighed, None if is_classifier else spreads)
 
         codes: list[TemporalCode] = [RadixCode(), FirstSpikeCode(sends_zero=bool(options.target))]
-        reach = reaches(stages)
+        reach, (narrowing, crowding) = reaches(stages), weight_errors(stages, self._profiles, self._sensitivities)
+        self._narrowing = dict(sorted(narrowing.items(), key=lambda item: item[1]))  # the least harmful first
         self._tradeoffs = [
             Tradeoff(
                 code,
                 MOST_LOIHI_LEVELS if options.target else code.most_levels,
                 self._profiles,
                 self._sensitivities,
+                crowding,
                 reach,
             )
             for code in codes
@@ -106,22 +106,6 @@ class _Search:
         ]
         multiplies = sum(p.kernel.multiplies for each in stages.stages for p in each.projections if p.source == INPUT)
         self._input_cost = multiplies * MULTIPLY_PJ / ADD_PJ  # in additions
-        self._narrowing = self._narrowing_variances()
-
-    def _narrowing_variances(self) -> dict[str, float]:
-        """What 8-bit weights would add to the error, for the stages where they do the least harm first."""
-        variances, senders = {}, self._stages.senders
-        for stage in self._stages.stages:
-            largest, spread = np.zeros(stage.grid[0]), 0.0
-            for projection in stage.projections:
-                if projection.source != INPUT and not projection.kernel.is_depthwise:
-                    profile, kernel = self._profiles[senders[projection.source]], projection.kernel
-                    ranges = profile.ranges(63)
-                    largest = np.maximum(largest, np.abs(kernel.scaled(inputs=ranges).weight).max(axis=(1, 2, 3)))
-                    spread += (profile.values.var(axis=0) / ranges**2).mean() * kernel.weight[0].size
-            # Doubled, as neighbouring positions share their weights' errors.
-            variances[stage.name] = 2 * spread * self._sensitivities[stage.name] @ (largest / 127) ** 2 / 12
-        return dict(sorted(variances.items(), key=lambda item: item[1]))
 
     def _widths(self, budget: float) -> tuple[dict[str, Widths], float]:
         """And the variance that they add."""
@@ -132,37 +116,33 @@ class _Search:
         widths = {name: Widths(dense=8 if place < count else 16) for place, name in enumerate(self._narrowing)}
         return widths, totals[count - 1] if count else 0
 
+    def _allocation(self, budget: float) -> Allocation:
+        """Room for input beyond the calibrated range is taken where it is nearly free."""
+        headrooms = _HEADROOMS[-1:] if self._options.target else _HEADROOMS
+        found = [each for room in headrooms for code in self._tradeoffs if (each := code.cheapest(budget, room))]
+        affordable = _HEADROOM_PRICE * (self._input_cost + min(each.additions for each in found)) - self._input_cost
+        return max(
+            (each for each in found if each.additions <= affordable), key=lambda it: (it.headroom, -it.additions)
+        )
+
     def trial(self, budget: float) -> _Trial:
         widths, spent = self._widths(budget)
-        plans = [
-            (tradeoff.code, headroom, *found)
-            for headroom in (_HEADROOMS[-1:] if self._options.target else _HEADROOMS)
-            for tradeoff in self._tradeoffs
-            if (found := tradeoff.cheapest(budget - spent, headroom))
-        ]
-        # Room for input beyond the calibrated range is taken where it is nearly free.
-        affordable = _HEADROOM_PRICE * (self._input_cost + min(plan[3] for plan in plans)) - self._input_cost
-        code, headroom, levels, additions = max(
-            (plan for plan in plans if plan[3] <= affordable), key=lambda plan: (plan[1], -plan[3])
-        )
-        ladders, rooms = {}, []
+        allocation = self._allocation(budget - spent)
+        ladders, least_room = {}, allocation.headroom
         for name, profile in self._profiles.items():
-            ranges = profile.ranges(levels[name])
-            rooms.append(int(min(headroom, profile.cap / ranges.max())))
-            highest = levels[name] * max(rooms[-1], 1)
-            ladders[name] = Ladder(
-                ranges / levels[name], -highest * isinstance(profile.stage.activation, Relay), highest
-            )
+            units, levels = profile.units(allocation.levels[name]), int(np.ceil(allocation.levels[name].max()))
+            room = max(int(min(allocation.headroom, profile.cap / (units.max() * levels))), 1)
+            is_signed, least_room = isinstance(profile.stage.activation, Relay), min(least_room, room)
+            ladders[name] = Ladder(units, -levels * room * is_signed, levels * room)
+        usual, wider = self._coding.usual, max(0.75 * least_room, 1)
+        usual = replace(usual, lowest=int(usual.lowest * wider), highest=int(usual.highest * wider))
+        coding, order = replace(self._coding, usual=usual), np.array(self._stages.output_order, np.int32)
         means = {name: profile.values.mean(axis=0, dtype=float) for name, profile in self._profiles.items()}
-        stages, usual, room = self._stages, self._coding.usual, max(0.75 * min(rooms, default=headroom), 1)
-        coding = replace(
-            self._coding, usual=UsualInput(int(usual.lowest * room), int(usual.highest * room), usual.faintest)
-        )
-        populations = quantise(stages.stages, coding, ladders, widths, means, self._arithmetic)
-        order = np.array(stages.output_order, np.int32)
-        circuit = Circuit(coding, populations, order, ListenThenFire(), code, self._arithmetic)
+        populations = quantise(self._stages.stages, coding, ladders, widths, means, self._arithmetic)
+        circuit = Circuit(coding, populations, order, ListenThenFire(), allocation.code, self._arithmetic)
         fidelity = measure_fidelity(circuit, self._calibration)
-        return _Trial(Converted(circuit, fidelity, {"headroom": headroom}), levels, additions, self._excess(fidelity))
+        converted = Converted(circuit, fidelity, {"headroom": least_room})
+        return _Trial(converted, allocation.additions, self._excess(fidelity))
 
     def _excess(self, fidelity: Fidelity) -> float:
         shares = [fidelity.output_error[0] / MOST_OUTPUT_ERROR] * (fidelity.task != CLASSIFICATION)

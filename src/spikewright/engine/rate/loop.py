@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from spikewright.engine.inputs import NOT_FINITE, USUAL, code_cells, input_status
+from spikewright.engine.inputs import NOT_FINITE, USUAL, code_cells, input_status, no_cells_yet
 from spikewright.engine.jit import Lanes, Pointer, entry, inlined
 from spikewright.engine.neurons import clipped, fire
 from spikewright.engine.rate import packing, plan
@@ -47,8 +47,8 @@ def _code_input(table: Pointer, x: Pointer, coded: Pointer) -> int:
     """Returns the sample's status."""
     offsets = view(at(table, table[plan.INPUT_OFFSETS]), np.float64)
     gains = view(at(table, table[plan.INPUT_GAINS]), np.float64)
-    low, high, is_broken = code_cells(x, at(table, table[plan.INPUT_ORDER]), offsets, gains, table[plan.INPUTS], coded)
-    return input_status(low, high, is_broken, at(table, table[plan.UNREMARKABLE]))
+    ends = code_cells(x, at(table, table[plan.INPUT_ORDER]), offsets, gains, table[plan.INPUTS], coded, no_cells_yet())
+    return input_status(ends, at(table, table[plan.UNREMARKABLE]))
 
 
 @inlined

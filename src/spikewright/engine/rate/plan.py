@@ -5,6 +5,7 @@ from dataclasses import astuple, dataclass
 import numpy as np
 
 from spikewright.engine.input_range import unremarkable_range
+from spikewright.engine.inputs import CELLS
 from spikewright.engine.memory import aligned, round_up
 from spikewright.engine.rate.layout import BLOCK, TILE, Layout
 from spikewright.engine.rate.packing import ANALOGUE, BYTE, NARROW_TABLES, POOL_TAP, WIDE_TABLES, packed_runs
@@ -101,7 +102,7 @@ def make_plan(circuit: Circuit, exit_margins: np.ndarray) -> Plan:
 
 def _input_tables(circuit: Circuit, layout: Layout) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """For each input slot, the value that it takes, and its offset and gain. Padding has a gain of zero."""
-    size, slots = round_up(layout.grid[1] * layout.row, 2), layout.slots
+    size, slots = round_up(layout.grid[1] * layout.row, CELLS), layout.slots
     order, offsets, gains = np.zeros(size, np.int64), np.zeros(size), np.zeros(size)
     order[slots] = circuit.input.order
     offsets[slots], gains[slots] = circuit.input.offset[:, None, None], circuit.input.gain[:, None, None]

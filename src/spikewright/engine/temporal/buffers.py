@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from spikewright.engine.inputs import CELLS
 from spikewright.engine.memory import CACHE_LINE, round_up
 from spikewright.engine.temporal.products import BLOCK
 from spikewright.network.circuit import Circuit
@@ -53,7 +54,7 @@ class Buffer:
         return inside.transpose(0, 3, 1, 2)
 
     def end(self, samples: int) -> int:
-        return round_up(self.start + samples * self.sample_size + 2, CACHE_LINE)  # Input is read in pairs.
+        return round_up(self.start + samples * self.sample_size + 2 * CELLS, CACHE_LINE)  # Coding writes past a row.
 
 
 def buffers_of(circuit: Circuit) -> dict[str, Buffer]:

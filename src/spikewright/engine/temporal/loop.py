@@ -7,25 +7,30 @@ from collections.abc import Callable
 
 import numpy as np
 
-from spikewright.engine.inputs import NOT_FINITE, USUAL, code_cells, input_status
+from spikewright.engine.inputs import NOT_FINITE, USUAL, code_cells, input_status, no_cells_yet
 from spikewright.engine.jit import Lanes, Pointer, called, entry, inlined
 from spikewright.engine.temporal import plan
 from spikewright.engine.temporal.products import (
     BLOCK,
     BYTES,
+    DEPTHWISE_ROWS,
     OWN_BYTES,
     OWN_WORDS,
     ROWS,
     WORDS,
     add_step,
+    by_channel,
     empty_tile,
-    joined_halves,
     lane_bit_counts,
+    neighbour_products,
+    saturated,
     tile_sources,
     times_floats,
 )
 from spikewright.engine.vectors import at, keep_rolled, load, pointer, resize, splat, store, total, view, where
 from spikewright.network.populations import INPUT_FRACTION_BITS, INPUT_RANGE
+
+_PAIRS = BLOCK // 2
 
 
 @inlined
@@ -43,6 +48,8 @@ def _join(sums: Pointer, lanes: Lanes, joining: int) -> None:
 
 
 def _tile_adder(reading: int, joining: int, rows: int) -> Callable[..., int]:
+    taps = 1 if reading in (WORDS, BYTES) else 2
+
     @inlined
     def add_tiles(table: Pointer, run: Pointer, memory: Pointer, first: int, done: int, count: int) -> int:
         """Add a run to the strip's positions from `done` on, in whole tiles. Returns how many are done then."""
@@ -54,11 +61,12 @@ def _tile_adder(reading: int, joining: int, rows: int) -> Callable[..., int]:
             step = 0
             while step < steps:
                 keep_rolled()
-                tile = add_step(tile, reading, sources, offsets[step], load(at(weights, step * BLOCK), BLOCK))
+                tile = add_step(
+                    tile, reading, sources, at(offsets, step * taps), load(at(weights, step * BLOCK), BLOCK)
+                )
                 step += 1
             for row in range(rows):
-                lanes = joined_halves(tile[row]) if reading == BYTES else tile[row]
-                _join(at(view(memory, np.int32), (done + row) * BLOCK), lanes, joining)
+                _join(at(view(memory, np.int32), (done + row) * BLOCK), by_channel(tile[row], reading), joining)
             done += rows
         return done
 
@@ -67,7 +75,8 @@ def _tile_adder(reading: int, joining: int, rows: int) -> Callable[..., int]:
 
 def _run_adder(reading: int, joining: int) -> Callable[..., None]:
     """Each kind of run has loops of its own, with registers to itself."""
-    add_tiles, add_singly = _tile_adder(reading, joining, ROWS), _tile_adder(reading, joining, 1)
+    rows = ROWS if reading in (WORDS, BYTES) else DEPTHWISE_ROWS
+    add_tiles, add_singly = _tile_adder(reading, joining, rows), _tile_adder(reading, joining, 1)
 
     @called
     def add_run(table: Pointer, run: Pointer, memory: Pointer, first: int, count: int) -> None:
@@ -102,46 +111,62 @@ def _add_run(table: Pointer, run: Pointer, memory: Pointer, first: int, count: i
 
 
 @inlined
-def _synops(levels: Lanes, fan_out: Lanes, rule: int) -> Lanes:
-    """What the code spends on these levels."""
-    if rule == plan.ONE_A_DIGIT:
-        narrow = resize(levels, 16)
-        half = narrow >> 1  # Each signed digit is a bit in which n / 2 and 3 n / 2 differ.
-        return fan_out * lane_bit_counts(half ^ (narrow + half))
-    return fan_out if rule == plan.ALWAYS_ONE else where(levels == 0, 0, fan_out)
-
-
-@called
-def _send(table: Pointer, layer: Pointer, block: int, memory: Pointer, first: int, count: int, counts: Pointer) -> None:
-    """Turn a strip's sums into levels, add their synaptic operations to each sample's, and clear the sums."""
+def _send(table: Pointer, layer: Pointer, block: int, memory: Pointer, first: int, count: int) -> None:
+    """Turn a strip's sums into levels, which go to the layer's buffer and to the strip's own. Clears the sums."""
     constants, item_size = at(table, layer[plan.CONSTANTS] + block * layer[plan.BLOCK_SIZE]), layer[plan.ITEM_SIZE]
     targets, kinds = at(table, layer[plan.TARGETS] + first), at(table, layer[plan.KINDS] + first)
-    threshold, reciprocal = load(at(constants, plan.THRESHOLD), BLOCK), at(constants, plan.RECIPROCAL)
-    floor, ceiling, zeros = load(at(constants, plan.FLOOR), BLOCK), at(constants, plan.CEILING), splat(0, 32, BLOCK)
-    rule, lowest, positions = table[plan.SPIKE_RULE], layer[plan.LOWEST], layer[plan.POSITIONS]
-    done, sample, channels = 0, first // positions, at(memory, block * BLOCK * item_size)
+    shift, reciprocal = (
+        load(at(constants, plan.SHIFT), BLOCK),
+        load(view(at(constants, plan.RECIPROCAL), np.float32), BLOCK),
+    )
+    lowest, rungs = splat(layer[plan.LOWEST], 16, BLOCK), splat(layer[plan.RUNGS], 16, BLOCK)
+    channels, sent = at(memory, block * BLOCK * item_size), view(at(memory, plan.STRIP_LEVELS), np.int16)
+    for position in range(count):
+        keep_rolled()
+        sums, target = at(view(memory, np.int32), position * BLOCK), at(channels, targets[position])
+        potential = load(sums, BLOCK) + load(at(constants, kinds[position]), BLOCK)
+        store(sums, splat(0, 32, BLOCK))
+        if item_size == 4:  # the readout
+            store(target, potential)
+            continue
+        # The circuit keeps its thresholds to few enough digits that float32 divides exactly.
+        levels = saturated(times_floats(potential >> shift, reciprocal), rungs) + lowest
+        store(at(sent, position * BLOCK), levels)
+        if item_size == 1:
+            store(target, resize(levels, 8))
+        else:
+            store(target, levels)
+
+
+@inlined
+def _spike_counts(levels: Lanes, rule: int) -> Lanes:
+    if rule == plan.ONE_A_DIGIT:
+        half = levels >> 1  # Each signed digit is a bit in which n / 2 and 3 n / 2 differ.
+        return lane_bit_counts(half ^ (levels + half))
+    ones = splat(1, 16, BLOCK)
+    return ones if rule == plan.ALWAYS_ONE else where(levels == 0, 0, ones)
+
+
+@inlined
+def _count_synops(
+    table: Pointer, layer: Pointer, block: int, memory: Pointer, first: int, count: int, counts: Pointer
+) -> None:
+    """Add what the strip's levels cost to each sample's count."""
+    fan_outs = at(table, layer[plan.CONSTANTS] + block * layer[plan.BLOCK_SIZE] + BLOCK)
+    kinds, sent = at(table, layer[plan.KINDS] + first), view(at(memory, plan.STRIP_LEVELS), np.int16)
+    rule, positions = table[plan.SPIKE_RULE], layer[plan.POSITIONS]
+    done, sample = 0, first // positions
     while done < count:
-        synops, end = zeros, min((sample + 1) * positions - first, count)
+        low = high = splat(0, 32, _PAIRS)
+        end = min((sample + 1) * positions - first, count)
         while done < end:
             keep_rolled()
-            sums, own = at(view(memory, np.int32), done * BLOCK), at(constants, kinds[done])
-            potential, target = load(sums, BLOCK) + load(own, BLOCK), at(channels, targets[done])
-            store(sums, zeros)
+            spikes = _spike_counts(load(at(sent, done * BLOCK), BLOCK), rule)
+            fan_out = view(at(fan_outs, kinds[done]), np.int16)
+            low = low + neighbour_products(spikes, load(fan_out, BLOCK))
+            high = high + neighbour_products(spikes, load(at(fan_out, BLOCK), BLOCK))
             done += 1
-            if item_size == 4:  # the readout
-                store(target, potential)
-                continue
-            top = load(ceiling, BLOCK)
-            potential = where(potential > top, top, potential)
-            height = where(potential < floor, floor, potential) - floor
-            rungs = times_floats(height, load(view(reciprocal, np.float32), BLOCK))
-            levels = where(height - rungs * threshold < threshold, rungs, rungs + 1) + lowest
-            if item_size == 1:
-                store(target, resize(levels, 8))
-            else:
-                store(target, resize(levels, 16))
-            synops = synops + _synops(levels, load(at(own, BLOCK), BLOCK), rule)
-        counts[2 * sample] += total(synops)
+        counts[2 * sample] += total(low) + (total(high) << plan.FAN_OUT_BITS)
         sample += 1
 
 
@@ -160,19 +185,20 @@ def _run_layer(table: Pointer, layer: Pointer, memory: Pointer, samples: int, co
                         fractions = at(view(memory, np.int32), plan.FRACTIONS + position * BLOCK)
                         store(fractions, splat(INPUT_RANGE // 2, 32, BLOCK))
                 _add_run(table, run, memory, first, count)
-            _send(table, layer, block, memory, first, count, counts)
+            _send(table, layer, block, memory, first, count)
+            if layer[plan.ITEM_SIZE] < 4:
+                _count_synops(table, layer, block, memory, first, count, counts)
 
 
 @inlined
 def _code_sample(table: Pointer, x: Pointer, memory: Pointer, sample: int) -> int:
     offsets, gains = view(at(table, table[plan.OFFSETS]), np.float64), view(at(table, table[plan.GAINS]), np.float64)
     rows, cells = table[plan.INPUT_ROWS], table[plan.ROW_CELLS]
-    lowest, highest, is_broken = 0, 0, False
+    ends = no_cells_yet()
     for row in range(rows):
         coded = view(at(memory, table[table[plan.ROW_PLACES] + sample * rows + row]), np.int16)
-        low, high, broken = code_cells(x, at(table, table[plan.ORDER] + row * cells), offsets, gains, cells, coded)
-        lowest, highest, is_broken = min(lowest, low), max(highest, high), is_broken or broken
-    return input_status(lowest, highest, is_broken, at(table, table[plan.UNREMARKABLE]))
+        ends = code_cells(x, at(table, table[plan.ORDER] + row * cells), offsets, gains, cells, coded, ends)
+    return input_status(ends, at(table, table[plan.UNREMARKABLE]))
 
 
 @entry

@@ -1,15 +1,16 @@
 """A circuit as the flat tables that the closed form reads. One compiled loop serves every network."""
 
 from dataclasses import dataclass, replace
-from math import prod
+from math import lcm, prod
 from typing import Any
 
 import numpy as np
 
 from spikewright.engine.input_range import unremarkable_range
+from spikewright.engine.inputs import CELLS
 from spikewright.engine.memory import aligned, round_up
 from spikewright.engine.temporal.buffers import Buffer, buffers_of
-from spikewright.engine.temporal.products import BLOCK, ROWS
+from spikewright.engine.temporal.products import BLOCK, DEPTHWISE_ROWS, ROWS
 from spikewright.engine.temporal.steps import steps_of
 from spikewright.errors import SpikewrightError
 from spikewright.network.circuit import Circuit
@@ -21,8 +22,9 @@ from spikewright.network.populations import Population
 MOST_BYTES = 1 << 30
 STRIP = 120
 """The most positions whose sums are worked out together, a block of channels at a time."""
-# The scratch memory opens with a strip's sums, and with the fractions that the input's sums have left over.
-FRACTIONS, _SUMS_SIZE = STRIP * BLOCK, 2 * STRIP * BLOCK * 4
+# The scratch memory opens with a strip's sums, the fractions that the input's sums have left over, and its levels.
+FRACTIONS = STRIP * BLOCK  # in words
+STRIP_LEVELS, _SUMS_SIZE = 8 * STRIP * BLOCK, 10 * STRIP * BLOCK  # in bytes
 _GROUP_BYTES, _LARGEST_GROUP = 1 << 18, 48
 
 # How many spikes a level takes.
@@ -35,12 +37,14 @@ GROUP, STEPS, SPIKE_RULE, LAYER_COUNT, INPUT_ROWS, ROW_CELLS, LOGITS, READOUT_SI
 # and where each of its sections starts.
 LAYERS, UNREMARKABLE, ORDER, OFFSETS, GAINS, ROW_PLACES, LOGIT_PLACES, LOGIT_UNITS, _HEADER = range(8, 17)
 # A layer. Its last five fields are where its own sections start.
-POSITIONS, STRIP_LENGTH, BLOCKS, ITEM_SIZE, LOWEST, BLOCK_SIZE = range(6)
-TARGETS, KINDS, CONSTANTS, FIRST_RUNS, RUNS, LAYER_FIELDS = range(6, 12)
+POSITIONS, STRIP_LENGTH, BLOCKS, ITEM_SIZE, LOWEST, RUNGS, BLOCK_SIZE = range(7)
+TARGETS, KINDS, CONSTANTS, FIRST_RUNS, RUNS, LAYER_FIELDS = range(7, 13)
 # A run of steps: how it reads and joins, and where its source positions, offsets and weights start.
 READING, JOINING, SOURCES, STEP_OFFSETS, WEIGHTS, STEP_COUNT, RUN_FIELDS = range(7)
-# A block's constants are rows of BLOCK values: four, and then a bias and a fan-out for each kind of position.
-THRESHOLD, RECIPROCAL, FLOOR, CEILING, BY_KIND = range(0, 5 * BLOCK, BLOCK)
+# A block's constants are rows of BLOCK words: two that divide by the threshold, and then for each kind of position a
+# bias and a fan-out. A row of fan-outs holds their lowest 15 bits, and then their next 15.
+SHIFT, RECIPROCAL, BY_KIND = range(0, 3 * BLOCK, BLOCK)
+FAN_OUT_BITS = 15
 
 
 @dataclass(frozen=True, eq=False)
@@ -93,9 +97,8 @@ def make_plan(circuit: Circuit) -> Plan:
     sections = [
         layers,
         unremarkable_range(coding),
-        coding.order.transpose(1, 2, 0),
-        np.tile(coding.offset.astype(np.float64), width),
-        np.tile(coding.gain.astype(np.float64), width),
+        np.pad(coding.order.transpose(1, 2, 0).ravel(), (0, CELLS)),
+        *(np.pad(np.tile(each.astype(np.float64), width), (0, CELLS)) for each in (coding.offset, coding.gain)),
         buffers[INPUT].places(group, (height, 1)),
         readout.places(1, readout.grid[1:])[position] + 4 * channel,
         circuit.logit_units,
@@ -115,17 +118,15 @@ def _layer(
             sources[key] = table.add(source.places(group, size, kernel.stride))
         joining = ADD_INPUT if projection.source == INPUT else KEEP_LARGER if population.is_max_pool else ADD
         starts = steps.run_starts
-        places = table.add(steps.offsets) + starts, table.add(steps.weights) + starts * BLOCK
+        places = table.add(steps.offsets) + starts * steps.offsets.shape[1], table.add(steps.weights) + starts * BLOCK
         fields = steps.reading, joining, sources[key], *places, np.diff(starts, append=len(steps.blocks))
         runs.append(np.stack(np.broadcast_arrays(steps.blocks[starts], *fields), axis=1))
     by_block = np.concatenate(runs)
     by_block = by_block[np.argsort(by_block[:, 0], kind="stable")]
     kinds, constants = _constants(circuit, population, target.channels)
 
-    # A strip's synaptic operations are added up in 32 bits, and a level takes at most 15 spikes.
-    longest = int(np.clip(2**27 // max(circuit.fan_outs[population.name].max(), 1), 1, STRIP))
-    strips = -(-group * prod(size) // longest)
-    strip = min(round_up(-(-group * prod(size) // strips), ROWS), longest)
+    strips = -(-group * prod(size) // STRIP)
+    strip = round_up(-(-group * prod(size) // strips), lcm(ROWS, DEPTHWISE_ROWS))
     sections = [
         target.places(group, size),
         np.tile(BY_KIND + 2 * BLOCK * kinds.ravel(), group),
@@ -133,7 +134,15 @@ def _layer(
         np.searchsorted(by_block[:, 0], np.arange(blocks + 1)),
         by_block[:, 1:],
     ]
-    sizes = [prod(size), strip, blocks, target.dtype.itemsize, population.lowest_level, constants[0].size]
+    sizes = [
+        prod(size),
+        strip,
+        blocks,
+        target.dtype.itemsize,
+        population.lowest_level,
+        population.rungs,
+        constants[0].size,
+    ]
     return [*sizes, *map(table.add, sections)]
 
 
@@ -142,17 +151,19 @@ def _constants(circuit: Circuit, population: Population, channels: int) -> tuple
     is_readout, fan_out = population is circuit.readout, circuit.fan_outs[population.name]
     # Among integers, v > threshold is v - 1 >= threshold.
     start = population.start - int(circuit.arithmetic.is_strict and not is_readout)
+    start = start - population.lowest_level * population.threshold  # Rungs are counted from the lowest.
     bias = np.broadcast_to(population.bias + start[:, None, None], population.grid)
     values = np.stack([bias, fan_out.astype(np.int32)]).transpose(2, 3, 0, 1)  # row, column, which, channel
     rows, row_kinds = _distinct(values)
     columns, column_kinds = _distinct(rows.swapaxes(0, 1))
-    threshold = np.ones_like(population.threshold) if is_readout else population.threshold
-    # The reciprocal is a little low, so that a quotient worked out in float32 is right or one too small.
-    reciprocal = ((1 - 2.0**-21) / threshold).astype(np.float32).view(np.int32)
-    ladder = threshold, reciprocal, population.lowest_level * threshold, (population.highest_level + 1) * threshold - 1
-    constants = np.pad([*ladder, *columns.reshape(-1, len(threshold))], ((0, 0), (0, channels - len(threshold))))
-    constants[0, len(threshold) :] = 1  # so that the padding stays at level zero
-    return column_kinds * len(rows) + row_kinds[:, None], constants.reshape(len(constants), -1, BLOCK).swapaxes(0, 1)
+    mantissa, shift = population.threshold_parts
+    # A little high, so that a whole multiple of the threshold is never rounded down.
+    reciprocal = ((1 + 2.0**-22) / mantissa).astype(np.float32).view(np.int32)
+    constants = np.pad([shift, reciprocal, *columns.reshape(-1, len(shift))], ((0, 0), (0, channels - len(shift))))
+    constants = constants.astype(np.int32).reshape(len(constants), -1, BLOCK).swapaxes(0, 1).copy()
+    fan_outs = constants[:, BY_KIND // BLOCK + 1 :: 2]
+    fan_outs[:] = np.dstack(np.divmod(fan_outs, 2**FAN_OUT_BITS)[::-1]).astype(np.int16).view(np.int32)
+    return column_kinds * len(rows) + row_kinds[:, None], constants
 
 
 def _distinct(items: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -10,7 +10,7 @@ import numpy as np
 from spikewright.engine.jit import entry
 from spikewright.engine.memory import round_up
 from spikewright.engine.temporal.buffers import Buffer
-from spikewright.engine.temporal.products import BLOCK, BYTES, OWN_BYTES, OWN_WORDS, WORDS
+from spikewright.engine.temporal.products import BLOCK, BYTES, DEPTHWISE_ORDER, OWN_BYTES, OWN_WORDS, WORDS
 from spikewright.network.kernel import Kernel
 from spikewright.network.populations import INPUT_LIMIT, INPUT_RANGE, POTENTIAL_LIMIT
 
@@ -21,7 +21,7 @@ _LONGEST_RUN = 128  # steps, whose weights then stay in the first-level cache
 class Steps:
     reading: int  # as `products` lists them
     blocks: np.ndarray  # of each step, in rising order
-    offsets: np.ndarray  # in bytes, from the source position under the target's
+    offsets: np.ndarray  # in bytes, from the source position under the target's; as (steps, taps)
     weights: np.ndarray  # int32 words, as (steps, BLOCK)
     run_starts: np.ndarray  # A run is summed in registers. It ends with its block, or before its sums could overflow.
 
@@ -55,15 +55,12 @@ def steps_of(kernel: Kernel, source: Buffer, levels: int | None) -> Steps:
 
 def _depthwise(kernel: Kernel, source: Buffer, rows: np.ndarray, columns: np.ndarray) -> tuple[np.ndarray, ...]:
     taps = (rows[:, None] + columns).ravel()
-    words = np.zeros((source.channels, len(taps)), np.int32)
-    words[: len(kernel.weight)] = kernel.weight.reshape(-1, len(taps)).astype(np.uint16)
-    blocks = np.arange(source.channels // BLOCK)
-    offsets = blocks[:, None] * BLOCK * source.dtype.itemsize + taps
-    return (
-        blocks.repeat(len(taps)),
-        offsets.ravel(),
-        words.reshape(-1, BLOCK, len(taps)).swapaxes(1, 2).reshape(-1, BLOCK),
-    )
+    weights = np.zeros((source.channels, round_up(len(taps), 2)), np.int16)
+    weights[: len(kernel.weight), : len(taps)] = kernel.weight.reshape(-1, len(taps))
+    blocks, pairs = np.arange(source.channels // BLOCK), np.resize(taps, weights.shape[1]).reshape(-1, 2)
+    offsets = blocks[:, None, None] * BLOCK * source.dtype.itemsize + pairs
+    words = weights.view(np.int32).reshape(len(blocks), BLOCK, -1)[:, DEPTHWISE_ORDER].swapaxes(1, 2)
+    return blocks.repeat(len(pairs)), offsets.reshape(-1, 2), words.reshape(-1, BLOCK)
 
 
 def _dense(
@@ -83,7 +80,7 @@ def _dense(
         packed[low - first : high - first, :, group_places] = kernel.weight[low:high].transpose(0, 2, 3, 1)
     offsets, count = (rows[:, None] + columns[0] + 4 * used).ravel(), len(packed) // BLOCK
     weights = packed.view(np.int32).reshape(count, BLOCK, -1).swapaxes(1, 2).reshape(-1, BLOCK)
-    return (first // BLOCK + np.arange(count)).repeat(len(offsets)), np.tile(offsets, count), weights
+    return (first // BLOCK + np.arange(count)).repeat(len(offsets)), np.tile(offsets, count)[:, None], weights
 
 
 @entry
