@@ -126,6 +126,8 @@ class _Lowering:
                 inputs[index] = self._through(f"{node.name}:{index}", inputs[index], placement)
         if isinstance(layer, Add | Concat):
             return reduce(Linear.plus, inputs)
+        if not isinstance(layer, LinearLayer):
+            raise SpikewrightError(f"no spiking layer stands for {type(layer).__name__}")
         return self._through(node.name, x, layer)
 
     def _scaled_borders(self, name: str, x: Linear, layer: Affine, borders: list[Border]) -> Linear:

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 from onnx import TensorProto, helper, numpy_helper
 
+from spikewright.errors import SpikewrightError
 from spikewright.exporters.geometry import padded_slice
 from spikewright.network.float_network import INPUT, Network
 from spikewright.network.layers import (
@@ -112,3 +113,5 @@ class _Writer:
                 return reduce(lambda total, other: self._node("Add", total, other), inputs)
             case Concat():
                 return self._node("Concat", *inputs, axis=layer.axis + 1)
+            case _:
+                raise SpikewrightError(f"a {type(layer).__name__} layer cannot be exported")

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from spikewright.errors import SpikewrightError
 from spikewright.exporters.geometry import padded_slice
 from spikewright.network.float_network import INPUT, Network
 from spikewright.network.layers import (
@@ -88,3 +89,5 @@ def _operation(layer: Layer, shape: Shape, device: torch.device) -> Callable[...
             return lambda *inputs: reduce(torch.add, inputs)
         case Concat():
             return lambda *inputs: torch.cat(inputs, layer.axis + 1)
+        case _:
+            raise SpikewrightError(f"a {type(layer).__name__} layer cannot be exported")

@@ -95,7 +95,7 @@ class Circuit:
             ladder = rungs * population.threshold
             reach = start + peak + ladder
             _require(
-                reach.max() <= LEVEL_SUM_LIMIT and (rungs or not lowest), f"potentials that could overflow {where}"
+                reach.max() <= LEVEL_SUM_LIMIT and (rungs > 0 or not lowest), f"potentials that could overflow {where}"
             )
             _require(rungs * population.threshold_parts[0].max() <= 2**LADDER_DIGITS, f"too fine a threshold {where}")
             if population.is_max_pool:

@@ -1,4 +1,4 @@
-"""A float network: a directed acyclic graph of layers with one input and one output."""
+"""A float network: a directed acyclic graph of layers. Several inputs or outputs are packed into one."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -9,7 +9,7 @@ import numpy as np
 
 from spikewright.errors import SpikewrightError, require_choice
 from spikewright.network.batches import as_float32, batches, checked_samples
-from spikewright.network.layers import Conv, Dense, Layer, Shape
+from spikewright.network.layers import Conv, ConvTranspose, Dense, InputPart, Layer, Multiply, Outputs, Shape
 from spikewright.network.storage.records import stored_as
 
 INPUT = "input"
@@ -56,18 +56,34 @@ class Network:
                 readers[name].append(node)
         return readers
 
+    @property
+    def input_parts(self) -> list[InputPart]:
+        """Empty for a model with one input."""
+        parts = (node.layer for node in self.nodes if isinstance(node.layer, InputPart))
+        return sorted(parts, key=lambda part: part.start)
+
+    @property
+    def output_shapes(self) -> list[Shape]:
+        last = self.nodes[-1]
+        return [self.shapes[name] for name in (last.inputs if isinstance(last.layer, Outputs) else [last.name])]
+
     @cached_property
     def weight_count(self) -> int:
-        return sum(node.layer.weight.size for node in self.nodes if isinstance(node.layer, Dense | Conv))
+        layers = (node.layer.conv if isinstance(node.layer, ConvTranspose) else node.layer for node in self.nodes)
+        return sum(layer.weight.size for layer in layers if isinstance(layer, Dense | Conv))
+
+    def multiplies_of(self, node: Node) -> int:
+        """Multiply-accumulates a sample: in dense and convolution layers, and in gates."""
+        outputs, layer = prod(self.shapes[node.name]), node.layer
+        if isinstance(layer, ConvTranspose):  # The zeros that spread its input are not multiplied.
+            return layer.conv.weight.size * prod(self.shapes[node.inputs[0]][1:])
+        return (
+            outputs * layer.weight[0].size if isinstance(layer, Dense | Conv) else outputs * isinstance(layer, Multiply)
+        )
 
     @cached_property
     def multiplies(self) -> int:
-        """Multiply-accumulates a sample in dense and convolution layers."""
-        return sum(
-            prod(self.shapes[node.name]) * node.layer.weight[0].size
-            for node in self.nodes
-            if isinstance(node.layer, Dense | Conv)
-        )
+        return sum(map(self.multiplies_of, self.nodes))
 
     def activations(self, x: np.ndarray) -> Iterator[tuple[str, np.ndarray]]:
         """Each node's output for one batch, holding no more of them than later nodes need."""

@@ -5,10 +5,14 @@ Arrays are channel-first with a leading batch axis. Shapes and axis numbers leav
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from math import prod
 
 import numpy as np
 
+from spikewright.errors import require_choice
+from spikewright.network.activations import FUNCTIONS
 from spikewright.network.kernel import Kernel, as_grid
+from spikewright.network.resampling import Resampling, Taps
 from spikewright.network.storage.records import stored_as
 
 Shape = tuple[int, ...]
@@ -212,4 +216,100 @@ class Concat:
         return np.concatenate(inputs, self.axis + 1)
 
 
-Layer = Dense | Conv | AvgPool | MaxPool | Affine | Relu | Slice | Reshape | Transpose | Add | Concat
+@stored_as("activation", "function parameters")
+@dataclass(frozen=True, eq=False)
+class Activation:
+    """An element-wise function from the table in `activations`."""
+
+    function: str
+    parameters: tuple[float, ...] = ()
+
+    def __post_init__(self) -> None:
+        require_choice("the activation", self.function, tuple(FUNCTIONS))
+
+    def apply(self, x: np.ndarray) -> np.ndarray:
+        return FUNCTIONS[self.function].apply(x, *self.parameters)
+
+
+@stored_as("prelu", "slope")
+@dataclass(frozen=True, eq=False)
+class Prelu:
+    """y = x above zero, and x * slope below; the slopes are broadcast. With one slope for all, it is a leaky ReLU."""
+
+    slope: np.ndarray
+
+    def apply(self, x: np.ndarray) -> np.ndarray:
+        return np.where(x > 0, x, x * self.slope)
+
+
+@stored_as("multiply")
+@dataclass(frozen=True, eq=False)
+class Multiply:
+    """The product of two tensors with as many axes, broadcast: a gate."""
+
+    def apply(self, left: np.ndarray, right: np.ndarray) -> np.ndarray:
+        return left * right
+
+
+@stored_as("resize", "axes")
+@dataclass(frozen=True, eq=False)
+class Resize:
+    """Nearest or linear resizing of a 1-D or 2-D signal. There are taps for each axis after the channels."""
+
+    axes: tuple[Taps, ...]
+
+    @property
+    def resampling(self) -> Resampling:
+        return Resampling(*(Taps.picking(np.arange(1)), *self.axes)[-2:])
+
+    def apply(self, x: np.ndarray) -> np.ndarray:
+        return _off_grid(self.resampling.apply(_on_grid(x)), x)
+
+
+@stored_as("conv-transpose", "conv spacing")
+@dataclass(frozen=True, eq=False)
+class ConvTranspose:
+    """A transposed convolution, as `conv` over its input spread `spacing` positions apart, with zeros between.
+
+    So `conv` has a stride of one, and the frameworks' kernel flipped.
+    """
+
+    conv: Conv
+    spacing: Shape
+
+    def spreading(self, shape: Shape) -> Resize:
+        places = (np.divmod(np.arange((n - 1) * gap + 1), gap) for n, gap in zip(shape[1:], self.spacing, strict=True))
+        return Resize(tuple(Taps.picking(np.where(between, -1, source)) for source, between in places))
+
+    def apply(self, x: np.ndarray) -> np.ndarray:
+        return self.conv.apply(self.spreading(x.shape[1:]).apply(x))
+
+
+@stored_as("input-part", "name start shape")
+@dataclass(frozen=True, eq=False)
+class InputPart:
+    """One of a model's several inputs. The network's own input is then all of them, flattened and side by side."""
+
+    name: str
+    start: int
+    shape: Shape
+
+    def apply(self, x: np.ndarray) -> np.ndarray:
+        return x[:, self.start : self.start + prod(self.shape)].reshape(len(x), *self.shape)
+
+
+@stored_as("outputs", "names")
+@dataclass(frozen=True, eq=False)
+class Outputs:
+    """The last layer of a model with several outputs: all of them, flattened and side by side."""
+
+    names: tuple[str, ...]
+
+    def apply(self, *inputs: np.ndarray) -> np.ndarray:
+        return np.concatenate([x.reshape(len(x), prod(x.shape[1:])) for x in inputs], axis=1)
+
+
+Layer = (
+    Dense | Conv | ConvTranspose | AvgPool | MaxPool | Resize | Affine | Relu | Activation | Prelu
+    | Slice | Reshape | Transpose | Add | Multiply | Concat | InputPart | Outputs
+)  # fmt: skip

@@ -9,6 +9,8 @@ from spikewright.evaluation.tasks import with_rival
 from spikewright.network.batches import as_float32, batches
 from spikewright.network.layers import MaxPool, Relu
 
+_LEAK = np.float32(0.05)  # A large enough error makes a silent neuron fire, so what feeds it is not free to be coarse.
+
 
 def sensitivities(stages: Stages, x: np.ndarray, spreads: np.ndarray | None) -> dict[str, np.ndarray]:
     """For each channel, the variance that the answer gains if each of its firing neurons is off with a variance of one.
@@ -33,7 +35,7 @@ def sensitivities(stages: Stages, x: np.ndarray, spreads: np.ndarray | None) -> 
                 continue
             gradient, y = gradients.pop(stage.name), values.pop(stage.name)
             if isinstance(stage.activation, Relu):
-                gradient = gradient * ((y > 0) & (y < (stage.activation.cap or np.inf)))
+                gradient = gradient * np.where((y > 0) & (y < (stage.activation.cap or np.inf)), np.float32(1), _LEAK)
             found[stage.name] += np.square(gradient, dtype=float).sum(axis=(0, 2, 3)) / len(x)
             for projection in stage.projections:
                 if (source := values.get(projection.source)) is not None:

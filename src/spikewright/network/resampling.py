@@ -1,0 +1,73 @@
+"""Moving values between positions: upsampling, the spreading of a transposed convolution, and broadcasting."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from spikewright.network.kernel import Pair
+from spikewright.network.storage.records import stored_as
+
+
+@stored_as("taps", "sources weights")
+@dataclass(frozen=True, eq=False)
+class Taps:
+    """Along one axis, y[p] = sum over k of weights[p, k] * x[sources[p, k]]."""
+
+    sources: np.ndarray
+    weights: np.ndarray
+
+    @staticmethod
+    def picking(sources: np.ndarray) -> "Taps":
+        """Each position copies one of the input's or, where its source is negative, is zero."""
+        return Taps(np.maximum(sources, 0)[:, None].astype(np.int32), (sources >= 0)[:, None].astype(np.int32))
+
+    @staticmethod
+    def between(places: np.ndarray, length: int) -> "Taps":
+        """Linear interpolation at these fractional places, which are first clipped to the input."""
+        places = np.clip(places, 0, length - 1)
+        before = np.floor(places).astype(np.int32)
+        sources = np.column_stack([before, np.minimum(before + 1, length - 1)])
+        return Taps(sources, np.column_stack([1 - (places - before), places - before]))
+
+    def matrix(self, length: int) -> np.ndarray:
+        """As (output positions, input positions)."""
+        matrix = np.zeros((len(self.sources), length))
+        np.add.at(matrix, (np.arange(len(matrix))[:, None], self.sources), self.weights)
+        return matrix
+
+    def apply(self, x: np.ndarray, axis: int) -> np.ndarray:
+        shape = (-1,) + (1,) * (x.ndim - 1 - axis)
+        taps = zip(self.sources.T, self.weights.T.astype(x.dtype), strict=True)
+        return sum((x.take(sources, axis) * weights.reshape(shape) for sources, weights in taps), x.dtype.type(0))
+
+
+@stored_as("resampling", "rows columns")
+@dataclass(frozen=True, eq=False)
+class Resampling:
+    """The same for every channel of a grid."""
+
+    rows: Taps
+    columns: Taps
+
+    @property
+    def size(self) -> Pair:
+        return len(self.rows.sources), len(self.columns.sources)
+
+    @property
+    def only_copies(self) -> bool:
+        return all(
+            each.weights.shape[1] == 1 and np.isin(each.weights, (0, 1)).all() for each in (self.rows, self.columns)
+        )
+
+    def apply(self, x: np.ndarray) -> np.ndarray:
+        return self.columns.apply(self.rows.apply(x, 2), 3)
+
+    def apply_transposed(self, y: np.ndarray, size: tuple[int, ...]) -> np.ndarray:
+        """The gradient of an input of that height and width, from the gradient `y` of the output."""
+        return (self.rows.matrix(size[0]).T @ y @ self.columns.matrix(size[1])).astype(y.dtype)
+
+    def fan_out(self, onward: np.ndarray, size: tuple[int, ...]) -> np.ndarray:
+        """The synapses that leave each cell of the input, given those that leave each cell of the output."""
+        return ((self.rows.matrix(size[0]) != 0).T @ onward.astype(float) @ (self.columns.matrix(size[1]) != 0)).astype(
+            int
+        )
