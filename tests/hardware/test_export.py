@@ -1,9 +1,3 @@
-import json
-import shutil
-import subprocess
-from dataclasses import replace
-from pathlib import Path
-
 import models
 import nir
 import numpy as np
@@ -13,85 +7,8 @@ from helpers import convert_roughly, linear, normal, spikewright
 from torch import nn
 
 import spikewright as sw
-from spikewright.exporters.to_c import to_c
 from spikewright.exporters.to_nir import to_nir
 from spikewright.hardware.bench import noise_for
-
-STRICT = ["-std=c99", "-O2", "-Wall", "-Wextra", "-Wshadow", "-Wconversion", "-pedantic", "-Werror"]
-BOARD = Path(__file__).parents[2] / "benchmarks/cortex-m4"
-
-
-def written(snn, x, folder):
-    for name, text in to_c(snn, x).files.items():
-        (folder / name).write_text(text)
-    x.tofile(folder / "x")
-
-
-def run(*command, cwd):
-    if shutil.which(str(command[0])) is None and "/" not in str(command[0]):
-        pytest.skip(f"{command[0]} is not installed")
-    done = subprocess.run(command, cwd=cwd, capture_output=True, text=True, check=False)
-    assert done.returncode == 0, done.stdout + done.stderr
-    return done.stdout
-
-
-def native_logits(snn, x, folder, *flags):
-    written(snn, x, folder)
-    run("cc", *STRICT, *flags, "main.c", "snn.c", "-o", "example", cwd=folder)
-    assert "0 wrong" in run("./example", cwd=folder)
-    labels = run("./example", "x", "logits", cwd=folder).splitlines()
-    return np.fromfile(folder / "logits", np.float32).reshape(len(x), -1), labels
-
-
-@pytest.mark.parametrize("neuron", [{"neuron": "signed"}, {"reset": "hard"}])
-@pytest.mark.parametrize("build", models.ALL)
-def test_c_gives_the_engines_logits_for_every_kind_of_layer(build, neuron, tmp_path):
-    model, shape = build()
-    snn, x = convert_roughly(model, normal(30, *shape), timesteps=9, **neuron), normal(20, *shape, seed=1)
-    logits, labels = native_logits(snn, x, tmp_path, "-fsanitize=undefined", "-fno-sanitize-recover")
-    assert np.array_equal(logits, snn.run(x).logits.reshape(len(x), -1))
-    assert labels == list(map(str, snn.run(x).labels))
-
-
-def test_c_on_every_test_beat(data, tmp_path):
-    snn = sw.load("heartbeat-fast")
-    x = sw.ecg.load_splits(data / "mitdb", snn.preprocessing).test.x
-    assert np.array_equal(native_logits(snn, x, tmp_path)[0], snn.run(x).logits)
-
-
-@pytest.mark.parametrize("name", ["heartbeat-fast", "heartbeat"])
-def test_c_on_a_cortex_m4_within_64_kb_of_flash_and_16_of_ram(name, tmp_path):
-    snn = sw.load(name)
-    x = noise_for(snn, 30)
-    written(snn, x, tmp_path)
-    if not (shutil.which("arm-none-eabi-gcc") and shutil.which("qemu-system-arm")):
-        pytest.skip("arm-none-eabi-gcc and qemu-system-arm are not both installed")
-    figures = json.loads(run(BOARD / "run", tmp_path, cwd=tmp_path))
-    assert np.array_equal(np.fromfile(tmp_path / "logits", np.float32).reshape(30, -1), snn.run(x).logits)
-    stated = to_c(snn, x)
-    assert figures["flash"] <= stated.flash_bytes <= 64_000
-    assert figures["ram"] == stated.ram_bytes <= 16_000 - 200
-    assert figures["stack"] <= 200
-    assert not run("arm-none-eabi-nm", "--undefined-only", "snn.o", cwd=tmp_path)
-
-
-def test_names_stay_text_in_c(tmp_path):
-    model = nn.Sequential()
-    for name, layer in {"a": linear([[1], [-1]]), "*/ #error ??/": nn.ReLU(), "b": linear([[1, 0], [0, 1]])}.items():
-        model.add_module(name, layer)
-    names = ('"); exit(1); //??/', "%s\\ é")
-    snn = replace(convert_roughly(model, normal(20, 1), timesteps=4), class_names=names)
-    assert native_logits(snn, np.array([[1], [-1]], np.float32), tmp_path)[1] == list(names)
-
-
-def test_exporting_again_keeps_the_users_files(tmp_path):
-    assert "Flash: at most" in spikewright("export", "heartbeat-fast", "--to", "c", "-o", tmp_path).stdout
-    for name in ("main.c", "mine.c"):
-        (tmp_path / name).write_text("mine")
-    assert spikewright("export", "heartbeat", "--to", "c", "-o", tmp_path).returncode == 0
-    refused = spikewright("export", "heartbeat", "--to", "c", "-o", tmp_path, "--name", "mine")
-    assert "mine.c exists" in refused.stderr
-    assert (tmp_path / "main.c").read_text() == (tmp_path / "mine.c").read_text() == "mine"
 
 
 def test_tflite_takes_features_in_unlike_units(tmp_path):

@@ -217,7 +217,7 @@ def _check_c_folder(folder: Path, name: str, *inputs: str | Path | None) -> None
 
 
 def _export_c(network: Any, x: Any, folder: Path, name: str, as_json: bool) -> None:
-    from spikewright.exporters.to_c import EXAMPLE, TEST_VECTORS, to_c
+    from spikewright.exporters.to_c import EXAMPLE, STACK_BYTES, TEST_VECTORS, to_c
     from spikewright.hardware.bench import noise_for
 
     made = to_c(network, noise_for(network, TEST_VECTORS) if x is None else x, name)
@@ -237,5 +237,5 @@ def _export_c(network: Any, x: Any, folder: Path, name: str, as_json: bool) -> N
         as_json,
         f"Wrote {', '.join(written)} to {folder}.{' The main.c that was there is kept.' * keeps_example}\n"
         f"{name}.h describes the input.\n"
-        f"Flash: at most {made.flash_bytes:,} bytes. RAM: {made.ram_bytes:,} bytes, and about 200 of stack.",
+        f"Flash: at most {made.flash_bytes:,} bytes. RAM: {made.ram_bytes:,} bytes, and about {STACK_BYTES} of stack.",
     )

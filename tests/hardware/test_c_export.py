@@ -1,0 +1,215 @@
+import json
+import re
+import shutil
+import subprocess
+import tempfile
+import warnings
+from dataclasses import replace
+from pathlib import Path
+
+import models
+import numpy as np
+import pytest
+from engine.test_temporal_codes import on_paper, with_few_levels
+from helpers import convert_roughly, linear, normal, spikewright
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from torch import nn
+
+import spikewright as sw
+from spikewright.exporters.c.memory import shared_offsets
+from spikewright.exporters.to_c import STACK_BYTES, to_c
+from spikewright.hardware.bench import noise_for
+from spikewright.network.codes import FirstSpikeCode, RadixCode
+
+SANITISED = ["-O0", "-fsanitize=address,undefined", "-fno-sanitize-recover"]
+SPIKE = r"spike: layer (\d+), neuron (\d+), step (\d+), sign (.1)"
+CODES = {
+    "first-spike": {"code": "first-spike"},
+    "radix": {"code": "radix"},
+    "signed rates": {"timesteps": 9, "neuron": "signed"},
+    "hard-reset rates": {"timesteps": 9, "reset": "hard"},
+}
+STRICT = ["-std=c99", "-O2", "-Wall", "-Wextra", "-Wshadow", "-Wconversion", "-pedantic", "-Werror"]
+BOARD = Path(__file__).parents[2] / "benchmarks/cortex-m4"
+
+
+def written(snn, x, folder):
+    export = to_c(snn, x)
+    for name, text in export.files.items():
+        (folder / name).write_text(text)
+    x.tofile(folder / "x")
+    return export
+
+
+def run(*command, cwd):
+    if shutil.which(str(command[0])) is None and "/" not in str(command[0]):
+        pytest.skip(f"{command[0]} is not installed")
+    done = subprocess.run(command, cwd=cwd, capture_output=True, text=True, check=False)
+    assert done.returncode == 0, done.stdout + done.stderr
+    return done.stdout
+
+
+def native_logits(snn, x, folder, *flags):
+    written(snn, x, folder)
+    run("cc", *STRICT, *flags, "main.c", "snn.c", "-o", "example", cwd=folder)
+    assert "0 wrong" in run("./example", cwd=folder)
+    labels = run("./example", "x", "logits", cwd=folder).splitlines()
+    return np.fromfile(folder / "logits", np.float32).reshape(len(x), -1), labels
+
+
+def converted(model, shape, code, most_levels=40, **options):
+    snn = convert_roughly(model, normal(30, *shape), **CODES[code], **options)
+    return with_few_levels(snn, most_levels) if code == "first-spike" else snn
+
+
+def with_extremes(x):
+    """Also samples that the input's coding clips: to either end, and to both."""
+    return np.concatenate([x, 1e9 * np.stack([x[0], abs(x[0]), -abs(x[0])])])
+
+
+def assert_runs_as_the_engines(snn, x, folder, engines=("cpu", "tensor")):
+    """Every spike, both counts and the logits."""
+    logits, lines = native_logits(snn, x, folder, *SANITISED, "-DSNN_TRACE")
+    *samples, _ = re.split(r"counts: .*", printed := "\n".join(lines))
+    spikes = [sorted(map(tuple, np.int64(re.findall(SPIKE, each)).tolist())) for each in samples]
+    counts = np.int64(re.findall(r"counts: (\d+) spikes, (\d+) synaptic", printed))
+    for engine in engines:
+        with warnings.catch_warnings(action="ignore", category=sw.SpikewrightWarning):
+            recording = snn.run(x, record=True, engine=engine)
+        expected = [spikes_of(recording, sample) for sample in range(len(x))]
+        assert spikes == expected
+        assert counts.T.tolist() == [list(map(len, expected)), recording.synops.tolist()]
+        assert np.array_equal(logits, recording.logits.reshape(len(x), -1))
+
+
+def spikes_of(recording, sample):
+    found = []
+    for layer, spikes in enumerate(recording.spikes.values()):
+        by_neuron = spikes[sample].reshape(spikes.shape[1], -1).T
+        found += [(layer, *place, by_neuron[*place]) for place in np.argwhere(by_neuron).tolist()]
+    return found
+
+
+@pytest.mark.parametrize("code", CODES)
+@pytest.mark.parametrize("build", [*models.ALL, models.bottlenecks, models.preactivation])
+def test_every_kind_of_layer_gives_the_engines_spikes(build, code, tmp_path):
+    model, shape = build()
+    assert_runs_as_the_engines(converted(model, shape, code), with_extremes(normal(3, *shape, seed=1)), tmp_path)
+
+
+@settings(max_examples=24)
+@given(models.generated_networks(), st.sampled_from(list(CODES)), st.sampled_from([8, 16]), st.sampled_from([9, 200]))
+def test_generated_networks_give_the_engines_spikes(network, code, bits, most_levels):
+    model, shape = network
+    snn = converted(model, shape, code, most_levels, weight_bits=bits)
+    with tempfile.TemporaryDirectory() as folder:
+        assert_runs_as_the_engines(snn, with_extremes(normal(1, *shape, seed=1)), Path(folder))
+
+
+@pytest.mark.parametrize(
+    ("code", "levels"),
+    [(FirstSpikeCode(), 127), (FirstSpikeCode(sends_zero=True), 128), (RadixCode(), 171), (RadixCode(), 32_767)],
+)
+def test_levels_of_either_sign_are_sent_whole(code, levels, tmp_path):
+    wanted = np.linspace(-levels - 1, levels + 1, 401, dtype=np.float32).round()
+    assert_runs_as_the_engines(on_paper(code, levels), np.stack([wanted, wanted[::-1] // 3], axis=1), tmp_path)
+
+
+@pytest.mark.parametrize("code", ["radix", "signed rates"])
+def test_the_worst_input_cannot_overflow(code, tmp_path):
+    wide = np.ones((4, 300)) * [[1], [1], [-1], [-1]]
+    model = nn.Sequential(linear(np.ones((300, 90))), nn.ReLU(), linear(wide), nn.ReLU(), linear(np.ones((2, 4))))
+    snn = converted(model, (90,), code, weight_bits=16)
+    assert_runs_as_the_engines(snn, with_extremes(normal(1, 90)), tmp_path)
+
+
+@pytest.mark.parametrize("task", ["classification", "regression", "multi-label"])
+@pytest.mark.parametrize("build", [models.pools, models.sequence, lambda: (nn.Linear(3, 2), (3,))])
+def test_the_example_gives_a_class_only_for_a_classifier(build, task, tmp_path):
+    model, shape = build()
+    snn, x = convert_roughly(model, normal(30, *shape), task=task), normal(20, *shape, seed=1) / 2
+    logits, lines = native_logits(snn, x, tmp_path)
+    assert np.array_equal(logits, snn.run(x).logits.reshape(len(x), -1))
+    if task == "classification":
+        assert lines == list(map(str, snn.run(x).labels))
+    else:
+        assert np.array_equal(np.loadtxt(lines, np.float32, ndmin=2), logits)
+
+
+def test_ram_does_not_grow_with_depth():
+    def ram(depth):
+        hidden = [layer for _ in range(depth) for layer in (nn.Conv1d(8, 8, 3, padding=1), nn.ReLU())]
+        model = nn.Sequential(*hidden, nn.Flatten(), nn.Linear(800, 2))
+        return to_c(converted(model, (8, 100), "first-spike"), normal(1, 8, 100)).ram_bytes
+
+    # The input, two layers of bytes, one position's potentials, the readout and the output.
+    assert ram(2) == ram(6) == 2 * 800 + 2 * 800 + 4 * 8 + 4 * 2 + 4 * 2
+
+
+def test_a_shortcut_keeps_its_buffer():
+    lifetimes = {"a": range(4), "b": range(1, 3), "c": range(2, 4), "d": range(3, 5), "e": range(4, 6)}
+    assert shared_offsets(dict.fromkeys(lifetimes, 8), lifetimes) == {"a": 0, "b": 8, "c": 16, "d": 8, "e": 0}
+
+
+def test_c_on_every_test_beat(data, tmp_path):
+    snn = sw.load("heartbeat-fast")
+    x = sw.ecg.load_splits(data / "mitdb", snn.preprocessing).test.x
+    assert np.array_equal(native_logits(snn, x, tmp_path)[0], snn.run(x).logits)
+
+
+def stated_for_a_cortex_m4(snn, x, folder, optimisation="-O2"):
+    """The export's figures, once the board has kept to them and given the engine's logits."""
+    if not (shutil.which("arm-none-eabi-gcc") and shutil.which("qemu-system-arm")):
+        pytest.skip("arm-none-eabi-gcc and qemu-system-arm are not both installed")
+    stated = written(snn, x, folder)
+    figures = json.loads(run(BOARD / "run", folder, optimisation, cwd=folder))
+    assert np.array_equal(np.fromfile(folder / "logits", np.float32), snn.run(x).logits.ravel())
+    assert figures["flash"] <= stated.flash_bytes
+    assert figures["ram"] == stated.ram_bytes
+    assert figures["stack"] <= STACK_BYTES
+    assert not run("arm-none-eabi-nm", "--undefined-only", "snn.o", cwd=folder)
+    return stated
+
+
+@pytest.mark.parametrize("name", ["heartbeat-fast", "heartbeat"])
+def test_c_on_a_cortex_m4_within_64_kb_of_flash_and_16_of_ram(name, tmp_path):
+    snn = sw.load(name)
+    stated = stated_for_a_cortex_m4(snn, noise_for(snn, 30), tmp_path)
+    assert stated.flash_bytes <= 64_000
+    assert stated.ram_bytes <= 16_000 - STACK_BYTES
+
+
+@pytest.mark.parametrize(("code", "optimisation"), [("first-spike", "-Os"), ("radix", "-O2")])
+@pytest.mark.parametrize("build", [models.residual, models.pools, models.depthwise, models.branches])
+def test_temporal_codes_on_a_cortex_m4(build, code, optimisation, tmp_path):
+    model, shape = build()
+    stated_for_a_cortex_m4(converted(model, shape, code), normal(5, *shape) / 2, tmp_path, optimisation)
+
+
+def test_names_stay_text_in_c(tmp_path):
+    model = nn.Sequential()
+    for name, layer in {"a": linear([[1], [-1]]), "*/ #error ??/": nn.ReLU(), "b": linear([[1, 0], [0, 1]])}.items():
+        model.add_module(name, layer)
+    names = ('"); exit(1); //??/', "%s\\ é")
+    snn = replace(convert_roughly(model, normal(20, 1), timesteps=4), class_names=names, task=None)
+    assert native_logits(snn, np.array([[1], [-1]], np.float32), tmp_path)[1] == list(names)
+
+
+def test_exporting_again_keeps_the_users_files(tmp_path):
+    assert "Flash: at most" in spikewright("export", "heartbeat-fast", "--to", "c", "-o", tmp_path).stdout
+    for name in ("main.c", "mine.c"):
+        (tmp_path / name).write_text("mine")
+    assert spikewright("export", "heartbeat", "--to", "c", "-o", tmp_path).returncode == 0
+    refused = spikewright("export", "heartbeat", "--to", "c", "-o", tmp_path, "--name", "mine")
+    assert "mine.c exists" in refused.stderr
+    assert (tmp_path / "main.c").read_text() == (tmp_path / "mine.c").read_text() == "mine"
+
+
+def test_a_temporal_export_replaces_an_earlier_one(tmp_path):
+    model, shape = models.ends_in_relu()
+    for code in ("radix", "first-spike"):
+        converted(model, shape, code).save(tmp_path / code)
+        done = spikewright("export", code, "--to", "c", "-o", "firmware", cwd=tmp_path)
+        assert (done.returncode, done.stderr) == (0, "")
+        assert f"{code} code" in (tmp_path / "firmware/snn.h").read_text()
