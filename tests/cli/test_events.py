@@ -28,6 +28,10 @@ def test_simulate_train_evaluate_and_classify(tmp_path):
     (scored,) = lines(spikewright("events", "evaluate", "clips", "--compare", "--every-event", *options, cwd=tmp_path))
     assert (scored["recordings"], scored["accuracy"]) == (4, 1)
     assert 0 < scored["formula_per_kept_event"] < scored["per_kept_event"]["operations"]
+    papers, integer = scored["energies"].values()
+    assert papers["energy_nj"] == pytest.approx(scored["per_recording"]["energy_nj"])
+    assert 0 < papers["ann_sparse_energy_nj"] < papers["ann_energy_nj"] == pytest.approx(scored["ann_energy_nj"])
+    assert 1000 * integer["int8_energy_nj"] == pytest.approx(0.3 * scored["ann_multiplies"])
 
     clips = ["clips/0/20.simulated.npy", "pictures/0/20.png", "clips/1/20.simulated.npy"]
     done = spikewright("events", "classify", *clips, *options, cwd=tmp_path)

@@ -23,7 +23,7 @@ def test_operations_of_a_network_counted_on_paper():
     snn = sw.convert(model, x, timesteps=8, neuron="binary", percentile=100)
     costs = sw.evaluate(snn, np.repeat(x, 3, axis=0)).costs
 
-    assert {name: tuple(vars(layer).values()) for name, layer in costs.layers.items()} == {
+    assert {name: tuple(vars(layer).values())[:4] for name, layer in costs.layers.items()} == {
         "1": (14, 0, 3, 3 * 8),
         "3": (14, 64, 0, 6 * 8),
         "5": (0, 28, 0, 2 * 8),

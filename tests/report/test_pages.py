@@ -7,9 +7,10 @@ import numpy as np
 import pytest
 import sleepecg
 from event_helpers import random_events
-from helpers import convert_roughly, normal, spikewright
+from helpers import convert_roughly, linear, normal, spikewright
 from matplotlib.colors import to_hex
 from playwright.sync_api import sync_playwright
+from torch import nn
 
 import spikewright as sw
 from spikewright.report.charts import COLOURS
@@ -91,7 +92,43 @@ def test_figures_show_the_data_on_labelled_axes_in_safe_colours():
 def test_a_page_for_any_network_without_labels(build):
     model, shape = build()
     x = normal(9, *shape)
-    assert "float network&#39;s label for" in sw.report.network_page(convert_roughly(model, x, timesteps=1), x)
+    snn = convert_roughly(model, x, timesteps=1, task="classification")
+    assert "float network&#39;s label for" in sw.report.network_page(snn, x)
+
+
+@pytest.mark.parametrize(
+    ("code", "task", "fact"),
+    [
+        ("radix", "classification", "Spiking accuracy"),
+        ("first-spike", "multi-label", "Spiking labels right"),
+        ("rate", "regression", "Spiking RMS error"),
+    ],
+)
+def test_a_page_suits_the_code_and_the_task(code, task, fact):
+    model, shape = models.residual()
+    x, scores = normal(30, *shape), normal(30, 4)
+    y = {"classification": scores.argmax(1), "multi-label": scores > 0, "regression": scores}[task]
+    page = sw.report.network_page(convert_roughly(model, x, code=code, task=task), x, y)
+    assert fact in page
+    assert "INT8 skipping zeros" in page
+    assert ("a run of each length" in page) == ("listens and sends" not in page) == (code == "rate")
+    assert ("Agreement" in page) == ("recall" in page) == ("Outputs against" not in page) == (task == "classification")
+
+
+@pytest.mark.parametrize("code", ["rate", "first-spike", "radix"])
+def test_a_raster_shows_the_recorded_spikes_and_a_scatter_the_outputs(code):
+    weights = normal(11, 5).tolist()
+    model, x = nn.Sequential(linear(weights[:10]), nn.ReLU(), linear([weights[10] * 2])), normal(40, 5)
+    snn = convert_roughly(model, x, code=code, task="regression")
+    (spikes,) = snn.run(x[:1], record=True).spikes.values()
+    for line, sign in zip(sw.report.spike_raster(snn, x[0]).axes[0].lines, (1, -1), strict=False):
+        neurons, steps = np.nonzero(sign == spikes[0].T)
+        assert line.get_xydata() == pytest.approx(np.c_[steps + 1, (neurons + 1) / 26])
+    assert spikes.any()
+    drawn = sw.report.outputs_against_float(snn, x).axes[0].lines[0].get_ydata()
+    assert np.sort(drawn) == pytest.approx(np.sort(snn.run(x).logits.ravel()))
+    last = sw.report.accuracy_against_steps(snn, x).axes[0].lines[0].get_ydata()[-1]
+    assert last == pytest.approx(100 * sw.evaluate(snn, x).output_error, rel=1e-3)
 
 
 @pytest.mark.parametrize("signal", [np.full(4000, np.nan), np.zeros(100), 900 + 200 * sleepecg.get_toy_ecg()[0][:5000]])

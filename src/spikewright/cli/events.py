@@ -19,6 +19,7 @@ from spikewright.cli.output import (
     checked_report,
     checkpoint_beside,
     emit,
+    energy_text,
     exit_on_faults,
     for_each,
     operations_table,
@@ -208,6 +209,9 @@ def evaluate(
         from spikewright.events import baselines
 
         figures |= baselines.compare(network, recordings, first)
+        figures["energies"] = baselines.energies(
+            figures["per_recording"], figures["ann_multiplies"], figures["ann_sparse_multiplies"]
+        )
     emit(figures, as_json, *_evaluation_text(figures, every_event))
     exit_on_faults(figures)
 
@@ -226,11 +230,10 @@ def _evaluation_text(figures: dict[str, Any], every_event: bool) -> list[str]:
         rows = [
             ("Float network, accuracy", percent(figures["ann_accuracy"])),
             ("Float network, multiplies a recording", f"{figures['ann_multiplies']:,.0f}"),
-            ("Float network, nJ a recording", f"{figures['ann_energy_nj']:,.0f}"),
             ("Paper's formula, operations a recording", f"{figures['formula_per_recording']:,.0f}"),
             ("Paper's formula, operations a kept event", f"{figures['formula_per_kept_event']:,.0f}"),
         ]
-        paragraphs.append(table(rows))
+        paragraphs += [table(rows), energy_text(figures, "recording")]
     return paragraphs
 
 

@@ -11,6 +11,7 @@ from spikewright.cli.output import (
     Cluster,
     Device,
     EarlyExit,
+    PriceSet,
     Snn,
     Threads,
     checked_output,
@@ -25,6 +26,7 @@ from spikewright.cli.output import (
     table,
 )
 from spikewright.errors import SpikewrightError
+from spikewright.evaluation.wording import amount, times
 from spikewright.files.kinds import PAGE
 from spikewright.files.outputs import write_output
 
@@ -107,9 +109,20 @@ def convert(
         f"Wrote {path}: {snn.description}.\n"
         f"Accuracy kept: {kept}\n"
         f"Latency: {circuit.run_steps:,} steps. A new sample can start every {circuit.sample_interval:,}.\n"
-        f"Energy a sample (estimated, at the papers' prices): {check['energy_nj']:,.1f} nJ, against "
-        f"{check['ann_energy_nj']:,.1f} nJ in float.",
+        f"{_converted_energy_text(check)}",
         scores_text(scores) if scores else "",
+    )
+
+
+def _converted_energy_text(check: dict[str, Any]) -> str:
+    integer = check["integer_prices"]
+    return "\n".join(
+        f"Energy a sample (estimated, at {prices} prices): {amount(spiking)} nJ, {times(spiking, other)} times the "
+        f"{amount(other)} nJ {form}.{' Spikes lose here.' * (spiking > other)}"
+        for prices, spiking, other, form in (
+            ("the papers'", check["energy_nj"], check["ann_energy_nj"], "in float"),
+            ("integer", integer["energy_nj"], integer["int8_energy_nj"], "in INT8"),
+        )
     )
 
 
@@ -121,16 +134,17 @@ def finetune(
     spike_penalty: Annotated[float, Option(help="The loss for as many synaptic operations as at the start.")] = 0.01,
     seed: int = 0,
     device: Device = "cpu",
+    prices: PriceSet = "papers",
     as_json: AsJson = False,
 ) -> None:
     """Train a converted network through its spikes. If it is stopped, the same command goes on from there."""
-    checkpoint = checkpoint_beside(checked_output(output, "", snn, data))
+    checkpoint = checkpoint_beside(checked_output(output, "", snn, data, _checked_prices(prices)))
     network, x, y = network_and_samples(snn, data)
     tuned = sw.finetune(
         network, x, y, epochs, spike_penalty=spike_penalty, seed=seed, checkpoint=checkpoint, device=device
     )
     save_trained(tuned, output, checkpoint)
-    figures = sw.evaluate(tuned, x, y).as_dict()
+    figures = sw.evaluate(tuned, x, y, prices=prices).as_dict()
     emit(
         {"path": str(output)} | figures,
         as_json,
@@ -146,6 +160,7 @@ def evaluate(
     device: Annotated[
         str | None, Option(help="Run the tensor engine on this: cpu or cuda.  [default: compiled]")
     ] = None,
+    prices: PriceSet = "papers",
     early_exit: EarlyExit = False,
     threads: Threads = None,
     cluster: Cluster = None,
@@ -153,7 +168,12 @@ def evaluate(
 ) -> None:
     """Score a spiking network beside its float network, and count what each costs."""
     figures = sw.evaluate(
-        *network_and_samples(snn, data), threads=threads, early_exit=early_exit, cluster=cluster, device=device
+        *network_and_samples(snn, data),
+        prices=prices,
+        threads=threads,
+        early_exit=early_exit,
+        cluster=cluster,
+        device=device,
     ).as_dict()
     emit(figures, as_json, scores_text(figures), costs_text(figures))
 
@@ -162,12 +182,13 @@ def report(
     snn: Snn,
     data: Data,
     output: Annotated[Path | None, Option("--output", "-o", help="[default: report.html]")] = None,
+    prices: PriceSet = "papers",
     as_json: AsJson = False,
 ) -> None:
     """Write one page of figures on what the conversion keeps and costs."""
-    path = checked_output(output, "report.html", snn, data, kind=PAGE)
+    path = checked_output(output, "report.html", snn, data, _checked_prices(prices), kind=PAGE)
     network, x, y = network_and_samples(snn, data)
-    result = sw.evaluate(network, x, y)
+    result = sw.evaluate(network, x, y, prices=prices)
     write_output(path, PAGE, sw.report.network_page(network, x, y, f"{Path(snn).name} on {data.name}", result).encode())
     figures = result.as_dict()
     emit({"path": str(path)} | figures, as_json, scores_text(figures), f"Wrote {path}.")
@@ -177,6 +198,13 @@ def diagnose(snn: Snn, data: Data, as_json: AsJson = False) -> None:
     """Compare each spiking layer with the float network, and name the one where the error enters."""
     figures = _diagnosis(*network_and_samples(snn, data)[:2])
     emit(figures, as_json, _diagnosis_text(figures))
+
+
+def _checked_prices(prices: str) -> Path | None:
+    """The file that they name, if any. A fault in it is found before the long work."""
+    from spikewright.evaluation.prices import SHIPPED, load_prices
+
+    return None if load_prices(prices).name in SHIPPED else Path(prices)
 
 
 def _diagnosis(snn: Any, x: Any) -> dict[str, Any]:

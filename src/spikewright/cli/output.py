@@ -11,6 +11,7 @@ from typing import Annotated, Any
 import typer
 
 from spikewright.errors import SpikewrightError, describe
+from spikewright.evaluation.wording import energy_rows, neurobench_rows, where_spikes_lose
 from spikewright.files.atomic import is_stream
 from spikewright.files.kinds import CHECKPOINT, MODEL, PAGE, Kind
 from spikewright.files.outputs import check_outputs
@@ -21,6 +22,7 @@ EarlyExit = Annotated[bool, typer.Option("--early-exit", help="Stop each sample 
 Report = Annotated[Path | None, typer.Option(metavar="PAGE.html", help="Also write a page of figures, for one file.")]
 Cluster = Annotated[str | None, typer.Option(metavar="ADDRESS", help="Spread the work over this Dask scheduler.")]
 Device = Annotated[str, typer.Option(help="Where to train: cpu or cuda.")]
+PriceSet = Annotated[str, typer.Option(help="Of energy: papers, integer, memory or a TOML file.")]
 Threads = Annotated[int | None, typer.Option(help="Threads to run on.  [default: one a core]")]
 
 
@@ -72,10 +74,9 @@ def scores_text(figures: dict[str, Any]) -> str:
 
 
 def energy_text(figures: dict[str, Any], each: str = "sample") -> str:
-    return (
-        f"Energy a {each} (estimated from counted operations): spiking {figures['energy_nj']:,.1f} nJ, "
-        f"float {figures['ann_energy_nj']:,.1f} nJ, INT8 {figures['int8_energy_nj']:,.1f} nJ"
-    )
+    energies = figures["energies"]
+    title = f"Energy a {each} (estimated from counted operations), in nJ. In brackets, spiking as a multiple of each:"
+    return "\n".join([title, table(energy_rows(energies)), *where_spikes_lose(energies)])
 
 
 def operations_table(title: str, rows: Iterable[tuple[str, dict[str, float]]]) -> str:
@@ -86,7 +87,8 @@ def operations_table(title: str, rows: Iterable[tuple[str, dict[str, float]]]) -
 
 def costs_text(figures: dict[str, Any], each: str = "sample") -> str:
     layers = operations_table(f"Counted a {each}", [*figures["layers"].items(), ("Total", figures)])
-    return f"{layers}\n{energy_text(figures, each)}"
+    priced = f"The last column is at the prices '{figures['prices']}'."
+    return f"{layers}\n{priced}\n\n{table(neurobench_rows(figures))}\n\n{energy_text(figures, each)}"
 
 
 def saturation_text(layers: dict[str, dict[str, float]] | None) -> str:

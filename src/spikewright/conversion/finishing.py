@@ -6,8 +6,10 @@ import numpy as np
 
 from spikewright.conversion.rate.early_exit import with_exit_margins
 from spikewright.errors import warn
-from spikewright.evaluation.costs import Costs, count_operations
+from spikewright.evaluation.costs import Costs
 from spikewright.evaluation.metrics import worst_error
+from spikewright.evaluation.prices import load_prices
+from spikewright.evaluation.tally import Tally
 from spikewright.evaluation.tasks import CLASSIFICATION
 from spikewright.models.spiking import Activity, SpikingNetwork
 from spikewright.network.batches import evenly, spans
@@ -20,7 +22,9 @@ def measured(snn: SpikingNetwork, x: np.ndarray) -> SpikingNetwork:
     """With its activity and energy on `x`, and its margins for early exit or, on a chip, its saturation."""
     few, circuit = spread_samples(snn, x), snn.circuit
     activity, costs = typical_activity(snn, few)
-    energy = {"energy_nj": costs.total.energy_nj, "ann_energy_nj": costs.ann_energy_nj}
+    integer = load_prices("integer")
+    at_integer = {"energy_nj": costs.spiking_nj(integer), "int8_energy_nj": costs.dense_nj(integer, is_int8=True)}
+    energy = {"energy_nj": costs.total.energy_nj, "ann_energy_nj": costs.ann_energy_nj, "integer_prices": at_integer}
     provenance = snn.provenance | {"conversion": snn.provenance.get("conversion", {}) | energy}
     if circuit.is_rate_coded and circuit.arithmetic.potential_limit:
         provenance["saturation"] = shares = saturation(snn, few)
@@ -56,7 +60,7 @@ def spread_samples(snn: SpikingNetwork, x: np.ndarray) -> np.ndarray:
 def typical_activity(snn: SpikingNetwork, x: np.ndarray) -> tuple[Activity, Costs]:
     (result, sent), circuit = snn.compiled.activity(x, None), snn.circuit
     rates = {name: float(sent[name].mean() / len(x) / each.active_steps) for name, each in circuit.schedule.items()}
-    costs = Costs(count_operations(circuit, sent, len(x), circuit.run_steps), snn.float_network.multiplies)
+    costs = Costs(circuit, snn.float_network, Tally(len(x), len(x) * circuit.run_steps, sent))
     return Activity(rates, np.abs(result.logits).max(axis=0).ravel().tolist()), costs
 
 

@@ -1,16 +1,22 @@
 """Counted operations, and the energy that they are estimated to take."""
 
-from dataclasses import dataclass
-from math import prod
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass, replace
+from functools import cached_property
+from itertools import chain
+from math import isnan, nan, prod
 
 import numpy as np
 
+from spikewright.evaluation.neurobench import NeuroBenchCounts, float_counts, spiking_counts
+from spikewright.evaluation.prices import SHIPPED, Prices, load_prices
+from spikewright.evaluation.tally import Tally
+from spikewright.evaluation.work import WeightedLayer, Work, nanojoules, spiking_work
 from spikewright.network.circuit import Circuit
+from spikewright.network.float_network import Network
 
-# Picojoules at 45 nm (Horowitz 2014): arithmetic alone, without memory traffic.
-MULTIPLY_PJ = 4.6  # a 32-bit float multiply-accumulate
-ADD_PJ = 0.9
-INT8_MULTIPLY_PJ = 0.23  # an 8-bit multiply and an 8-bit add
+PAPERS = load_prices("papers")
+MULTIPLY_PJ, ADD_PJ = PAPERS.float_multiply_add, PAPERS.float_add
 
 
 @dataclass(frozen=True)
@@ -21,6 +27,12 @@ class Operations:
     synops: float = 0.0  # received
     multiplies: float = 0.0  # of the input, once a sample
     neuron_updates: float = 0.0  # one add for each neuron and step in which it listens or sends
+    energy_nj: float = nan  # unless it is given, at the papers' prices
+
+    def __post_init__(self) -> None:
+        if isnan(self.energy_nj):
+            picojoules = self.multiplies * MULTIPLY_PJ + (self.synops + self.neuron_updates) * ADD_PJ
+            object.__setattr__(self, "energy_nj", picojoules / 1000)
 
     def __add__(self, other: "Operations") -> "Operations":
         return Operations(*(mine + getattr(other, name) for name, mine in vars(self).items()))
@@ -28,41 +40,131 @@ class Operations:
     def __truediv__(self, count: float) -> "Operations":
         return Operations(*(value / count for value in vars(self).values()))
 
-    @property
-    def energy_nj(self) -> float:
-        return (self.multiplies * MULTIPLY_PJ + (self.synops + self.neuron_updates) * ADD_PJ) / 1000
-
     def as_dict(self) -> dict[str, float]:
-        operations = self.synops + self.multiplies + self.neuron_updates
-        return vars(self) | {"operations": operations, "energy_nj": self.energy_nj}
+        return vars(self) | {"operations": self.synops + self.multiplies + self.neuron_updates}
 
 
 @dataclass(frozen=True)
-class Costs:
-    """What one sample costs, on average, the spiking network, layer by layer, and the float network."""
+class Energies:
+    """A sample's energy at one set of prices. The sparse networks skip each multiply that has a zero in it."""
 
-    layers: dict[str, Operations]
-    ann_multiplies: float
+    energy_nj: float
+    ann_energy_nj: float
+    ann_sparse_energy_nj: float
+    int8_energy_nj: float
+    int8_sparse_energy_nj: float
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Costs:
+    """What one sample costs, on average, the spiking network and the same network in float and in INT8.
+
+    Each figure is worked out when it is first read.
+    """
+
+    circuit: Circuit
+    network: Network
+    tally: Tally
+    prices: Prices = PAPERS
+
+    @cached_property
+    def layers(self) -> dict[str, Operations]:
+        return {
+            name: replace(each, energy_nj=nanojoules(chain(*self.work[name].values()), self.prices))
+            for name, each in self._counted.items()
+        }
+
+    @cached_property
+    def work(self) -> dict[str, dict[str, list[Work]]]:
+        """The spiking network's, by layer and then by the count that causes it."""
+        circuit, spikes = self.circuit, {name: each.spikes for name, each in self._counted.items()}
+        return {
+            name: spiking_work(circuit, circuit.named[name], spikes, each.synops, each.neuron_updates)
+            for name, each in self._counted.items()
+        }
 
     @property
     def total(self) -> Operations:
         return sum(self.layers.values(), Operations())
 
     @property
+    def ann_multiplies(self) -> int:
+        return self.network.multiplies
+
+    @property
     def ann_energy_nj(self) -> float:
-        return self.ann_multiplies * MULTIPLY_PJ / 1000
+        return self.dense_nj(self.prices, is_int8=False)
 
     @property
     def int8_energy_nj(self) -> float:
-        return self.ann_multiplies * INT8_MULTIPLY_PJ / 1000
+        return self.dense_nj(self.prices, is_int8=True)
+
+    def spiking_nj(self, prices: Prices) -> float:
+        return sum(nanojoules(chain(*layer.values()), prices) for layer in self.work.values())
+
+    def dense_nj(self, prices: Prices, is_int8: bool) -> float:
+        return sum(nanojoules(each.work(each.multiplies, is_int8), prices) for each in self._weighted)
+
+    @property
+    def price_sets(self) -> dict[str, Prices]:
+        """The shipped ones, and the user's."""
+        return {each.name: each for each in (*map(load_prices, SHIPPED), self.prices)}
+
+    @cached_property
+    def energies(self) -> dict[str, Energies]:
+        """By set of prices."""
+        ann, int8 = self._sparse_work(is_int8=False), self._sparse_work(is_int8=True)
+        return {
+            name: Energies(
+                self.spiking_nj(prices),
+                *(self.dense_nj(prices, is_int8=False), nanojoules(ann, prices)),
+                *(self.dense_nj(prices, is_int8=True), nanojoules(int8, prices)),
+            )
+            for name, prices in self.price_sets.items()
+        }
+
+    @cached_property
+    def neurobench(self) -> NeuroBenchCounts:
+        return spiking_counts(self.circuit, self.tally)
+
+    @cached_property
+    def ann_neurobench(self) -> NeuroBenchCounts:
+        return float_counts(self.network, self.tally)
 
     def as_dict(self) -> dict[str, object]:
-        others = {name: getattr(self, name) for name in ("ann_multiplies", "ann_energy_nj", "int8_energy_nj")}
-        return self.total.as_dict() | others | {"layers": {name: each.as_dict() for name, each in self.layers.items()}}
+        return {
+            **self.total.as_dict(),
+            "ann_multiplies": self.ann_multiplies,
+            "prices": self.prices.name,
+            **vars(self.energies[self.prices.name]),
+            "energies": {name: asdict(each) for name, each in self.energies.items()},
+            "neurobench": asdict(self.neurobench),
+            "ann_neurobench": asdict(self.ann_neurobench),
+            "layers": {name: each.as_dict() for name, each in self.layers.items()},
+        }
+
+    def __repr__(self) -> str:
+        return f"<Costs: {self.total}, at the prices {self.prices.name!r}>"
+
+    @cached_property
+    def _counted(self) -> dict[str, Operations]:
+        tally = self.tally
+        return count_operations(self.circuit, tally.sent, tally.samples, tally.steps / tally.samples)
+
+    @cached_property
+    def _weighted(self) -> list[WeightedLayer]:
+        return WeightedLayer.all_of(self.network)
+
+    def _sparse_work(self, is_int8: bool) -> list[Work]:
+        work = []
+        for each in self._weighted:
+            weight = each.int8_magnitudes if is_int8 else each.layer.weight
+            work += each.work(each.products(self.tally.nonzero[each.source], weight) / self.tally.samples, is_int8)
+        return work
 
 
 def count_operations(
-    circuit: Circuit, activity: dict[str, np.ndarray], samples: int, steps: float
+    circuit: Circuit, activity: Mapping[str, np.ndarray], samples: int, steps: float
 ) -> dict[str, Operations]:
     """From the spikes that each neuron sent over `samples` samples, which ran `steps` steps on average."""
     layers = {}

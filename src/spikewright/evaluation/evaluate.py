@@ -11,12 +11,15 @@ from spikewright.engine.choice import tensor_engine
 from spikewright.engine.result import labels_of
 from spikewright.errors import SpikewrightError
 from spikewright.evaluation.comparison import Comparison, checked_truth
-from spikewright.evaluation.costs import Costs, count_operations
+from spikewright.evaluation.costs import Costs
 from spikewright.evaluation.metrics import Confusion
+from spikewright.evaluation.prices import load_prices
+from spikewright.evaluation.tally import Tally, run_counting
 from spikewright.evaluation.tasks import CLASSIFICATION, MULTI_LABEL, REGRESSION
 from spikewright.models.loading import load_as
 from spikewright.models.spiking import SpikingNetwork
 from spikewright.network.batches import as_float32, checked_samples, spans
+from spikewright.network.float_network import INPUT
 from spikewright.runtime.parallel import Workers
 
 _UPDATES_A_TASK = 1 << 27  # of neurons
@@ -57,6 +60,7 @@ def evaluate(
     x: Any,
     y: Any = None,
     *,
+    prices: str | Path = "papers",
     threads: int | None = None,
     early_exit: bool = False,
     cluster: str | None = None,
@@ -65,11 +69,12 @@ def evaluate(
     """Run both networks on `x`, count the operations and, given the truth `y`, score them.
 
     `y` holds class numbers or one-hot rows; for a multi-label model, rows of 0 and 1; for regression, values.
+    `prices` is "papers", "integer", "memory" or a TOML file.
     The samples are spread over `threads` (by default one a core), or over the Dask scheduler at `cluster`.
     With a `device`, "cpu" or "cuda", the tensor engine runs there in place of the compiled one.
     """
     snn, workers = load_as(SpikingNetwork, snn), Workers(1 if device else threads, cluster)
-    x = checked_samples(x, snn.input_shape)
+    x, price_set = checked_samples(x, snn.input_shape), load_prices(prices)
     if len(x) == 0:
         raise SpikewrightError("there are no samples to evaluate")
     task, truth = (snn.task, None) if y is None else checked_truth(y, len(x), snn.circuit.output_order.size, snn.task)
@@ -81,33 +86,35 @@ def evaluate(
         1,
     )
     tasks = [(rows.start, x[rows]) for rows in spans(len(x), size)]
-    answers, steps, activity = [], 0, dict.fromkeys(snn.circuit.grids, np.zeros((), np.int64))
+    answers, tally = [], Tally()
     comparison = Comparison(task, snn.float_network.head)
     results = workers.results(partial(_run_both, snn, early_exit, device), tasks, "Evaluating")
-    for (start, part), (outputs, taken, sent) in zip(tasks, results, strict=True):
+    for (start, part), (outputs, counted) in zip(tasks, results, strict=True):
         answers.append([labels_of(each) for each in outputs])
         comparison.add(*outputs, None if truth is None else truth[start : start + len(part)])
-        steps, activity = steps + taken, {name: activity[name] + spikes for name, spikes in sent.items()}
+        tally += counted
     labels, ann_labels = np.concatenate(answers, axis=1)
     spiking, ann = (
         Confusion.of(truth, each, snn.class_count) if truth is not None and task == CLASSIFICATION else None
         for each in (labels, ann_labels)
     )
-    costs = Costs(count_operations(snn.circuit, activity, len(x), steps / len(x)), snn.float_network.multiplies)
+    costs = Costs(snn.circuit, snn.float_network, tally, price_set)
     agreement = comparison.label_agreement if task == MULTI_LABEL else float((labels == ann_labels).mean())
     return Evaluation(
-        *(task, snn.code, snn.timesteps, steps / len(x), labels, ann_labels),
+        *(task, snn.code, snn.timesteps, tally.steps / len(x), labels, ann_labels),
         *(agreement, comparison.output_error, spiking, ann, comparison.scores, costs),
     )
 
 
 def _run_both(
     snn: SpikingNetwork, early_exit: bool, device: str | None, task: tuple[int, np.ndarray]
-) -> tuple[tuple[np.ndarray, np.ndarray], int, dict[str, np.ndarray]]:
-    """Both networks' outputs, the steps in all, and each neuron's spikes."""
+) -> tuple[tuple[np.ndarray, np.ndarray], Tally]:
+    """Both networks' outputs, and what they did."""
     x = as_float32(task[1], task[0])
     if device is None:
         result, activity = (snn.exiting if early_exit else snn.compiled).activity(x, 1)
     else:
         result, activity = tensor_engine(snn.circuit, early_exit, device).activity(x, 1)
-    return (result.logits, snn.float_network.run(x)), int(result.steps.sum()), activity
+    logits, nonzero = run_counting(snn.float_network, x)
+    sent = activity | {INPUT: np.count_nonzero(snn.circuit.input.unclipped(x), axis=0)}
+    return (result.logits, logits), Tally(len(x), int(result.steps.sum()), sent, nonzero)

@@ -1,10 +1,14 @@
 """What to compare a stream with: its float network, and the paper's own count of operations. Imports torch."""
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from spikewright.engine.events import tensor
 from spikewright.engine.events.batch import Graphs, build_graphs
-from spikewright.evaluation.costs import MULTIPLY_PJ
+from spikewright.evaluation.costs import MULTIPLY_PJ, Energies
+from spikewright.evaluation.prices import load_prices
+from spikewright.evaluation.work import Adds, FloatMultiplyAdds, MultiplyAdds, Work, nanojoules
 from spikewright.events.dataset import LabelledFile, spread
 from spikewright.events.evaluation import class_numbers
 from spikewright.events.formats import read_in_order
@@ -39,8 +43,36 @@ def float_multiplies(network: GraphNetwork, graphs: Graphs) -> int:
     return convolutions + network.readout.table.size * graphs.count
 
 
+def nonzero_multiplies(network: GraphNetwork, graphs: Graphs) -> int:
+    """Those of `float_multiplies` whose activation is not zero."""
+    total, nonzero = 0, np.count_nonzero(graphs.features, axis=1)  # by node
+    for layer, level, y in zip(network.layers, network.levels, tensor.activations(network, graphs), strict=True):
+        if isinstance(layer.operation, GraphConv):
+            total += (nonzero[graphs.levels[level].edges.sources].sum() + nonzero.sum()) * layer.channels
+        nonzero = np.count_nonzero(y[0].numpy(), axis=1)
+    # The readout multiplies each region's sums, which are seldom zero.
+    return int(total) + network.readout.table.size * graphs.count
+
+
+def energies(spiking: dict[str, float], dense: float, sparse: float) -> dict[str, dict[str, float]]:
+    """By set of prices, from the stream's operations and the float network's multiplies.
+
+    Widths are those that the stream stores: 16-bit weights and inputs, and 32-bit sums, which INT8 gets too.
+    Its memory traffic is not counted, so the prices "memory" are left out.
+    """
+    networks: tuple[Sequence[Work], ...] = (
+        [Adds(spiking["synops"] + spiking["neuron_updates"], 32), MultiplyAdds(spiking["multiplies"], 16, 16, 32)],
+        *([FloatMultiplyAdds(count)] for count in (dense, sparse)),
+        *([MultiplyAdds(count, 8, 8, 32)] for count in (dense, sparse)),
+    )
+    return {
+        name: vars(Energies(*(nanojoules(work, load_prices(name)) for work in networks)))
+        for name in ("papers", "integer")
+    }
+
+
 def compare(model: EventModel, recordings: list[LabelledFile], first: int | None = None) -> dict[str, float]:
-    """For recordings inside the model's area. The formula needs the slow reference, so it gets a sample of them."""
+    """For recordings inside the model's area. The formula and the share of zeros come from a sample of them."""
     network = model.float_network
 
     def graphs_of(members: list[LabelledFile]) -> Graphs:
@@ -52,12 +84,15 @@ def compare(model: EventModel, recordings: list[LabelledFile], first: int | None
         labels.append(tensor.logits(network, graphs).argmax(axis=1))
         multiplies += float_multiplies(network, graphs)
     sample, formula, nodes = spread(recordings, _MOST_FOR_FORMULA), 0.0, 0
+    dense = sparse = 0
     for recording in progress(sample, "Applying the paper's formula"):
         graphs = graphs_of([recording])
         formula, nodes = formula + formula_operations(model.network, graphs), nodes + len(graphs.levels[0])
+        dense, sparse = dense + float_multiplies(network, graphs), sparse + nonzero_multiplies(network, graphs)
     return {
         "ann_accuracy": float((np.concatenate(labels) == class_numbers(recordings, model.class_names)).mean()),
         "ann_multiplies": multiplies / len(recordings),
+        "ann_sparse_multiplies": multiplies / len(recordings) * sparse / dense,
         "ann_energy_nj": multiplies / len(recordings) * MULTIPLY_PJ / 1000,
         "formula_per_recording": formula / len(sample),
         "formula_per_kept_event": formula / nodes,

@@ -7,32 +7,45 @@ import numpy as np
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
-from spikewright.conversion.diagnosis import LayerDiagnosis, diagnose, where_error_enters
+from spikewright.conversion.diagnosis import diagnose, where_error_enters
 from spikewright.engine.result import labels_of
-from spikewright.evaluation.costs import ADD_PJ, MULTIPLY_PJ, Costs
+from spikewright.evaluation.comparison import checked_truth
+from spikewright.evaluation.costs import Costs
 from spikewright.evaluation.curves import scores_by_step
 from spikewright.evaluation.evaluate import Evaluation, evaluate
-from spikewright.evaluation.metrics import Confusion, checked_labels
+from spikewright.evaluation.metrics import Confusion
+from spikewright.evaluation.tasks import CLASSIFICATION, MULTI_LABEL, REGRESSION
+from spikewright.evaluation.wording import amount, energy_rows, neurobench_rows, times, where_spikes_lose
 from spikewright.models.spiking import SpikingNetwork
-from spikewright.network.batches import checked_samples
-from spikewright.report.charts import BLUE, VERMILION, add_legend, bars, chart, lines, named, plain
+from spikewright.network.batches import checked_samples, evenly
+from spikewright.report.charts import chart, lines, plain
+from spikewright.report.costs import energy_by_layer, energy_by_prices, operations_by_layer
+from spikewright.report.layers import (
+    correlation_by_layer,
+    layer_schedule,
+    levels_by_layer,
+    rates_by_layer,
+    spike_raster,
+)
+from spikewright.report.outputs import error_against_steps, error_by_output, outputs_against_float
 from spikewright.report.page import Page
 
-_RASTER_LAYERS, _RASTER_NEURONS = 8, 24
 _MOST_NUMBERED, _MOST_NAMED, _MOST_DRAWN = 12, 30, 2000  # classes
 _DIAGNOSED_SAMPLES = 512
 
 
 def accuracy_against_steps(snn: SpikingNetwork, x: Any, y: Any = None) -> Figure:
-    """Without labels, the agreement with the float network."""
+    """Without labels, the agreement with the float network. For values or label sets, the output error."""
     x = checked_samples(x, snn.input_shape)
+    task, truth = (snn.task, None) if y is None else checked_truth(y, len(x), snn.circuit.output_order.size, snn.task)
+    if task in (MULTI_LABEL, REGRESSION):
+        return error_against_steps(snn, x)
     expected, steps = labels_of(snn.float_network.run(x)), np.arange(1, snn.timesteps + 1)
-    if y is None:
+    if truth is None:
         figure = lines(
             "Steps", "Agreement with float (%)", {"Spiking": (steps, 100 * scores_by_step(snn, x, expected)[0])}
         )
     else:
-        truth = checked_labels(y, len(x), snn.class_count)
         ann = Confusion.of(truth, expected, snn.class_count)
         figure = score_curves(*scores_by_step(snn, x, truth), ann.accuracy, ann.macro_f1)
     figure.axes[0].xaxis.set_major_locator(MaxNLocator(integer=True))
@@ -66,118 +79,103 @@ def confusion_matrix(confusion: Confusion, class_names: Sequence[str] | None = N
     return figure
 
 
-def correlation_by_layer(layers: dict[str, LayerDiagnosis]) -> Figure:
-    """From `diagnose`."""
-    values = [layer.correlation for layer in layers.values()]
-    return bars("Correlation with the float activations (r)", "Layer", list(layers), {"Correlation": values})
-
-
-def rates_by_layer(layers: dict[str, LayerDiagnosis]) -> Figure:
-    """From `diagnose`."""
-    return bars("Spikes a neuron and step", "Layer", list(layers), {"Rate": [layer.rate for layer in layers.values()]})
-
-
-def spike_raster(snn: SpikingNetwork, sample: Any) -> Figure:
-    """An evenly spread choice of layers, and of each one's neurons."""
-    spikes = snn.run(np.asarray(sample)[None], record=True).spikes
-    names = list(spikes)[:: max(-(-len(spikes) // _RASTER_LAYERS), 1)]
-    figure, axes = chart("Step", f"Layer (up to {_RASTER_NEURONS} neurons each)", (9.6, 1.4 + 0.7 * len(names)))
-    trains = np.zeros((len(names), _RASTER_NEURONS + 2, snn.circuit.run_steps))
-    for rows, name in zip(trains, names, strict=True):
-        neurons = spikes[name][0].reshape(snn.circuit.run_steps, -1).T
-        count = min(len(neurons), _RASTER_NEURONS)
-        rows[1 : count + 1] = neurons[np.linspace(0, len(neurons) - 1, count).astype(int)]
-    for sign, title, colour, marker in ((1, "Spike", BLUE, "s"), (-1, "Spike taken back", VERMILION, "x"))[
-        : 1 + snn.circuit.has_signed_spikes
-    ]:
-        places, steps = np.nonzero(trains.reshape(-1, trains.shape[2]) == sign)
-        style: dict[str, Any] = {"color": colour, "markersize": 2 if sign > 0 else 4, "rasterized": len(steps) > 3000}
-        named(axes.plot(steps + 1, places / trains.shape[1], marker, **style)[0], title)
-    axes.set_yticks(np.arange(len(names)) + 0.5, map(plain, names))
-    axes.set(ylim=(max(len(names), 1), 0), xlim=(0.5, trains.shape[2] + 0.5))
-    axes.hlines(range(1, len(names)), 0, trains.shape[2] + 1, "#bbbbbb", linewidth=0.6)
-    axes.xaxis.set_major_locator(MaxNLocator(integer=True))
-    add_legend(figure, axes)
-    return figure
-
-
-def _by_layer(costs: Costs, across: str, add: float, multiply: float) -> Figure:
-    kinds = {
-        "Synaptic": ("synops", add),
-        "Neuron updates": ("neuron_updates", add),
-        "Multiplies": ("multiplies", multiply),
-    }
-    series = {
-        title: [getattr(each, name) * unit for each in costs.layers.values()] for title, (name, unit) in kinds.items()
-    }
-    return bars(across, "Layer", list(costs.layers), series, stacked=True)
-
-
-def operations_by_layer(costs: Costs) -> Figure:
-    """From `evaluate(...).costs`."""
-    return _by_layer(costs, "Operations a sample (thousands)", 1e-3, 1e-3)
-
-
-def energy_by_layer(costs: Costs) -> Figure:
-    """From `evaluate(...).costs`."""
-    return _by_layer(costs, "Energy a sample (nJ, estimated)", ADD_PJ / 1000, MULTIPLY_PJ / 1000)
-
-
 def percent(fraction: float | None) -> str:
     return "-" if fraction is None or np.isnan(fraction) else f"{fraction:.2%}"
 
 
-def _verdict(result: Evaluation) -> tuple[str, list[tuple[str, str]]]:
-    spiking, ann = result.costs.total.energy_nj, result.costs.ann_energy_nj
-    energy = (
-        f"{spiking / ann:.2g} times its energy"
-        if spiking < 10 * ann
-        else f"{spiking / max(ann, 1e-9):,.0f} times its energy"
-    )
-    facts = [("Steps", f"{result.timesteps}"), ("Agreement with float", percent(result.agreement))]
-    facts += [("Spiking energy, estimated", f"{spiking:,.1f} nJ"), ("Float energy, estimated", f"{ann:,.1f} nJ")]
-    kept = f"gives the float network's label for {result.agreement:.2%} of {len(result.labels):,} samples"
+def _what_is_kept(result: Evaluation) -> tuple[str, list[tuple[str, str]]]:
+    """The first half of the verdict, and its figures."""
+    samples, scores = f"{len(result.labels):,} samples", result.scores
+    agreement, error = ("Agreement with float", percent(result.agreement)), percent(result.output_error)
     if result.confusion and result.ann_confusion:
         found, wanted = result.confusion.accuracy, result.ann_confusion.accuracy
-        facts = [("Spiking accuracy", percent(found)), ("Float accuracy", percent(wanted)), *facts]
         change = f"is {100 * abs(found - wanted):.2f} points {'more' if found > wanted else 'less'} accurate than"
-        kept = (
-            f"{change if found != wanted else 'is as accurate as'} the float network on {len(result.labels):,} samples"
-        )
-    return f"At {result.timesteps} steps the spiking network {kept}, and takes an estimated {energy}.", facts
+        facts = [("Spiking accuracy", percent(found)), ("Float accuracy", percent(wanted)), agreement]
+        return f"{change if found != wanted else 'is as accurate as'} the float network on {samples}", facts
+    if result.task == CLASSIFICATION:
+        return f"gives the float network's label for {result.agreement:.2%} of {samples}", [agreement]
+    facts = [
+        (f"{kind} {title}", form.format(scores[prefix + name]))
+        for name, title, form in (("rmse", "RMS error", "{:.4g}"), ("label_accuracy", "labels right", "{:.2%}"))
+        for kind, prefix in (("Spiking", ""), ("Float", "ann_"))
+        if name in scores
+    ]
+    kept = f"gives the float network's outputs to within {error} of their standard deviation on {samples}"
+    return kept, [*facts, ("Output error", error)]
+
+
+def _verdict(result: Evaluation) -> tuple[str, list[tuple[str, str]]]:
+    (kept, facts), costs = _what_is_kept(result), result.costs
+    papers, integer = costs.energies["papers"], costs.energies["integer"]
+    of_float, of_int8 = times(papers.energy_nj, papers.ann_energy_nj), times(integer.energy_nj, integer.int8_energy_nj)
+    facts += [(f"Steps, {result.code} code", f"{result.timesteps:,}")]
+    facts += [("Energy against float, papers' prices", f"{of_float} times")]
+    facts += [("Energy against INT8, integer prices", f"{of_int8} times")]
+    return (
+        f"The spiking network {kept}. At the papers' prices it takes an estimated {amount(papers.energy_nj)} nJ, "
+        f"{of_float} times the float network's energy. At integer prices it takes {of_int8} times that of the same "
+        f"network in INT8{', so there spikes lose' * (integer.energy_nj > integer.int8_energy_nj)}."
+    ), facts
 
 
 def network_page(
     snn: SpikingNetwork, x: Any, y: Any = None, title: str = "Spiking network", result: Evaluation | None = None
 ) -> str:
-    """The HTML of `spikewright report`. `result` saves evaluating again."""
+    """The HTML of `spikewright report`. `result` saves evaluating again, and brings its prices."""
     x, result = checked_samples(x, snn.input_shape), result or evaluate(snn, x, y)
-    page, names = Page(title, *_verdict(result)), snn.class_names or list(map(str, range(snn.class_count)))
-    page.section("Accuracy", f"Measured. {snn.description}.")
-    page.figure("What a run of each length gives", accuracy_against_steps(snn, x, y))
+    page, is_classifier = Page(title, *_verdict(result)), result.task == CLASSIFICATION
+    unknown = "" if result.task else " If the outputs are class scores, give labels to have them scored as such."
+    page.section("Accuracy" if is_classifier else "Outputs", f"Measured. {snn.description}.{unknown}")
+    if snn.circuit.is_rate_coded:  # A temporal code has no answer before its last step.
+        curve = accuracy_against_steps(snn, x, y) if is_classifier else error_against_steps(snn, x)
+        page.figure("What a run of each length gives", curve)
+    if not (is_classifier and (result.confusion or snn.circuit.is_rate_coded)):
+        page.figure("Outputs against the float network's", outputs_against_float(snn, x))
+        page.figure("Each output's difference from the float network's", error_by_output(snn, x))
     if result.confusion and result.ann_confusion and snn.class_count <= _MOST_DRAWN:
-        pair = {"Spiking": result.confusion, "Float": result.ann_confusion}
-        page.section("By class")
-        for kind, confusion in pair.items():
-            page.figure(f"{kind} network", confusion_matrix(confusion, names))
-        metrics = {"recall": "recall", "precision": "precision", "f1": "F1"}
-        columns = [map(percent, getattr(confusion, name)) for name in metrics for confusion in pair.values()]
-        header = ["Class", "Samples", *(f"{kind} {title}" for title in metrics.values() for kind in pair)]
-        page.table(
-            "Metrics",
-            header,
-            zip(names, map("{:,}".format, result.confusion.counts.sum(axis=1)), *columns, strict=True),
-        )
-    if layers := diagnose(snn, x[:: -(-len(x) // _DIAGNOSED_SAMPLES)]):
-        page.section("By layer", f"The error grows most at {where_error_enters(layers)}.")
-        page.figure("How well firing rates follow the float network", correlation_by_layer(layers))
-        page.figure("Firing rates", rates_by_layer(layers))
-        page.figure("The first sample's spikes", spike_raster(snn, x[0]))
-    page.section(
-        "Costs",
-        f"Operations are counted. Energy is estimated from them, at {MULTIPLY_PJ} pJ a multiply and {ADD_PJ} pJ an add."
-        f" The float network in INT8 would take {result.costs.int8_energy_nj:,.1f} nJ.",
-    )
-    page.figure("Operations", operations_by_layer(result.costs))
-    page.figure("Energy", energy_by_layer(result.costs))
+        if snn.circuit.is_rate_coded:
+            page.section("By class")
+        names = snn.class_names or list(map(str, range(snn.class_count)))
+        _add_classes(page, {"Spiking": result.confusion, "Float": result.ann_confusion}, names)
+    _add_energy(page, result.costs)
+    _add_layers(page, snn, x, result.costs)
     return page.html()
+
+
+def _add_classes(page: Page, pair: dict[str, Confusion], names: Sequence[str]) -> None:
+    for kind, confusion in pair.items():
+        page.figure(f"{kind} network", confusion_matrix(confusion, names))
+    metrics = {"recall": "recall", "precision": "precision", "f1": "F1"}
+    columns = [map(percent, getattr(confusion, name)) for name in metrics for confusion in pair.values()]
+    header = ["Class", "Samples", *(f"{kind} {title}" for title in metrics.values() for kind in pair)]
+    samples = map("{:,}".format, pair["Float"].counts.sum(axis=1))
+    page.table("Metrics", header, zip(names, samples, *columns, strict=True))
+
+
+def _add_energy(page: Page, costs: Costs) -> None:
+    figures: dict[str, Any] = costs.as_dict()
+    outcomes = " ".join(where_spikes_lose(figures["energies"]))
+    page.section("Costs", f"Operations are counted, and energy is estimated from them. {outcomes}")
+    header, *rows = energy_rows(figures["energies"])
+    page.table("Energy a sample in nJ. In brackets, spiking as a multiple of each", header, rows)
+    page.figure("Energy at each set of prices", energy_by_prices(costs))
+    header, *rows = neurobench_rows(figures)
+    page.table("Operations a sample", header, rows)
+    sources = [(name, ". ".join(each.sources)) for name, each in costs.price_sets.items()]
+    page.table("Where the prices come from", ("Prices", "Source"), sources)
+
+
+def _add_layers(page: Page, snn: SpikingNetwork, x: np.ndarray, costs: Costs) -> None:
+    circuit, layers = snn.circuit, diagnose(snn, evenly(x, _DIAGNOSED_SAMPLES))
+    page.section("By layer", f"The error grows most at {where_error_enters(layers)}." if layers else "")
+    page.figure("Operations", operations_by_layer(costs))
+    page.figure(f"Energy at the prices '{costs.prices.name}'", energy_by_layer(costs))
+    if not layers:
+        return
+    page.figure("How well the spikes follow the float network", correlation_by_layer(layers))
+    page.figure("Firing", rates_by_layer(layers, "step" if circuit.is_rate_coded else "sample"))
+    if not circuit.is_rate_coded:
+        page.figure("The levels that a neuron can send", levels_by_layer(snn))
+        caption = f"When each layer listens and sends. A new sample can start every {circuit.sample_interval:,} steps"
+        page.figure(caption, layer_schedule(snn))
+    page.figure("The first sample's spikes", spike_raster(snn, x[0]))

@@ -1,0 +1,103 @@
+"""Figures of what each layer of a converted network sends, and when."""
+
+from dataclasses import replace
+from math import prod
+from typing import Any
+
+import numpy as np
+from matplotlib.figure import Figure
+from matplotlib.ticker import MaxNLocator
+
+from spikewright.conversion.diagnosis import LayerDiagnosis
+from spikewright.engine.temporal.history import spikes_by_step
+from spikewright.models.spiking import SpikingNetwork
+from spikewright.network.batches import as_float32, checked_samples
+from spikewright.network.codes import RateCode
+from spikewright.report.charts import BLUE, ORANGE, VERMILION, add_legend, bars, chart, named, plain
+
+_RASTER_LAYERS, _RASTER_NEURONS = 8, 24
+_MOST_RECORDED = 1 << 25  # neurons times steps
+
+
+def correlation_by_layer(layers: dict[str, LayerDiagnosis]) -> Figure:
+    """From `diagnose`."""
+    values = [layer.correlation for layer in layers.values()]
+    return bars("Correlation with the float activations (r)", "Layer", list(layers), {"Correlation": values})
+
+
+def rates_by_layer(layers: dict[str, LayerDiagnosis], each: str = "step (rate code) or sample") -> Figure:
+    """From `diagnose`."""
+    rates = [layer.rate for layer in layers.values()]
+    return bars(f"Spikes a neuron and {each}", "Layer", list(layers), {"Rate": rates})
+
+
+def levels_by_layer(snn: SpikingNetwork) -> Figure:
+    """How many values other than zero a neuron can send in a run."""
+    hidden = snn.circuit.populations[:-1]
+    levels = [(each.highest_level - each.lowest_level) * snn.circuit.averaged_steps for each in hidden]
+    return bars("Levels other than zero", "Layer", [each.name for each in hidden], {"Levels": levels})
+
+
+def layer_schedule(snn: SpikingNetwork) -> Figure:
+    """The steps in which each layer listens, and those in which it sends."""
+    schedule = snn.circuit.schedule
+    figure, axes = chart("Step", "Layer", (4.8, min(1.4 + 0.26 * len(schedule), 30)))
+    for kind, colour, shift in (("listening", ORANGE, -0.2), ("sending", BLUE, 0.2)):
+        windows, rows = [getattr(each, kind) for each in schedule.values()], np.arange(len(schedule)) + shift
+        starts = [window.start + 0.5 for window in windows]
+        named(axes.barh(rows, list(map(len, windows)), 0.4, left=starts, color=colour), kind.title())
+    axes.set_yticks(range(len(schedule)), map(plain, schedule))
+    axes.set(ylim=(len(schedule) - 0.5, -0.5), xlim=(0.5, snn.circuit.run_steps + 0.5))
+    axes.xaxis.set_major_locator(MaxNLocator(6, integer=True))
+    axes.grid(axis="x", color="#e4e4e4")
+    add_legend(figure, axes)
+    return figure
+
+
+def spike_raster(snn: SpikingNetwork, sample: Any) -> Figure:
+    """An evenly spread choice of layers, and of each one's neurons."""
+    shown = _first_steps(snn)
+    circuit, trains = shown.circuit, _spike_trains(shown, sample)
+    across = "Step" if shown is snn else f"Step (the first of {snn.timesteps:,})"
+    height, negative = _RASTER_NEURONS + 2, "Spike taken back" if circuit.is_rate_coded else "Negative spike"
+    figure, axes = chart(across, f"Layer (up to {_RASTER_NEURONS} neurons each)", (9.6, 2 + 0.6 * len(trains)))
+    rows = np.zeros((len(trains), height, circuit.run_steps), np.int8)
+    for layer, train in zip(rows, trains.values(), strict=True):
+        layer[1 : train.shape[1] + 1] = train.T
+    kinds = (1, "Spike", BLUE, "s"), (-1, negative, VERMILION, "x")
+    for sign, title, colour, marker in kinds[: 1 + circuit.has_signed_spikes]:
+        places, steps = np.nonzero(rows.reshape(-1, circuit.run_steps) == sign)
+        style: dict[str, Any] = {"color": colour, "markersize": 2 if sign > 0 else 4, "rasterized": len(steps) > 3000}
+        named(axes.plot(steps + 1, places / height, marker, **style)[0], title)
+    axes.set_yticks(np.arange(len(trains)) + 0.5, map(plain, trains))
+    axes.set(ylim=(max(len(trains), 1), 0), xlim=(0.5, circuit.run_steps + 0.5))
+    axes.hlines(range(1, len(trains)), 0, circuit.run_steps + 1, "#bbbbbb", linewidth=0.6)
+    axes.xaxis.set_major_locator(MaxNLocator(integer=True))
+    add_legend(figure, axes)
+    return figure
+
+
+def _first_steps(snn: SpikingNetwork) -> SpikingNetwork:
+    """The rate code is recorded for all neurons at once, so a large network's run is cut short."""
+    steps = max(_MOST_RECORDED // sum(map(prod, snn.circuit.grids.values())), 1)
+    is_long = snn.circuit.is_rate_coded and steps < snn.timesteps
+    return replace(snn, circuit=snn.circuit.with_timesteps(steps)) if is_long else snn
+
+
+def _spike_trains(snn: SpikingNetwork, sample: Any) -> dict[str, np.ndarray]:
+    """By drawn layer, its drawn neurons' spikes as (steps, neurons)."""
+    circuit, x = snn.circuit, as_float32(checked_samples(np.asarray(sample)[None], snn.input_shape))
+    layers = [circuit.populations[index] for index in _spread(len(circuit.populations) - 1, _RASTER_LAYERS)]
+    drawn = {each.name: _spread(prod(each.grid), _RASTER_NEURONS) for each in layers}
+    if isinstance(circuit.code, RateCode):
+        recorded = snn.run(x, record=True).spikes
+        return {name: recorded[name].reshape(circuit.run_steps, -1)[:, neurons] for name, neurons in drawn.items()}
+    trains = {name: np.zeros((circuit.run_steps, len(neurons)), np.int8) for name, neurons in drawn.items()}
+    for name, levels in snn.compiled.values_sent(x, drawn).items():
+        spikes = spikes_by_step(circuit.code, circuit.named[name], levels.ravel()[drawn[name]])
+        trains[name][circuit.schedule[name].sending] = list(spikes)
+    return trains
+
+
+def _spread(count: int, most: int) -> np.ndarray:
+    return np.linspace(0, count - 1, min(count, most)).astype(int)
