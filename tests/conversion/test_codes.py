@@ -7,7 +7,8 @@ from torch import nn
 
 import spikewright as sw
 from spikewright.conversion.fold import fold_batch_norm
-from spikewright.conversion.lowering import Relays, lower
+from spikewright.conversion.lowering import lower
+from spikewright.conversion.merging import Relays
 from spikewright.conversion.temporal.sensitivity import sensitivities
 from spikewright.importers.pytorch import import_module
 from spikewright.network.kernel import Kernel
@@ -72,9 +73,7 @@ def test_sensitivities_are_pytorchs_gradients():
     best = model[1:](current).topk(2).values
     (best[:, 0] - best[:, 1]).sum().backward()
     found = sensitivities(lower(import_module(model, x), x), x, None)["1"]
-    assert found == pytest.approx(
-        current.grad.square().sum((0, 2, 3)).numpy() / 9, rel=0.02
-    )
+    assert found == pytest.approx(current.grad.square().sum((0, 2, 3)).numpy() / 9, rel=0.02)
 
 
 def test_a_layer_that_matters_less_gets_fewer_levels():

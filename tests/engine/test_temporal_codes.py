@@ -25,7 +25,7 @@ def with_few_levels(snn, most):
     from spikewright.conversion.temporal.requantise import in_levels, requantised
 
     circuit = snn.circuit
-    stages = [in_levels(each, each is circuit.readout) for each in circuit.populations]
+    stages = [in_levels(each) for each in circuit.populations]
     return replace(snn, circuit=requantised(circuit, stages, circuit.code, circuit.arithmetic, most))
 
 

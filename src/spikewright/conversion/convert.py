@@ -8,7 +8,8 @@ from spikewright.conversion.diagnosis import diagnose, where_error_enters
 from spikewright.conversion.fidelity import Converted
 from spikewright.conversion.finishing import measured, narrowing_loss
 from spikewright.conversion.fold import fold_batch_norm
-from spikewright.conversion.lowering import Relays, lower
+from spikewright.conversion.lowering import lower
+from spikewright.conversion.merging import Relays
 from spikewright.conversion.options import Options
 from spikewright.conversion.rate.search import convert_to_rates, judged
 from spikewright.conversion.samples import Calibration, imported_with_samples

@@ -7,7 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from spikewright.conversion.lowering import Relays, lower
+from spikewright.conversion.lowering import lower
+from spikewright.conversion.merging import Relays
 from spikewright.errors import SpikewrightError
 from spikewright.models.loading import load_as
 from spikewright.models.spiking import SpikingNetwork
@@ -35,7 +36,7 @@ def diagnose(snn: SpikingNetwork | str | Path, x: Any) -> dict[str, LayerDiagnos
     x = checked_samples(x, snn.input_shape)
     if len(x) == 0:
         raise SpikewrightError("there are no samples to diagnose with")
-    circuit, hidden = snn.circuit, {each.name: each for each in snn.circuit.populations[:-1]}
+    circuit, hidden = snn.circuit, {each.name: each for each in snn.circuit.hidden}
     stages = lower(snn.float_network, x, Relays.for_code(circuit.is_rate_coded, circuit.arithmetic.chip))
     neurons = sum(map(prod, snn.circuit.grids.values()))
     x = evenly(x, max(1, _MOST_NEURONS // neurons))

@@ -9,7 +9,6 @@ from spikewright.conversion.samples import Calibration
 from spikewright.engine.base import Engine
 from spikewright.engine.choice import compiled_engine
 from spikewright.engine.result import labels_of
-from spikewright.evaluation.metrics import output_spreads
 from spikewright.evaluation.tasks import MULTI_LABEL, REGRESSION, probabilities, with_rival
 from spikewright.network.batches import spans
 from spikewright.network.circuit import Circuit
@@ -78,7 +77,7 @@ def measure_fidelity(circuit: Circuit, calibration: Calibration) -> Fidelity:
     spreads, gross_spread = expected.var(axis=0), expected.var() or (expected**2).mean() or 1.0
     varies = spreads > _LEAST_SPREAD * (expected**2).mean(axis=0)
     weights = 1 / np.where(varies, spreads, gross_spread) / len(spreads)
-    output_weights = 1 / output_spreads(expected.mean(axis=0), spreads) ** 2 / expected.size
+    output_weights = 1 / calibration.spreads**2 / expected.size
     answers, errors = np.empty((len(x), steps), int), np.empty((len(x), steps))
     gross, lead_squares, output_squares = np.zeros((3, steps))
     best_two = np.argsort(with_rival(expected), axis=1)[:, None, -2:]

@@ -128,7 +128,7 @@ def _circuit_student(snn: SpikingNetwork, x: np.ndarray) -> _Student:
             trained = zip(old.projections, layer.weights(), strict=True)
             projections = tuple(with_weights(p, weight.detach().double().numpy()) for p, weight in trained)
             stage = Stage(old.name, projections, layer.bias().detach().double().numpy(), None)
-            stages.append(in_levels(old, is_readout=False) if old.is_max_pool else stage)
+            stages.append(in_levels(old) if old.is_max_pool or old.is_gathered else stage)
         if circuit.is_rate_coded:
             tuned = requantised_rates(circuit, stages)
             tuned = narrowed(tuned, circuit.arithmetic.chip, snn.weight_bits, np.abs(teacher).max(axis=0))

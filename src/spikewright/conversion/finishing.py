@@ -61,7 +61,7 @@ def typical_activity(snn: SpikingNetwork, x: np.ndarray) -> tuple[Activity, Cost
     (result, sent), circuit = snn.compiled.activity(x, None), snn.circuit
     rates = {name: float(sent[name].mean() / len(x) / each.active_steps) for name, each in circuit.schedule.items()}
     costs = Costs(circuit, snn.float_network, Tally(len(x), len(x) * circuit.run_steps, sent))
-    return Activity(rates, np.abs(result.logits).max(axis=0).ravel().tolist()), costs
+    return Activity(rates, np.abs(result.logits).max(axis=0).ravel().tolist() if circuit.is_rate_coded else []), costs
 
 
 def saturation(snn: SpikingNetwork, x: np.ndarray) -> dict[str, dict[str, float]]:
@@ -76,7 +76,7 @@ def saturation(snn: SpikingNetwork, x: np.ndarray) -> dict[str, dict[str, float]
         for population in circuit.populations:
             potentials = recorded[population.name].reshape(rows.stop - rows.start, -1, *population.grid)
             # Potentials are recorded after the reset.
-            reset = 0 if population is circuit.readout else population.threshold[:, None, None]
+            reset = 0 if population.is_readout else population.threshold[:, None, None]
             limit = circuit.potential_limit(population) or np.inf
             ends = potentials.max(axis=1) >= limit - reset, potentials.min(axis=1) <= -limit
             shares[population.name] += [each.mean() * len(potentials) / len(x) for each in ends]

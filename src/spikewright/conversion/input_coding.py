@@ -6,20 +6,23 @@ import numpy as np
 
 from spikewright.conversion.stages import Stages
 from spikewright.network.batches import as_float32, batches, evenly
-from spikewright.network.float_network import INPUT
 from spikewright.network.populations import INPUT_RANGE, InputCoding, UsualInput
 
 _MOST_PEAKED_VALUES = 1 << 23
 _FAINT = 8  # times smaller than the smallest calibration sample
 
 
-def code_input(stages: Stages, x: np.ndarray) -> InputCoding:
+def code_inputs(stages: Stages, x: np.ndarray) -> dict[str, InputCoding]:
+    return {name: _coding(stages, name, x) for name in stages.input_orders}
+
+
+def _coding(stages: Stages, name: str, x: np.ndarray) -> InputCoding:
     """Put the calibration data's range on INPUT_RANGE.
 
     Each channel is scaled by its largest weight, so features in unlike units get precision by their
     effect, and one that happened to stay small during calibration keeps as much room as the others.
     """
-    order = stages.input_order
+    order = stages.input_orders[name]
     low, high = np.full(x[0].size, np.inf), np.full(x[0].size, -np.inf)
     for rows in batches(len(x), x[0].size, "Measuring the input"):
         batch = as_float32(x[rows]).reshape(-1, len(low))
@@ -28,7 +31,7 @@ def code_input(stages: Stages, x: np.ndarray) -> InputCoding:
     offset = np.clip(0, low, high)
 
     effect = np.zeros(len(order))
-    for kernel in (p.kernel for stage in stages.stages for p in stage.projections if p.source == INPUT):
+    for kernel in (p.kernel for stage in stages.stages for p in stage.projections if p.source == name):
         by_group = np.abs(kernel.weight).reshape(kernel.groups, -1, *kernel.weight.shape[1:])
         effect = np.maximum(effect, by_group.max(axis=(1, 3, 4)).ravel())
     effect = np.maximum(effect, effect.max() * 2.0**-40 or 1.0)
@@ -39,17 +42,20 @@ def code_input(stages: Stages, x: np.ndarray) -> InputCoding:
     few = as_float32(evenly(x, max(_MOST_PEAKED_VALUES // x[0].size, 16)))
     peaks = np.abs(coding.unclipped(few)).max(axis=(1, 2, 3))
     # A single value passes through zero as a matter of course.
-    faintest = int(peaks[peaks > 0].min()) // _FAINT if peaks.any() and x[0].size > 1 else 0
+    faintest = int(peaks[peaks > 0].min()) // _FAINT if peaks.any() and order.size > 1 else 0
     lowest, highest = int(((low - offset) * gain).min()), int(((high - offset) * gain).max())
     return replace(coding, usual=UsualInput(lowest, highest, faintest) if lowest < highest else UsualInput())
 
 
-def without_input_offset(stages: Stages, coding: InputCoding) -> Stages:
-    """Coding takes an offset off the input. The biases put its effect back."""
-    if not coding.offset.any():
-        return stages
-    offsets, shifted = np.broadcast_to(coding.offset[:, None, None], coding.order.shape)[None], []
+def without_input_offsets(stages: Stages, codings: dict[str, InputCoding]) -> Stages:
+    """Coding takes an offset off each input. The biases put its effect back."""
+    offsets = {
+        name: np.broadcast_to(each.offset[:, None, None], each.order.shape)[None]
+        for name, each in codings.items()
+        if each.offset.any()
+    }
+    shifted = []
     for stage in stages.stages:
-        effects = (p.kernel.apply(offsets)[0] for p in stage.projections if p.source == INPUT)
+        effects = (p.apply(offsets[p.source])[0] for p in stage.projections if p.source in offsets)
         shifted.append(replace(stage, bias=sum(effects, stage.bias)))
     return replace(stages, stages=tuple(shifted))

@@ -14,7 +14,7 @@ from spikewright.network.populations import Projection
 LinearLayer = Dense | Conv | AvgPool | Affine | Slice | Reshape | Transpose
 Border = tuple[int, int, float]
 """An axis, a position on it, and the gain there as a multiple of the gain in the middle."""
-_MOST_MATRIX_ENTRIES = 1 << 27
+MOST_MATRIX_ENTRIES = 1 << 27
 _MOST_BORDERS = 32
 
 
@@ -108,17 +108,19 @@ class Linear:
             terms = (replace(term, kernel=term.kernel.then(kernel)) for term in self.terms)
             return Linear(tuple(terms), identity_order(constant.shape), constant)
         if isinstance(layer, Affine):
-            gains = self._by_channel(layer.gain)
-            terms = (replace(term, kernel=term.kernel.scaled(gains)) for term in self.terms)
-            return Linear(tuple(terms), self.order, constant)
+            return replace(self.scaled(self._by_channel(layer.gain)), constant=constant)
         return Linear(self.terms, layer.apply(self.order[None])[0], constant)
+
+    def scaled(self, gains: np.ndarray) -> "Linear":
+        """With a gain on each channel of the terms. The constant stays."""
+        return replace(self, terms=tuple(replace(term, kernel=term.kernel.scaled(gains)) for term in self.terms))
 
     def plus(self, other: "Linear") -> "Linear":
         if self.grid != other.grid or not np.array_equal(self.order, other.order):
-            return self._flattened().plus(other._flattened())
+            return self.flattened().plus(other.flattened())
         return Linear(self.terms + other.terms, self.order, self.constant + other.constant)
 
-    def _flattened(self) -> "Linear":
+    def flattened(self) -> "Linear":
         kernel = self._dense_kernel(Reshape(self.order.shape), self.order.size)
         terms = (replace(term, kernel=term.kernel.then(kernel)) for term in self.terms)
         return Linear(tuple(terms), identity_order(self.order.shape), self.constant)
@@ -128,7 +130,7 @@ class Linear:
         inputs = self.order.size
         if isinstance(layer, Dense) and inputs == layer.weight.shape[1]:
             matrix = layer.weight
-        elif inputs * max(inputs, outputs) > _MOST_MATRIX_ENTRIES:
+        elif inputs * max(inputs, outputs) > MOST_MATRIX_ENTRIES:
             raise SpikewrightError(f"its {inputs:,} inputs are in an order that no convolution can follow")
         else:
             basis = np.eye(inputs + 1, inputs).reshape(-1, *self.order.shape)  # ends in a row of zeros

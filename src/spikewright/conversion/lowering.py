@@ -1,56 +1,48 @@
-"""From a graph of layers to stages: each ReLU with everything linear before it merged into its kernels."""
+"""From a graph of layers to stages: each activation with everything linear before it merged into its kernels."""
 
-from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import reduce
 from math import prod
 
 import numpy as np
 
-from spikewright.conversion.linear import Border, Linear, LinearLayer, identity_order
-from spikewright.conversion.stages import Relay, Stage, Stages
+from spikewright.conversion.input_order import input_order
+from spikewright.conversion.linear import Border, Linear, identity_order
+from spikewright.conversion.merging import NEGATE, Inflated, Merger, Relays, needs_levels
+from spikewright.conversion.stages import Relay, Stages
 from spikewright.errors import SpikewrightError
+from spikewright.network.activations import FUNCTIONS
 from spikewright.network.batches import evenly
 from spikewright.network.float_network import INPUT, Network, Node
-from spikewright.network.kernel import as_grid
+from spikewright.network.kernel import Kernel
 from spikewright.network.layers import (
+    Activation,
     Add,
     Affine,
     AvgPool,
     Concat,
     Conv,
+    ConvTranspose,
     Dense,
-    Layer,
+    InputPart,
     MaxPool,
+    Multiply,
+    Outputs,
+    Prelu,
     Relu,
     Reshape,
+    Resize,
+    Shape,
     Slice,
     Transpose,
     Window,
 )
-from spikewright.network.populations import Projection
+from spikewright.network.populations import Projection, input_name
+from spikewright.network.resampling import Taps
 
-_LEAST_SAVING = 0.005  # of the network's weights or multiplies, for which a relay is worth its rounding
-_MOST_INFLATION, _HARMLESS_WEIGHTS = 4, 1 << 17
+_FOR_RATES = Relays()
 _FLOOR_SAMPLES = 256
 _FLOOR_MARGIN = 0.1  # of the range seen
-
-
-@dataclass(frozen=True)
-class Relays:
-    """When and how a value without an activation gets neurons of its own."""
-
-    are_signed: bool = False  # Otherwise it takes two layers of them, as relu(x) - relu(-x).
-    save_weights: bool = False  # Otherwise they stand only where merging would not be exact.
-
-    @staticmethod
-    def for_code(is_rate_coded: bool, chip: str | None) -> "Relays":
-        """A rate is a poor relay, so that code merges whatever it can, unless this inflates the network badly."""
-        return Relays(are_signed=not is_rate_coded and not chip, save_weights=not is_rate_coded)
-
-
-class _Inflated(Exception):
-    pass
 
 
 class _NeedsFloor(Exception):
@@ -58,12 +50,12 @@ class _NeedsFloor(Exception):
         self.node = node
 
 
-def lower(network: Network, samples: np.ndarray, relays: Relays = Relays()) -> Stages:
+def lower(network: Network, samples: np.ndarray, relays: Relays = _FOR_RATES) -> Stages:
     """`samples` set the floors of any max pools that lack one; the result's `network` then has them."""
     while True:
         try:
-            return _Lowering(network, relays).result
-        except _Inflated:
+            return _Lowering(network, relays).result()
+        except Inflated:
             relays = replace(relays, save_weights=True)
         except _NeedsFloor as need:
             pooled = Network(network.input_shape, network.nodes[: network.nodes.index(need.node) + 1])
@@ -74,14 +66,20 @@ def lower(network: Network, samples: np.ndarray, relays: Relays = Relays()) -> S
             network = replace(network, nodes=tuple(floored if node is need.node else node for node in network.nodes))
 
 
-class _Lowering:
-    def __init__(self, network: Network, relays: Relays) -> None:
-        self._network, self._relays, self._signed = network, relays, {INPUT}
-        self._stages: list[Stage] = []
-        order = _input_order(network)
-        self._grids = {INPUT: as_grid(order.shape)}
-        values = {INPUT: Linear.of(INPUT, self._grids[INPUT], order.argsort(None).reshape(network.input_shape))}
-        for node in network.nodes:
+class _Lowering(Merger):
+    """What each kind of layer becomes."""
+
+    def result(self) -> Stages:
+        network, values, orders = self._network, dict[str, Linear](), dict[str, np.ndarray]()
+        starts = {node.name: node.layer.start for node in network.nodes if isinstance(node.layer, InputPart)}
+        for number, name in enumerate(sorted(starts, key=lambda name: starts[name]) or [INPUT]):
+            order, source = input_order(network, name), input_name(number)
+            orders[source], values[name] = order + starts.get(name, 0), self._input(source, order, network.shapes[name])
+        last = network.nodes[-1]
+        outputs = last.inputs if isinstance(last.layer, Outputs) else (last.name,)
+        if len(outputs) > 1 or len(orders) > 1:
+            self._require_levels("several inputs or outputs")
+        for node in (node for node in network.nodes if not isinstance(node.layer, InputPart | Outputs)):
             try:
                 values[node.name] = self._shared(node, self._lower(node, [values[name] for name in node.inputs]))
             except SpikewrightError as error:
@@ -89,46 +87,131 @@ class _Lowering:
             for name in set(node.inputs):
                 if network.readers[name][-1] is node:
                     del values[name]
-        last = network.nodes[-1].name
-        output = values[last]
-        self._stage(f"{last}:readout" if last in self._grids else last, output, None)
-        self.result = Stages(network, order, tuple(self._stages), output.order)
+        places, first = list[np.ndarray](), 0
+        for name in outputs:
+            output = values[name]
+            while name in self._grids:
+                name += ":readout"
+            self._stage(name, output, None)
+            places, first = [*places, first + output.order], first + prod(output.grid)
+        output_order = np.concatenate(places, axis=None) if isinstance(last.layer, Outputs) else places[0]
+        return Stages(network, orders, tuple(self._stages), output_order)
 
     def _lower(self, node: Node, inputs: list[Linear]) -> Linear:
-        layer, x = node.layer, inputs[0]
-        if isinstance(layer, Relu):
-            return x if layer.cap is None and self._is_spikes(x) else self._stage(node.name, x, layer)
-        if isinstance(layer, MaxPool | AvgPool) and x.is_flattened_for(layer.window):
-            x = x.through(Reshape(x.grid))
-            layer = replace(layer, window=Window.tiling(x.grid[1:]))
-            pooled = (
-                self._max_pool(node, layer, x) if isinstance(layer, MaxPool) else self._through(node.name, x, layer)
-            )
-            return pooled.through(Reshape(self._network.shapes[node.name]))
-        if isinstance(layer, MaxPool):
-            return self._max_pool(node, layer, x)
-        if isinstance(layer, Dense) and x.order.size > x.order.shape[-1] and x.order.ndim <= 3:
-            # Along the last of several axes, a dense layer is a convolution of size one on channel-last data.
-            *others, last = range(x.order.ndim)
-            conv = Conv(layer.weight.reshape(*layer.weight.shape, *[1] * last), layer.bias, Window.tiling((1,) * last))
-            turned = self._through(node.name, x.through(Transpose((last, *others))), conv)
-            return turned.through(Transpose((*range(1, last + 1), 0)))
-        if isinstance(layer, Affine) and (borders := x.border_gains(layer.gain)):
-            return self._scaled_borders(node.name, x, layer, borders)
-        if isinstance(layer, Concat):
-            shape, lengths = (
-                self._network.shapes[node.name],
-                [each.order.shape[layer.axis] for each in inputs],
-            )
-            for index, before in enumerate(np.cumsum([0, *lengths[:-1]]).tolist()):
-                start = tuple(-before * (axis == layer.axis) for axis in range(len(shape)))
-                placement = Slice(start, (1,) * len(shape), shape)
-                inputs[index] = self._through(f"{node.name}:{index}", inputs[index], placement)
-        if isinstance(layer, Add | Concat):
-            return reduce(Linear.plus, inputs)
-        if not isinstance(layer, LinearLayer):
-            raise SpikewrightError(f"no spiking layer stands for {type(layer).__name__}")
-        return self._through(node.name, x, layer)
+        name, layer, x, shape = node.name, node.layer, inputs[0], self._network.shapes[node.name]
+        match layer:
+            case Relu():
+                return x if layer.cap is None and self._is_spikes(x) else self._stage(name, x, layer)
+            case Activation():
+                return self._stage(name, x, layer) if self._relays.are_signed else self._as_relus(name, x, layer)
+            case Prelu():
+                x = self._single(name, x)[0] if self._relays.are_signed else x
+                below = self._stage(f"{name}:negative", x.through(NEGATE), Relu())
+                return self._stage(name, x, Relu()).plus(self._through(name, below, Affine(-layer.slope, np.zeros(1))))
+            case MaxPool() | AvgPool() if x.is_flattened_for(layer.window):
+                x = x.through(Reshape(x.grid))
+                layer = replace(layer, window=Window.tiling(x.grid[1:]))
+                pooled = self._max_pool(node, layer, x) if isinstance(layer, MaxPool) else self._through(name, x, layer)
+                return pooled.through(Reshape(shape))
+            case MaxPool():
+                return self._max_pool(node, layer, self._on_its_grid(name, x))
+            case Dense() if x.order.size > x.order.shape[-1] and x.order.ndim <= 3:
+                # Along the last of several axes, a dense layer is a convolution of size one on channel-last data.
+                *others, last = range(x.order.ndim)
+                conv = Conv(
+                    layer.weight.reshape(*layer.weight.shape, *[1] * last), layer.bias, Window.tiling((1,) * last)
+                )
+                turned = self._through(name, x.through(Transpose((last, *others))), conv)
+                return turned.through(Transpose((*range(1, last + 1), 0)))
+            case Affine() if borders := x.border_gains(layer.gain):
+                return self._scaled_borders(name, x, layer, borders)
+            case Resize():
+                return self._resized(name, x, layer)
+            case ConvTranspose():
+                return self._through(name, self._resized(name, x, layer.spreading(x.order.shape)), layer.conv)
+            case Concat():
+                lengths = [each.order.shape[layer.axis] for each in inputs]
+                for index, before in enumerate(np.cumsum([0, *lengths[:-1]]).tolist()):
+                    start = tuple(-before * (axis == layer.axis) for axis in range(len(shape)))
+                    inputs[index] = self._through(
+                        f"{name}:{index}", inputs[index], Slice(start, (1,) * len(shape), shape)
+                    )
+                return reduce(Linear.plus, inputs)
+            case Add() if all(each.order.shape == shape for each in inputs):
+                return reduce(Linear.plus, inputs)
+            case Add() | Multiply():
+                return self._broadcast(name, layer, inputs, shape)
+            case InputPart() | Outputs():
+                raise SpikewrightError("it belongs at an end of the network")
+        return self._through(name, x, layer)
+
+    def _as_relus(self, name: str, x: Linear, layer: Activation) -> Linear:
+        """A function that is straight between its bends, as a ReLU for each sloping piece."""
+        find_bends = FUNCTIONS[layer.function].bends
+        if find_bends is None:
+            raise needs_levels(f"the activation {layer.function}")
+        bends = sorted({bend for bend in find_bends(*layer.parameters) if np.isfinite(bend)}) or [0.0]
+        places = np.array([bends[0] - 1, *bends, bends[-1] + 1], float)
+        values = layer.apply(places)
+        pieces: list[Linear] = []
+        for number, slope in enumerate(np.diff(values) / np.diff(places)):
+            sign, bend = (1, bends[number - 1]) if number else (-1, bends[0])
+            cap = float(bends[number] - bend) if 0 < number < len(bends) else None
+            if slope or (number == len(bends) and not pieces):
+                piece = self._stage(
+                    f"{name}:{number}", x.through(Affine(np.array(sign), np.array(-sign * bend))), Relu(cap)
+                )
+                pieces.append(piece.through(Affine(np.array(sign * slope), np.array(0.0))))
+        return reduce(Linear.plus, pieces).through(Affine(np.array(1.0), values[1]))
+
+    def _resized(self, name: str, x: Linear, layer: Resize) -> Linear:
+        """Copies cost no neurons: their source's spikes simply reach more synapses. Interpolated values get neurons."""
+        self._require_levels("upsampling or a transposed convolution")
+        x, gains = self._single(name, self._on_its_grid(name, x))
+        constant, moving = layer.apply(x.constant[None])[0], layer.resampling
+        ones = Projection(x.terms[0].source, Kernel.diagonal(np.ones(len(gains)), moving.size), moving)
+        moved = Linear((ones,), identity_order(constant.shape), 0 * constant)
+        if not moving.only_copies:
+            moved = self._stage(name, moved, Relu() if self._is_nonnegative(moved) else Relay())
+        return replace(moved.scaled(gains), constant=constant)
+
+    def _broadcast(self, name: str, layer: Add | Multiply, inputs: list[Linear], shape: Shape) -> Linear:
+        """A sum or product of tensors that have the given shape, or one along some of its axes."""
+        self._require_levels("a gate" if isinstance(layer, Multiply) else "a broadcast sum")
+        inputs = [each.through(Reshape((1,) * (len(shape) - each.order.ndim) + each.order.shape)) for each in inputs]
+        largest = max(inputs, key=lambda each: each.order.size)
+        if len(shape) > 3 or (largest.grid[1:] == (1, 1) and len({each.order.shape for each in inputs}) == 1):
+            if any(each.order.shape != shape for each in inputs):
+                raise SpikewrightError("it broadcasts tensors of more than three axes")
+            flat = [each.through(Reshape((prod(shape),))) for each in inputs]
+            if len(shape) > 1:
+                return self._broadcast(name, layer, flat, (prod(shape),)).through(Reshape(shape))
+        axes = largest.axes_to_grid() or tuple(range(len(shape)))
+        turned, factors = tuple(shape[axis] for axis in axes), []
+        for number, each in enumerate(inputs):
+            part = f"{name}:{number}"
+            x = self._on_its_grid(part, each.through(Transpose(axes)))
+            if x.grid[0] < turned[0]:
+                repeat = np.ones((turned[0], *[1] * len(turned)))
+                conv = Conv(repeat, np.zeros(turned[0]), Window.tiling((1,) * (len(turned) - 1)))
+                x = self._through(part, x, conv if turned[1:] else Dense(repeat, conv.bias))
+            if isinstance(layer, Multiply):
+                x = self._single(part, x, allows_constant=False)[0]
+            if x.order.shape != turned:
+                picks = (np.arange(wanted) % have for wanted, have in zip(turned[1:], x.order.shape[1:], strict=True))
+                x = self._resized(part, x, Resize(tuple(map(Taps.picking, picks))))
+            factors.append(x)
+        joined = reduce(Linear.plus, factors) if isinstance(layer, Add) else self._product(name, *factors)
+        return joined.through(Transpose(tuple(np.argsort(axes).tolist())))
+
+    def _product(self, name: str, *factors: Linear) -> Linear:
+        """Each factor is one population with a gain on each channel."""
+        gains = [each.terms[0].kernel.weight.ravel() for each in factors]
+        ones = Kernel.diagonal(np.ones(len(gains[0])), factors[0].grid[1:])
+        both = replace(factors[0], terms=tuple(replace(each.terms[0], kernel=ones) for each in factors))
+        return self._stage(name, both, Relu() if self._is_nonnegative(both) else Relay(), is_product=True).scaled(
+            gains[0] * gains[1]
+        )
 
     def _scaled_borders(self, name: str, x: Linear, layer: Affine, borders: list[Border]) -> Linear:
         """A kernel is the same at every position, so each border is cut out, scaled and added back."""
@@ -142,85 +225,10 @@ class _Lowering:
         middle = (slice(None), *(slice(length // 2, length // 2 + 1) for length in shape[1:]))
         return x.through(Affine(gain[middle], layer.shift))
 
-    def _stage(self, name: str, x: Linear, activation: Relu | Relay | MaxPool | None) -> Linear:
-        self._require_compact(sum(term.kernel.weight.size for term in x.terms))
-        self._stages.append(Stage(name, x.terms, x.bias, activation))
-        self._grids[name] = x.grid
-        return Linear.of(name, x.grid, x.order)
-
-    def _through(self, name: str, x: Linear, layer: LinearLayer) -> Linear:
-        if isinstance(layer, Slice) and not x.is_in_grid_order and (axes := x.axes_to_grid()):
-            sliced = self._through(name, x.through(Transpose(axes)), layer.transposed(axes))
-            return sliced.through(Transpose(tuple(np.argsort(axes).tolist())))
-        if kernel := x.merging_kernel(layer):
-            merged = sum(term.kernel.merged_size(kernel) for term in x.terms)
-            apart = [kernel, *(term.kernel for term in x.terms)]
-            more_weights = merged - sum(each.weight.size for each in apart)
-            more_multiplies = merged * prod(kernel.size) - sum(each.weight.size * prod(each.size) for each in apart)
-            is_exact = all(term.kernel.can_feed(kernel, self._grids[term.source]) for term in x.terms)
-            if not is_exact or self._is_worth_a_relay(x, more_weights, more_multiplies):
-                x = self._relayed(name, x)
-            else:
-                self._require_compact(merged)
-        return x.through(layer, kernel)
-
-    def _shared(self, node: Node, x: Linear) -> Linear:
-        """Each reader of a sum that has no neurons would get its own copy of the weights."""
-        copies = len(self._network.readers[node.name]) - 1
-        weighted = [term.kernel for term in x.terms if np.count_nonzero(term.kernel.weight) > len(term.kernel.weight)]
-        weights, multiplies = sum(each.weight.size for each in weighted), sum(each.multiplies for each in weighted)
-        return self._relayed(node.name, x) if self._is_worth_a_relay(x, copies * weights, copies * multiplies) else x
-
-    def _is_worth_a_relay(self, x: Linear, more_weights: int, more_multiplies: int) -> bool:
-        """Given what merging would add. A pair of layers has each of its weights twice."""
-        if not self._relays.are_signed and not self._is_nonnegative(x):
-            more_weights -= sum(term.kernel.weight.size for term in x.terms)
-            more_multiplies -= sum(term.kernel.multiplies for term in x.terms)
-        shares = more_weights / max(self._network.weight_count, 1), more_multiplies / max(self._network.multiplies, 1)
-        return self._relays.save_weights and self._network.weight_count > 0 and max(shares) > _LEAST_SAVING
-
-    def _require_compact(self, more_weights: int) -> None:
-        weights = more_weights + sum(p.kernel.weight.size for stage in self._stages for p in stage.projections)
-        if not self._relays.save_weights and weights > max(
-            _MOST_INFLATION * self._network.weight_count, _HARMLESS_WEIGHTS
-        ):
-            raise _Inflated
-
-    def _relayed(self, name: str, x: Linear) -> Linear:
-        """The same tensor through neurons of its own."""
-        while any(f"{name}:{part}" in self._grids for part in ("relay", "positive")):
-            name += "'"
-        if self._relays.are_signed and not self._is_nonnegative(x):
-            self._signed.add(f"{name}:relay")
-            return self._stage(f"{name}:relay", x, Relay())
-        relayed = self._stage(f"{name}:positive", x, Relu())
-        if self._is_nonnegative(x):
-            return relayed
-        negate = Affine(np.array(-1.0), np.array(0.0))
-        return relayed.plus(self._stage(f"{name}:negative", x.through(negate), Relu()).through(negate))
-
-    def _is_nonnegative(self, x: Linear) -> bool:
-        return x.constant.min() >= 0 and all(
-            t.source not in self._signed and t.kernel.weight.min() >= 0 for t in x.terms
-        )
-
-    def _channel_gains(self, x: Linear) -> np.ndarray | None:
-        """Where the terms are just one population with a gain on each channel, those gains."""
-        (term, *others), unit = x.terms, (1, 1)
-        kernel = term.kernel
-        aligned = (kernel.weight.shape[2:], kernel.stride, kernel.padding) == (unit, unit, (0, 0))
-        whole = term.source not in self._signed and kernel.grid == self._grids[term.source]
-        return kernel.weight.ravel() if not others and aligned and whole and kernel.is_depthwise else None
-
-    def _is_spikes(self, x: Linear) -> bool:
-        return self._channel_gains(x) is not None and self._is_nonnegative(x)
-
     def _max_pool(self, node: Node, layer: MaxPool, x: Linear) -> Linear:
-        if not x.is_in_grid_order:
-            raise SpikewrightError("its input is reshaped in a way that a pool over spikes cannot follow")
         gains, readers = self._channel_gains(x), self._network.readers[node.name]
         by_channel = (-1,) + (1,) * (x.order.ndim - 1)
-        if gains is None or gains.min() < 0 or x.bias[0].size > 1:
+        if gains is None or x.terms[0].source in self._signed or gains.min() < 0 or x.bias[0].size > 1:
             # A ReLU after the pool may as well come before it.
             is_clipped = self._is_nonnegative(x) or (readers and all(isinstance(r.layer, Relu) for r in readers))
             if layer.floor is None and not is_clipped:
@@ -238,31 +246,3 @@ class _Lowering:
         shape = (len(gains), *layer.window.output_size(x.order.shape))
         pooled = self._stage(node.name, Linear(taps, identity_order(shape), np.zeros(shape)), layer)
         return pooled.through(Affine(gains.reshape(by_channel), x.bias.reshape(by_channel)))
-
-
-def _input_order(network: Network) -> np.ndarray:
-    """Indices into a sample, on the grid that its first weights or pools see: channel-last input is turned."""
-    views = list(_first_views(network))
-    ranks = [
-        0 if isinstance(layer, Conv | AvgPool | MaxPool) else 1 + (not isinstance(layer, Dense)) for layer, _ in views
-    ]
-    layer, order = views[int(np.argmin(ranks))]
-    order = np.moveaxis(order, -1, 0) if isinstance(layer, Dense) else order
-    return order.reshape(as_grid(order.shape) if order.ndim <= 3 else (-1, 1, 1))
-
-
-def _first_views(network: Network) -> Iterator[tuple[Layer | None, np.ndarray]]:
-    """Each layer that is the first on its path to mix the input's axes, and the order in which it sees them."""
-    orders = {INPUT: identity_order(network.input_shape)}
-    for node in network.nodes:
-        source, layer = next((name for name in node.inputs if name in orders), None), node.layer
-        if source is None:
-            continue
-        order = orders[source]
-        if isinstance(layer, Transpose) or (isinstance(layer, Reshape) and order.shape == network.shapes[source]):
-            orders[node.name] = layer.apply(order[None])[0]
-        elif isinstance(layer, Affine | Relu | Slice | Add | Concat):
-            orders[node.name] = order
-        else:
-            yield layer, order
-    yield None, orders[INPUT]

@@ -7,6 +7,7 @@ import numpy as np
 
 from spikewright.engine.result import labels_of, margins_of
 from spikewright.errors import SpikewrightError, warn
+from spikewright.evaluation.metrics import output_spreads
 from spikewright.evaluation.tasks import CLASSIFICATION, infer_task, probabilities
 from spikewright.importers.any_model import Imported, import_model
 from spikewright.network.batches import as_float32, as_numbers, batches, batches_in, checked_samples, evenly
@@ -53,6 +54,7 @@ class Calibration:
     held_out: np.ndarray  # and these judge the result. A few samples must serve for both.
     expected: np.ndarray  # the float network's outputs for the held-out samples
     outputs: np.ndarray  # those and more, as flat rows
+    spreads: np.ndarray  # what the error of each is measured against
     task: str | None
 
     @staticmethod
@@ -66,7 +68,8 @@ class Calibration:
         if not np.isfinite(outputs).all():
             raise SpikewrightError(f"the float network overflows on the {WHAT}")
         flat = outputs.reshape(len(outputs), -1)
-        return Calibration(x, fitted, held_out, expected, flat, task or infer_task(network, outputs))
+        spreads = output_spreads(flat.mean(axis=0, dtype=float), flat.var(axis=0, dtype=float), network.output_shapes)
+        return Calibration(x, fitted, held_out, expected, flat, spreads, task or infer_task(network, outputs))
 
     @property
     def held_out_count(self) -> int:

@@ -7,10 +7,13 @@ from math import prod
 
 import numpy as np
 
-from spikewright.network.float_network import INPUT, Network
+from spikewright.network.float_network import Network
 from spikewright.network.kernel import Grid
-from spikewright.network.layers import MaxPool, Relu
+from spikewright.network.layers import Activation, MaxPool, Relu
 from spikewright.network.populations import Projection
+
+PROBES = np.concatenate([-np.geomspace(1e-6, 1e9, 400), [0], np.geomspace(1e-6, 1e9, 400)])
+"""Currents at which an activation shows its extremes."""
 
 
 @dataclass(frozen=True)
@@ -23,16 +26,29 @@ class Relay:
 
 @dataclass(frozen=True, eq=False)
 class Stage:
-    """A population while it is still float. With no activation it is the readout."""
+    """A population while it is still float. With no activation it is a readout."""
 
     name: str
     projections: tuple[Projection, ...]
     bias: np.ndarray
-    activation: Relu | Relay | MaxPool | None
+    activation: Relu | Relay | Activation | MaxPool | None
+    is_product: bool = False  # of its two projections
 
     @property
     def grid(self) -> Grid:
         return self.projections[0].kernel.grid
+
+    @property
+    def is_gathered(self) -> bool:
+        """As `Population.is_gathered`."""
+        return self.is_product or self.projections[0].interpolates
+
+    @property
+    def is_signed(self) -> bool:
+        """Whether it can go below zero."""
+        if isinstance(self.activation, Activation):
+            return bool(self.activation.apply(PROBES).min() < 0)
+        return isinstance(self.activation, Relay)
 
     def activated(self, current: np.ndarray) -> np.ndarray:
         return (
@@ -45,14 +61,14 @@ class Stage:
 @dataclass(frozen=True, eq=False)
 class Stages:
     network: Network
-    input_order: np.ndarray
+    input_orders: dict[str, np.ndarray]  # for each input, a grid of indices into a flattened sample
     stages: tuple[Stage, ...]
-    output_order: np.ndarray
+    output_order: np.ndarray  # as the circuit's
 
     @property
     def largest_grid(self) -> int:
         """The most values that the input or a stage has."""
-        return max(self.input_order.size, *(prod(stage.grid) for stage in self.stages))
+        return max(prod(self.network.input_shape), *(prod(stage.grid) for stage in self.stages))
 
     @cached_property
     def senders(self) -> dict[str, str]:
@@ -65,12 +81,14 @@ class Stages:
 
     def run(self, x: np.ndarray) -> Iterator[tuple[Stage, np.ndarray, np.ndarray]]:
         """Each stage with its current and its activation, holding no more of them than later stages need."""
-        values = {INPUT: x.reshape(len(x), -1)[:, self.input_order]}
+        values = {name: x.reshape(len(x), -1)[:, order] for name, order in self.input_orders.items()}
         last_readers = {p.source: stage for stage in self.stages for p in stage.projections}
         for stage in self.stages:
-            parts = (p.kernel.apply(values[p.source]) for p in stage.projections)
-            is_pool = isinstance(stage.activation, MaxPool)
-            current = reduce(np.maximum, parts) if is_pool else sum(parts, stage.bias.astype(np.float32))
+            parts = (p.apply(values[p.source]) for p in stage.projections)
+            if stage.is_product or isinstance(stage.activation, MaxPool):
+                current = reduce(np.multiply if stage.is_product else np.maximum, parts)
+            else:
+                current = sum(parts, stage.bias.astype(np.float32))
             values = {name: value for name, value in values.items() if last_readers.get(name) is not stage}
             values[stage.name] = stage.activated(current)
             yield stage, current, values[stage.name]

@@ -68,7 +68,7 @@ class Engine(ABC):
 
     def _trace(self, x: np.ndarray, threads: int | None, quantity: Quantity) -> dict[str, np.ndarray]:
         # The readout has potentials, but sends no spikes.
-        populations = self.circuit.populations[: -1 if quantity == "spikes" else None]
+        populations = self.circuit.hidden if quantity == "spikes" else self.circuit.populations
         shapes = {each.name: (len(x), self.circuit.run_steps, *each.grid) for each in populations}
         arrays = _recording(shapes, np.int8 if quantity == "spikes" else np.int32)
 

@@ -43,7 +43,7 @@ class CompiledEngine(Engine):
         """What these layers' spikes stand for in each of a few float32 samples, in the layers' `unit`."""
 
     def _unusual(self, x: np.ndarray, status: int) -> Any:
-        return status and count_unusual(self.circuit.input, x)
+        return status and count_unusual(self.circuit, x)
 
     def run_ready(self, x: np.ndarray) -> Result | None:
         """A short cut for live data: one small batch that is fit to run as it is. None for anything else."""

@@ -6,6 +6,7 @@ The compiled engines only flag a batch that holds an unusual sample. That is rar
 import numpy as np
 
 from spikewright.errors import warn
+from spikewright.network.circuit import Circuit
 from spikewright.network.populations import INPUT_HEADROOM, INPUT_LIMIT, INPUT_RANGE, InputCoding
 
 _SLACK = INPUT_RANGE // 4  # New data goes a little further than the calibration data did.
@@ -18,13 +19,16 @@ def unremarkable_range(coding: InputCoding) -> tuple[int, int, int]:
     return max(usual.lowest - _SLACK, -limit), min(usual.highest + _SLACK, limit), usual.faintest
 
 
-def count_unusual(coding: InputCoding, x: np.ndarray) -> np.ndarray:
+def count_unusual(circuit: Circuit, x: np.ndarray) -> np.ndarray:
     """How many samples are clipped, far beyond the usual range, beyond it at all, and too faint."""
+    return np.count_nonzero(np.any([_unusual(coding, x) for coding in circuit.inputs.values()], axis=0), axis=1)
+
+
+def _unusual(coding: InputCoding, x: np.ndarray) -> tuple[np.ndarray, ...]:
     cells = coding.unclipped(x).reshape(len(x), -1)
     low, high = cells.min(axis=1), cells.max(axis=1)
     peak, excess = np.maximum(high, -low), np.maximum(high - coding.usual.highest, coding.usual.lowest - low)
-    kinds = peak > INPUT_LIMIT, excess > INPUT_RANGE, excess > _SLACK, (peak > 0) & (peak < coding.usual.faintest)
-    return np.count_nonzero(kinds, axis=1)
+    return peak > INPUT_LIMIT, excess > INPUT_RANGE, excess > _SLACK, (peak > 0) & (peak < coding.usual.faintest)
 
 
 def warn_of_unusual(counts: np.ndarray, samples: int) -> None:

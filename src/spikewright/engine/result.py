@@ -2,10 +2,12 @@
 
 from collections.abc import Callable
 from functools import cached_property
+from math import prod
 from typing import Literal
 
 import numpy as np
 
+Shapes = tuple[tuple[int, ...], ...]
 Quantity = Literal["spikes", "potentials"]
 
 
@@ -25,12 +27,12 @@ def margins_of(logits: np.ndarray) -> np.ndarray:
 
 
 class Result:
-    """`logits` are in the float network's units."""
+    """`logits` are in the float network's units. Of several outputs, they hold all, flattened and side by side."""
 
-    __slots__ = ("counts", "logits")
+    __slots__ = ("counts", "logits", "shapes")
 
-    def __init__(self, logits: np.ndarray, counts: np.ndarray) -> None:
-        self.logits = logits
+    def __init__(self, logits: np.ndarray, counts: np.ndarray, shapes: Shapes = ()) -> None:
+        self.logits, self.shapes = logits, shapes  # those of several outputs
         self.counts = counts  # a row for each sample: its synaptic operations, and its steps
 
     @staticmethod
@@ -47,7 +49,16 @@ class Result:
 
     @property
     def labels(self) -> np.ndarray:
-        return labels_of(self.logits)
+        """Of the first output."""
+        return labels_of(self.outputs[0] if self.shapes else self.logits)
+
+    @property
+    def outputs(self) -> tuple[np.ndarray, ...]:
+        """Each of the model's outputs, in its own shape."""
+        if not self.shapes:
+            return (self.logits,)
+        parts = np.split(self.logits, np.cumsum([prod(shape) for shape in self.shapes])[:-1], axis=1)
+        return tuple(part.reshape(len(part), *shape) for part, shape in zip(parts, self.shapes, strict=True))
 
     def __repr__(self) -> str:
         return f"<{type(self).__name__} of {len(self.logits)} samples>"

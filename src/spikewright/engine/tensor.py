@@ -18,7 +18,6 @@ from spikewright.engine.input_range import count_unusual
 from spikewright.engine.result import Quantity, Result, margins_of
 from spikewright.errors import SpikewrightError
 from spikewright.network.circuit import Circuit
-from spikewright.network.kernel import Kernel
 from spikewright.network.populations import INPUT_RANGE, Projection
 
 Step = dict[Quantity, dict[str, Tensor]]
@@ -42,8 +41,11 @@ def exact(array: np.ndarray, device: torch.device | None = None) -> Tensor:
     return torch.tensor(array, device=device).double()
 
 
-def project(kernel: Kernel, weight: Tensor, x: Tensor) -> Tensor:
-    """The kernel's geometry with these weights, on a batch of grids."""
+def project(projection: Projection, weight: Tensor, x: Tensor) -> Tensor:
+    """The projection's geometry with these weights, on a batch of grids."""
+    if resampling := projection.resampling:
+        x = x.new_tensor(resampling.rows.matrix(x.shape[2])) @ x @ x.new_tensor(resampling.columns.matrix(x.shape[3])).T
+    kernel = projection.kernel
     rows, columns = kernel.margins(*x.shape[2:])
     if not any((*rows, *columns)) and weight.shape[1:] == x.shape[1:]:  # a dense layer, which is quicker as one
         return functional.linear(x.flatten(1), weight.flatten(1))[:, :, None, None]
@@ -72,14 +74,14 @@ class TensorEngine(Engine):
         return self._exact(array)[:, None, None]
 
     def _project(self, projection: Projection, x: Tensor) -> Tensor:
-        sums = project(projection.kernel, self._weights[projection], x)
+        sums = project(projection, self._weights[projection], x)
         return sums.round() if sums.is_cuda else sums  # cuDNN may choose a transform, which is only nearly exact.
 
     def _run(self, x: np.ndarray) -> Iterator[Step]:
-        coded, drives = self._exact(self.circuit.input.coded(x)), {}
+        coded, drives = {name: self._exact(each.coded(x)) for name, each in self.circuit.inputs.items()}, {}
         for population in self.circuit.populations:
-            zeros = coded.new_zeros(len(coded), *population.grid)
-            analogue = sum((self._project(p, coded) for p in population.analogue_inputs), zeros)
+            zeros = self._exact(np.zeros((len(x), *population.grid)))
+            analogue = sum((self._project(p, coded[p.source]) for p in population.analogue_inputs), zeros)
             drives[population.name] = self._exact(population.bias) + torch.floor(analogue / INPUT_RANGE + 0.5)
         return self._steps(drives)
 
@@ -88,7 +90,7 @@ class TensorEngine(Engine):
         fan_outs = {name: self._exact(each).flatten() for name, each in circuit.fan_outs.items()}
         readouts, operations, none = [], [], self._exact(np.zeros(len(x)))
         for step in self._run(x):
-            readouts.append(step["potentials"][circuit.readout.name].flatten(1))
+            readouts.append(torch.cat([step["potentials"][each.name].flatten(1) for each in circuit.readouts], 1))
             caused = (spikes.abs().flatten(1) @ fan_outs[name] for name, spikes in step["spikes"].items())
             operations.append(sum(caused, none))
         history = circuit.logits_by_step(torch.stack(readouts[lag:], 1).cpu().numpy())
@@ -99,7 +101,7 @@ class TensorEngine(Engine):
         logits[:], counts[:, 0], counts[:, 1] = history[last], synops[last], last[1] + 1 + lag
         if by_step is not None:
             by_step[:] = history
-        return count_unusual(circuit.input, x)
+        return count_unusual(circuit, x)
 
     def activity(self, x: np.ndarray, threads: int | None = 1) -> tuple[Result, dict[str, np.ndarray]]:
         result = self.run(x, threads)

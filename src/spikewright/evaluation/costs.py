@@ -169,14 +169,12 @@ def count_operations(
     """From the spikes that each neuron sent over `samples` samples, which ran `steps` steps on average."""
     layers = {}
     for population in circuit.populations:
-        timing = circuit.schedule[population.name]
-        synops = sum(
-            np.vdot(activity[p.source], p.kernel.fan_out(circuit.grids[p.source])) for p in population.spike_inputs
-        )
+        synops = sum(np.vdot(activity[p.source], p.fan_out(circuit.grids[p.source])) for p in population.spike_inputs)
         layers[population.name] = Operations(
             spikes=int(activity[population.name].sum()) / samples,
             synops=int(synops) / samples,
-            multiplies=sum(p.kernel.multiplies for p in population.analogue_inputs),
-            neuron_updates=prod(population.grid) * (steps if circuit.is_rate_coded else timing.active_steps),
+            multiplies=population.multiplies,
+            neuron_updates=prod(population.grid)
+            * (steps if circuit.is_rate_coded else circuit.updates_a_neuron(population)),
         )
     return layers

@@ -1,6 +1,8 @@
 """Classification metrics from a confusion matrix."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
+from math import prod
 from typing import Any
 
 import numpy as np
@@ -28,8 +30,14 @@ def checked_labels(y: Any, samples: int, classes: int) -> np.ndarray:
     return labels.ravel().astype(np.int64)
 
 
-def output_spreads(means: np.ndarray, variances: np.ndarray) -> np.ndarray:
-    """What each output's error is measured against: its own standard deviation, as offsets and units say nothing."""
+def output_spreads(means: np.ndarray, variances: np.ndarray, shapes: Sequence[tuple[int, ...]] = ()) -> np.ndarray:
+    """What each output's error is measured against: its own standard deviation, as offsets and units say nothing.
+
+    `shapes` are those of a model's several outputs.
+    """
+    if len(shapes) > 1:
+        parts = np.split(np.stack([means, variances]), np.cumsum([prod(shape) for shape in shapes])[:-1], axis=1)
+        return np.concatenate([output_spreads(*part) for part in parts])
     spreads, overall = np.sqrt(variances), np.sqrt(variances.mean() + means.var()) or np.abs(means).max() or 1.0
     if len(spreads) > _MOST_UNLIKE_OUTPUTS:  # such as an image's pixels, where a quiet one need not be finer
         spreads = np.maximum(spreads, np.sqrt(variances.mean()) / 2)

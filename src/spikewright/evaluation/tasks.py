@@ -31,6 +31,8 @@ def infer_task(network: Network, outputs: np.ndarray) -> str | None:
 
     None where they could be class scores as well as values. Such a model is held to the measures of both.
     """
+    if len(network.output_shapes) > 1:
+        return REGRESSION
     shape = [length for length in outputs.shape[1:] if length > 1]
     is_map = len(shape) > 1  # as an image is
     reconstructs = prod(shape) == prod(network.input_shape) > 1

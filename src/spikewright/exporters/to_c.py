@@ -92,6 +92,8 @@ def to_c(snn: SpikingNetwork, samples: np.ndarray, prefix: str = "snn") -> Expor
 
 
 def _require_exportable(circuit: Circuit) -> None:
+    if not circuit.is_plain:
+        raise SpikewrightError("only ReLU networks with one input and one output can be exported to C")
     if circuit.arithmetic != EXACT:
         raise SpikewrightError("this network has Loihi's arithmetic: export the one that it was converted from")
     if sum(p.kernel.weight.size for each in circuit.populations for p in each.projections) > _MOST_NUMBERS:

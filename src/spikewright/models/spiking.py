@@ -9,7 +9,7 @@ import numpy as np
 
 from spikewright.engine.base import Engine
 from spikewright.engine.choice import compiled_engine, tensor_engine
-from spikewright.engine.result import Recording, Result
+from spikewright.engine.result import Recording, Result, Shapes
 from spikewright.errors import SpikewrightError, require_choice, require_count
 from spikewright.network.batches import checked_samples
 from spikewright.network.circuit import Circuit
@@ -76,6 +76,10 @@ class SpikingNetwork:
         return max(2, self.circuit.output_order.size)
 
     @cached_property
+    def _several_shapes(self) -> Shapes:
+        return tuple(self.float_network.output_shapes) if len(self.circuit.readouts) > 1 else ()
+
+    @cached_property
     def compiled(self) -> "CompiledEngine":
         return compiled_engine(self.circuit)
 
@@ -120,6 +124,7 @@ class SpikingNetwork:
         if engine == "cpu" and device == "cpu" and not record and type(x) is np.ndarray:
             result = (self.exiting if early_exit else self.compiled).run_ready(x)
             if result is not None:
+                result.shapes = self._several_shapes
                 return result
         require_choice("engine", engine, ("cpu", "tensor"))
         if engine == "cpu" and device != "cpu":
@@ -131,7 +136,9 @@ class SpikingNetwork:
             chosen: Engine = self.exiting if early_exit else self.compiled
         else:
             chosen, threads = tensor_engine(self.circuit, early_exit, device), threads if device == "cpu" else 1
-        return chosen.record(x, threads) if record else chosen.run(x, threads)
+        result = chosen.record(x, threads) if record else chosen.run(x, threads)
+        result.shapes = self._several_shapes
+        return result
 
     def save(self, path: str | Path) -> None:
         """Write one safetensors file, whole or not at all."""
@@ -142,7 +149,7 @@ class SpikingNetwork:
 
     @property
     def description(self) -> str:
-        circuit, hidden = self.circuit, self.circuit.populations[:-1]
+        circuit, hidden = self.circuit, self.circuit.hidden
         size = f"{sum(int(np.prod(population.grid)) for population in hidden):,}"
         steps = f"{self.timesteps:,} steps{' on Loihi' * bool(circuit.arithmetic.chip)}"
         if isinstance(neuron := circuit.neuron, IntegrateAndFire):

@@ -2,11 +2,13 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from math import prod
 
 import numpy as np
 
 from spikewright.network.float_network import INPUT
 from spikewright.network.kernel import Grid, Kernel
+from spikewright.network.resampling import Resampling
 from spikewright.network.storage.records import stored_as
 
 WEIGHT_LIMIT = 2**15 - 1
@@ -54,11 +56,49 @@ class InputCoding:
         return self.unclipped(x).clip(-INPUT_LIMIT, INPUT_LIMIT)
 
 
-@stored_as("projection", "source kernel")
+def input_name(number: int) -> str:
+    """The source that stands for each of a network's inputs, counted from zero."""
+    return f"<{INPUT} {number + 1}>" if number else INPUT
+
+
+def is_input(name: str) -> bool:
+    return name == INPUT or name.startswith(f"<{INPUT} ")
+
+
+@stored_as("projection", "source kernel resampling")
 @dataclass(frozen=True, eq=False)
 class Projection:
+    """The kernel over the source, which a `resampling` first moves to other positions."""
+
     source: str
     kernel: Kernel
+    resampling: Resampling | None = None
+
+    @property
+    def is_analogue(self) -> bool:
+        """Whether it multiplies the network's input. Otherwise it carries spikes."""
+        return is_input(self.source)
+
+    @property
+    def interpolates(self) -> bool:
+        return self.resampling is not None and not self.resampling.only_copies
+
+    def seen_grid(self, source: Grid) -> Grid:
+        """The grid under the kernel."""
+        return (source[0], *self.resampling.size) if self.resampling else source
+
+    def apply(self, x: np.ndarray) -> np.ndarray:
+        return self.kernel.apply(self.resampling.apply(x) if self.resampling else x)
+
+    def apply_transposed(self, y: np.ndarray, source: Grid) -> np.ndarray:
+        """The gradient of the source, from the gradient `y` of the output."""
+        x = self.kernel.apply_transposed(y, self.seen_grid(source)[1:])
+        return self.resampling.apply_transposed(x, source[1:]) if self.resampling else x
+
+    def fan_out(self, source: Grid) -> np.ndarray:
+        """How many non-zero weights leave each cell of the source."""
+        counts = self.kernel.fan_out(self.seen_grid(source))
+        return self.resampling.fan_out(counts, source[1:]) if self.resampling else counts
 
 
 def peak_sum(projections: tuple[Projection, ...], bias: np.ndarray, levels: Mapping[str, int] = {}) -> np.ndarray:
@@ -66,12 +106,42 @@ def peak_sum(projections: tuple[Projection, ...], bias: np.ndarray, levels: Mapp
 
     A source sends at most its `levels` or, if it has none there, one spike.
     """
-    peaks = {**levels, INPUT: INPUT_HEADROOM}
-    weights = (np.abs(p.kernel.weight, dtype=float).sum(axis=(1, 2, 3)) * peaks.get(p.source, 1) for p in projections)
-    return sum(weights, np.abs(bias, dtype=float).max(axis=(1, 2)))
+    total = np.abs(bias, dtype=float).max(axis=(1, 2))
+    for each in projections:
+        peak = INPUT_HEADROOM if each.is_analogue else levels.get(each.source, 1)
+        gain = each.resampling.largest_gain if each.resampling else 1
+        total = total + np.abs(each.kernel.weight, dtype=float).sum(axis=(1, 2, 3)) * (peak * gain)
+    return total
 
 
-@stored_as("population", "name projections bias threshold start unit is_max_pool lowest_level highest_level")
+def threshold_parts(threshold: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Each threshold as an odd mantissa and an exponent of two."""
+    power = threshold & -threshold
+    return threshold // power, np.bitwise_count(power - 1).astype(np.int32)
+
+
+@stored_as("ladder", "spacing first potentials")
+@dataclass(frozen=True, eq=False)
+class Ladder:
+    """Any activation, for neurons that know their whole sum before they send.
+
+    The sum v reaches rung round(v / spacing), and the potential becomes potentials[rung - first], or the nearer end.
+    With the population's threshold after it, that is a ladder of thresholds on v for each channel.
+    """
+
+    spacing: np.ndarray  # a channel
+    first: int
+    potentials: np.ndarray
+
+    def apply(self, sums: np.ndarray) -> np.ndarray:
+        spacing = self.spacing[:, None, None]
+        rungs = ((sums + spacing // 2) // spacing).astype(np.int64)
+        return self.potentials.take(rungs - self.first, mode="clip")
+
+
+@stored_as(
+    "population", "name projections bias threshold start unit is_max_pool lowest_level highest_level ladder is_product"
+)
 @dataclass(frozen=True, eq=False)
 class Population:
     """A grid of neurons, which hear the spikes of earlier populations through their projections.
@@ -80,6 +150,7 @@ class Population:
     (halves round up). The rate code adds the drive in every step, and a temporal code once.
 
     A max pool has a projection for each place in its window, and passes on the largest of their values.
+    A product (a gate) has two, which it adds up apart and then multiplies.
     """
 
     name: str
@@ -91,6 +162,8 @@ class Population:
     is_max_pool: bool = False
     lowest_level: int = 0  # The two ends of what it can send in a temporal code.
     highest_level: int = 1
+    ladder: Ladder | None = None  # Without one, the activation is the clipping to those ends.
+    is_product: bool = False
 
     @property
     def grid(self) -> Grid:
@@ -107,18 +180,36 @@ class Population:
         return self.highest_level - self.lowest_level
 
     @property
-    def threshold_parts(self) -> tuple[np.ndarray, np.ndarray]:
-        """Each threshold as an odd mantissa and an exponent of two."""
-        power = self.threshold & -self.threshold
-        return self.threshold // power, np.bitwise_count(power - 1).astype(np.int32)
+    def divisor(self) -> np.ndarray:
+        """What its sums are first divided by."""
+        return self.ladder.spacing if self.ladder else self.threshold
+
+    @property
+    def is_readout(self) -> bool:
+        return bool(self.threshold[0] == NEVER)
+
+    @property
+    def is_gathered(self) -> bool:
+        """Whether each neuron takes the levels of its own channel as they are: its kernels are ones."""
+        return self.is_product or self.projections[0].interpolates
+
+    @property
+    def is_plain(self) -> bool:
+        """Whether every code and arithmetic can run it."""
+        return not (self.ladder or self.is_product or any(p.resampling for p in self.projections))
 
     @property
     def spike_inputs(self) -> tuple[Projection, ...]:
-        return tuple(projection for projection in self.projections if projection.source != INPUT)
+        return tuple(projection for projection in self.projections if not projection.is_analogue)
 
     @property
     def analogue_inputs(self) -> tuple[Projection, ...]:
-        return tuple(projection for projection in self.projections if projection.source == INPUT)
+        return tuple(projection for projection in self.projections if projection.is_analogue)
+
+    @property
+    def multiplies(self) -> int:
+        """A sample: of the input's values, and of a gate's."""
+        return sum(p.kernel.multiplies for p in self.analogue_inputs) + self.is_product * prod(self.grid)
 
     @property
     def shape(self) -> tuple[int, ...]:

@@ -1,6 +1,7 @@
 """Moving values between positions: upsampling, the spreading of a transposed convolution, and broadcasting."""
 
 from dataclasses import dataclass
+from math import prod
 
 import numpy as np
 
@@ -58,6 +59,10 @@ class Resampling:
         return all(
             each.weights.shape[1] == 1 and np.isin(each.weights, (0, 1)).all() for each in (self.rows, self.columns)
         )
+
+    @property
+    def largest_gain(self) -> float:
+        return prod(np.abs(each.weights, dtype=float).sum(axis=1).max() for each in (self.rows, self.columns))
 
     def apply(self, x: np.ndarray) -> np.ndarray:
         return self.columns.apply(self.rows.apply(x, 2), 3)

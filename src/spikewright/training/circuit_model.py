@@ -7,7 +7,6 @@ from torch import Tensor, nn
 from spikewright.engine.tensor import project
 from spikewright.network.circuit import Circuit
 from spikewright.network.codes import RateCode
-from spikewright.network.float_network import INPUT
 from spikewright.network.neurons import IntegrateAndFire
 from spikewright.network.populations import INPUT_RANGE, Population
 from spikewright.training.spiking import spiking_level, spiking_rate
@@ -16,9 +15,15 @@ from spikewright.training.spiking import spiking_level, spiking_rate
 class _Layer(nn.Module):
     """Parameters are in units of the layer's typical weight, so that one learning rate suits all layers."""
 
-    def __init__(self, population: Population, is_readout: bool, levels: dict[str, int]) -> None:
+    def __init__(self, population: Population, levels: dict[str, int]) -> None:
         super().__init__()
-        gain = population.unit if is_readout else 1 / population.threshold
+        gain = (
+            population.unit
+            if population.is_readout
+            else np.ones(population.grid[0])
+            if population.is_gathered
+            else 1 / population.divisor
+        )
         weights = [torch.tensor(p.kernel.scaled(gain).weight, dtype=torch.float32) for p in population.projections]
         # A zero is a synapse that is not there, as in a shortcut, a slice or a pruned model.
         self._masks = [weight != 0 for weight in weights]
@@ -32,7 +37,7 @@ class _Layer(nn.Module):
         inputs = (max(levels.get(p.source, 1) / 16, 1) for p in population.projections)
         self._bias_size = min(size * level for size, level in zip(self._sizes, inputs, strict=True))
         self.shift = nn.Parameter(torch.zeros(len(gain), 1, 1))
-        self.requires_grad_(not population.is_max_pool)
+        self.requires_grad_(not (population.is_max_pool or population.is_gathered))
 
     def weights(self) -> list[Tensor]:
         return [
@@ -48,9 +53,7 @@ class CircuitModel(nn.Module):
     def __init__(self, circuit: Circuit) -> None:
         super().__init__()
         self.circuit = circuit
-        self.layers = [
-            _Layer(population, population is circuit.readout, circuit.levels) for population in circuit.populations
-        ]
+        self.layers = [_Layer(population, circuit.levels) for population in circuit.populations]
         self._registered = nn.ModuleList(self.layers)
         self._fan_outs = {name: torch.tensor(counts, dtype=torch.float32) for name, counts in circuit.fan_outs.items()}
         self.spike_cost = torch.zeros(())
@@ -58,15 +61,19 @@ class CircuitModel(nn.Module):
 
     def forward(self, x: np.ndarray) -> Tensor:
         circuit, code = self.circuit, self.circuit.code
-        sent = {INPUT: torch.tensor(circuit.input.coded(x) / INPUT_RANGE, dtype=torch.float32)}  # rates or levels
+        # The inputs, and then each layer's rates or levels.
+        sent = {name: torch.tensor(each.coded(x) / INPUT_RANGE).float() for name, each in circuit.inputs.items()}
         trains: dict[str, Tensor] = {}
-        self.spike_cost = torch.zeros(())
+        self.spike_cost, readouts = torch.zeros(()), []
         for population, layer in zip(circuit.populations, self.layers, strict=True):
             name, weights = population.name, layer.weights()
-            parts = [project(p.kernel, w, sent[p.source]) for p, w in zip(population.projections, weights, strict=True)]
+            parts = [project(p, w, sent[p.source]) for p, w in zip(population.projections, weights, strict=True)]
             current = torch.stack(parts).amax(0) if population.is_max_pool else sum(parts, layer.bias())
-            if population is circuit.readout:
-                break
+            if population.is_gathered:
+                current = torch.stack(parts).prod(0) / current.new_tensor(population.threshold)[:, None, None]
+            if population.is_readout:
+                readouts.append(current.flatten(1))
+                continue
             start = torch.tensor(population.start / population.threshold, dtype=torch.float32)[:, None, None]
             if isinstance(code, RateCode):
                 assert isinstance(circuit.neuron, IntegrateAndFire)
@@ -76,7 +83,7 @@ class CircuitModel(nn.Module):
             else:
                 sent[name], spikes = spiking_level(current, start, population, code)
             self.spike_cost = self.spike_cost + (spikes.mean(0) * torch.as_tensor(self._fan_outs[name])).sum()
-        return current.flatten(1)[:, torch.tensor(circuit.output_order).flatten().long()]
+        return torch.cat(readouts, 1)[:, torch.tensor(circuit.output_order).flatten().long()]
 
 
 @torch.no_grad()
@@ -84,9 +91,9 @@ def _currents_by_step(
     population: Population, weights: list[Tensor], mean: Tensor, trains: dict[str, Tensor], steps: int
 ) -> list[Tensor]:
     heard = [
-        project(p.kernel, weight, trains[p.source].flatten(0, 1)).unflatten(0, (steps, -1))
+        project(p, weight, trains[p.source].flatten(0, 1)).unflatten(0, (steps, -1))
         for p, weight in zip(population.projections, weights, strict=True)
-        if p.source != INPUT
+        if not p.is_analogue
     ]
     if population.is_max_pool:
         return list(torch.stack(heard).cumsum(1).amax(0).diff(dim=0, prepend=torch.zeros_like(mean)[None]))

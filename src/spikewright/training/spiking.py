@@ -50,6 +50,13 @@ def spiking_rate(
 
 def spiking_level(current: Tensor, start: Tensor, population: Population, code: TemporalCode) -> tuple[Tensor, Tensor]:
     """The true levels of neurons with a threshold of one, and their true numbers of spikes, each with a gradient."""
+    if ladder := population.ladder:
+        rungs = ((current.detach() + 0.5).floor() - ladder.first).clamp(0, len(ladder.potentials) - 1).long()
+        # The slope is zero at the ends, where the ladder stops.
+        padded = np.pad(ladder.potentials.astype(float), 1, mode="edge")
+        slopes = current.new_tensor((padded[2:] - padded[:-2]) / 2).index_fill(0, torch.tensor([0, len(padded) - 3]), 0)
+        potential = current.new_tensor(ladder.potentials)[rungs] + slopes[rungs] * (current - current.detach())
+        current = potential / current.new_tensor(population.threshold)[:, None, None]
     clipped = current.clamp(population.lowest_level, population.highest_level)
     levels = (current.detach() + start).floor_().clamp_(population.lowest_level, population.highest_level)
     # A neuron costs a spike as soon as it is above zero, so those near zero are pushed below it.

@@ -10,7 +10,6 @@ from spikewright.engine.rate.compiled import CompiledRates
 from spikewright.network.batches import as_float32, evenly, spans
 from spikewright.network.circuit import Circuit
 from spikewright.network.codes import RateCode
-from spikewright.network.float_network import INPUT
 from spikewright.network.kernel import Kernel
 from spikewright.network.neurons import IntegrateAndFire
 from spikewright.network.populations import NEVER, InputCoding, Population, Projection
@@ -41,7 +40,7 @@ class Calibrator:
 
     def __call__(self, populations: list[Population], neuron: IntegrateAndFire, timesteps: int) -> Population:
         last = populations[-1]
-        if all(projection.source == INPUT for projection in last.projections):
+        if all(projection.is_analogue for projection in last.projections):
             return last  # A constant current is rounded without bias already.
         zero = np.zeros(1, np.int32)
         tap = Projection(last.name, Kernel(np.zeros((1, last.grid[0], 1, 1), np.int16), (1, 1)))

@@ -59,7 +59,7 @@ def with_weight_bits(circuit: Circuit, bits: int) -> Circuit:
     for population in circuit.populations:
         largest = np.abs(_by_channel(population.spike_inputs, population.grid[0])).max(axis=1)
         gain, threshold = np.minimum(_room(limit, largest), 1), population.threshold
-        if population is not circuit.readout:
+        if not population.is_readout:
             threshold = np.maximum(np.floor(threshold * gain), 1)
             gain = threshold / population.threshold
         populations.append(_rescaled(population, gain, threshold, rounded))
@@ -76,7 +76,7 @@ def for_loihi(circuit: Circuit, largest_logits: Any) -> Circuit:
         if population.is_max_pool:
             raise SpikewrightError(f"Loihi cannot run layer {population.name!r}: it has no max pool. Use average pools")
         gain, threshold = _largest_loihi_gain(population), population.threshold
-        if population is circuit.readout:
+        if population.is_readout:
             # A rare class may go as high as any other; an output in other units will not.
             sizes = np.zeros(population.grid)
             sizes.flat[circuit.output_order.ravel()] = np.ravel(largest_logits)

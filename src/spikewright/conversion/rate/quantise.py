@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from spikewright.conversion.input_coding import without_input_offset
+from spikewright.conversion.input_coding import without_input_offsets
 from spikewright.conversion.rounding import max_pool, whole_bias, with_weights
 from spikewright.conversion.stages import Stage, Stages
 from spikewright.network.arithmetic import EXACT
@@ -41,7 +41,7 @@ def quantise(
 ) -> Circuit:
     """`calibrate` may correct each new layer of neurons, before the next ones' weights are set by it."""
     units, made = {INPUT: INPUT_RANGE / coding.gain}, dict[str, Population]()
-    for stage in without_input_offset(stages, coding).stages:
+    for stage in without_input_offsets(stages, {INPUT: coding}).stages:
         if isinstance(stage.activation, MaxPool):
             population = max_pool(stage, made[stage.projections[0].source])
         else:
@@ -73,9 +73,7 @@ def integer_gains(
 def integer_population(stage: Stage, units: dict[str, np.ndarray], scale: np.ndarray | None, steps: int) -> Population:
     projections = tuple(replace(p, kernel=p.kernel.scaled(inputs=units[p.source])) for p in stage.projections)
     largest = np.max([np.abs(p.kernel.weight).max(axis=(1, 2, 3)) for p in projections], axis=0)
-    rounding = (
-        1 + sum(p.kernel.weight[0].size * (INPUT_HEADROOM if p.source == INPUT else 1) for p in projections)
-    ) / 2
+    rounding = (1 + sum(p.kernel.weight[0].size * (INPUT_HEADROOM if p.is_analogue else 1) for p in projections)) / 2
     gain, threshold = integer_gains(largest, peak_sum(projections, stage.bias), rounding, steps, scale)
     start, unit = (0 * threshold, 1 / gain) if scale is None else (threshold // 2, threshold / gain)
     whole = tuple(with_weights(p, np.rint(p.kernel.scaled(gain).weight).astype(np.int16)) for p in projections)
@@ -89,7 +87,7 @@ def requantised(circuit: Circuit, stages: list[Stage]) -> Circuit:
     for old, stage in zip(circuit.populations, stages, strict=True):
         if old.is_max_pool:
             populations.append(old)
-        elif old is circuit.readout:
+        elif old.is_readout:
             populations.append(integer_population(stage, ones, None, steps))
         else:
             new = integer_population(stage, ones, ones[old.name], steps)

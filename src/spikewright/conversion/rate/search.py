@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from spikewright.conversion.fidelity import BROKEN_ERROR, Converted, Fidelity, measure_fidelity
-from spikewright.conversion.input_coding import code_input
+from spikewright.conversion.input_coding import code_inputs
 from spikewright.conversion.options import Options
 from spikewright.conversion.rate.calibrate import Calibrator
 from spikewright.conversion.rate.narrowing import narrowed
@@ -19,6 +19,7 @@ from spikewright.conversion.samples import Calibration
 from spikewright.conversion.stages import Stages
 from spikewright.errors import warn
 from spikewright.network.circuit import Circuit
+from spikewright.network.float_network import INPUT
 from spikewright.network.neurons import IntegrateAndFire
 from spikewright.runtime.progress import progress
 
@@ -74,7 +75,7 @@ class _Search:
 
     def __init__(self, stages: Stages, calibration: Calibration, options: Options) -> None:
         self._stages, self._calibration, self._options = stages, calibration, options
-        self._coding = code_input(stages, calibration.samples)
+        self._coding = code_inputs(stages, calibration.samples)[INPUT]
         self._is_searched = options.normalise is None and options.percentile is None
         correction = options.calibrate or ("gain" if self._is_searched else "none")
         self._correction = None if correction == "none" else correction

@@ -9,7 +9,6 @@ from spikewright.conversion.stages import Stages
 from spikewright.conversion.temporal.ranges import Profile
 from spikewright.network.batches import evenly
 from spikewright.network.codes import RadixCode, TemporalCode
-from spikewright.network.float_network import INPUT
 from spikewright.network.layers import MaxPool
 from spikewright.network.populations import LEVEL_SUM_LIMIT
 
@@ -33,10 +32,10 @@ def reaches(stages: Stages) -> dict[str, Reach]:
     neurons = dict.fromkeys(grids, 0.0)
     for stage in stages.stages:
         neurons[senders[stage.name]] += prod(stage.grid)
-        heard = [p for p in stage.projections if p.source != INPUT]
+        heard = [p for p in stage.projections if not p.is_analogue]
         for projection in heard:
-            synapses[senders[projection.source]] += projection.kernel.fan_out(grids[projection.source]).sum(axis=(1, 2))
-            neurons[senders[projection.source]] += prod(stage.grid) / len(heard)
+            synapses[senders[projection.source]] += projection.fan_out(grids[projection.source]).sum(axis=(1, 2))
+            neurons[senders[projection.source]] += prod(stage.grid) / (1 if stage.is_product else len(heard))
     own = (each.name for each in stages.stages if not isinstance(each.activation, MaxPool))
     return {name: Reach(synapses[name], neurons[name]) for name in own}
 
@@ -125,8 +124,9 @@ def weight_errors(
     narrowing, crowding = {}, dict.fromkeys(profiles, 0.0)
     for stage in stages.stages:
         largest, total, spreads = np.zeros(stage.grid[0]), np.zeros(stage.grid[0]), []
-        for projection in stage.projections if not isinstance(stage.activation, MaxPool) else ():
-            if projection.source != INPUT:
+        has_weights = not (isinstance(stage.activation, MaxPool) or stage.is_gathered)
+        for projection in stage.projections if has_weights else ():
+            if not projection.is_analogue:
                 sender, kernel = stages.senders[projection.source], projection.kernel
                 ranges = profiles[sender].ranges(63)
                 sizes = np.abs(kernel.scaled(inputs=ranges).weight)

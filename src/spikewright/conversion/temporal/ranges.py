@@ -6,10 +6,10 @@ from math import prod
 
 import numpy as np
 
-from spikewright.conversion.stages import Relay, Stage, Stages
+from spikewright.conversion.stages import PROBES, Relay, Stage, Stages
 from spikewright.errors import SpikewrightError
 from spikewright.network.batches import as_float32, batches
-from spikewright.network.layers import Relu
+from spikewright.network.layers import Activation, Relu
 
 _VALUES_A_CHANNEL = 384
 _TAIL = 8  # samples, whose peaks show how quickly larger ones become rare
@@ -23,11 +23,22 @@ class Profile:
 
     stage: Stage
     currents: np.ndarray  # a random choice, before the activation
-    peaks: np.ndarray  # each sample's largest current, from high to low; by magnitude in a relay
+    peaks: np.ndarray  # of each sample, from high to low: a ReLU's largest current, or else the largest magnitude
+    extent: tuple[float, float]  # of all currents into an activation that takes a ladder
 
     @cached_property
     def values(self) -> np.ndarray:
         return self.stage.activated(self.currents)
+
+    @property
+    def peaked(self) -> np.ndarray:
+        """What the peaks are taken of. A ReLU's current also shows how near a silent channel is to firing."""
+        return self.currents if isinstance(self.stage.activation, Relu) else self.values
+
+    @cached_property
+    def bound(self) -> float:
+        """The largest magnitude that the activation has."""
+        return min(float(np.abs(self.stage.activated(PROBES)).max()), self.cap)
 
     @property
     def cap(self) -> float:
@@ -39,7 +50,7 @@ class Profile:
         count = min(_TAIL, len(self.peaks) // 2)
         start = self.peaks[count].astype(float)
         length = self.peaks[: max(count, 1)].mean(axis=0, dtype=float) - start
-        least = np.maximum(self.peaks[len(self.peaks) // 2], _LEAST_DEVIATIONS * self.currents.std(axis=0, dtype=float))
+        least = np.maximum(self.peaks[len(self.peaks) // 2], _LEAST_DEVIATIONS * self.peaked.std(axis=0, dtype=float))
         firing = np.maximum((self.values != 0).mean(axis=0), 1 / len(self.values)) * prod(self.stage.grid[1:])
         return start, length, least, firing
 
@@ -54,7 +65,7 @@ class Profile:
         found = np.maximum(start + length * np.log(np.maximum(odds, 1e-30)), least)
         found = np.where(odds > count, np.maximum(found, self.peaks[0]), found)
         typical = np.median(found[found > 0]) if (found > 0).any() else 1.0
-        return np.minimum(np.where(found > 0, found, typical), self.cap)
+        return np.minimum(np.where(found > 0, found, typical), self.bound)
 
     def units(self, levels: np.ndarray) -> np.ndarray:
         """What a level stands for, given each channel's levels. The layer's highest must not pass the cap."""
@@ -62,15 +73,20 @@ class Profile:
 
 
 def profile_stages(stages: Stages, x: np.ndarray) -> dict[str, Profile]:
-    profiled = {each.name: each for each in stages.stages if isinstance(each.activation, Relu | Relay)}
+    profiled = {each.name: each for each in stages.stages if isinstance(each.activation, Relu | Relay | Activation)}
     currents: dict[str, list[np.ndarray]] = {name: [] for name in profiled}
     peaks: dict[str, list[np.ndarray]] = {name: [] for name in profiled}
-    rng = np.random.default_rng(0)
+    rng, extents = np.random.default_rng(0), dict.fromkeys(profiled, (0.0, 0.0))
     for rows in batches(len(x), stages.largest_grid // 8 + 1, "Measuring the layers"):
         count = -(-_VALUES_A_CHANNEL * (rows.stop - rows.start) // len(x))
-        for stage, current, _ in stages.run(as_float32(x[rows])):
+        for stage, current, y in stages.run(as_float32(x[rows])):
             if stage.name in profiled:
-                sizes = np.abs(current) if isinstance(stage.activation, Relay) else current
+                sizes = current if isinstance(stage.activation, Relu) else np.abs(y)
+                if isinstance(stage.activation, Activation):
+                    extents[stage.name] = (
+                        min(extents[stage.name][0], current.min()),
+                        max(extents[stage.name][1], current.max()),
+                    )
                 peaks[stage.name].append(sizes.max(axis=(2, 3)))
                 if not np.isfinite(peaks[stage.name][-1]).all():
                     raise SpikewrightError(f"layer {stage.name!r} overflows on the calibration data")
@@ -79,6 +95,8 @@ def profile_stages(stages: Stages, x: np.ndarray) -> dict[str, Profile]:
                 sample, row, column = np.unravel_index(picks, shape)
                 currents[stage.name].append(current[sample, :, row, column])
     return {
-        name: Profile(stage, np.concatenate(currents[name]), np.sort(np.concatenate(peaks[name]), axis=0)[::-1])
+        name: Profile(
+            stage, np.concatenate(currents[name]), np.sort(np.concatenate(peaks[name]), axis=0)[::-1], extents[name]
+        )
         for name, stage in profiled.items()
     }

@@ -5,33 +5,59 @@ from dataclasses import replace
 import numpy as np
 
 from spikewright.conversion.stages import Stage
-from spikewright.conversion.temporal.quantise import Ladder, Widths, quantise
+from spikewright.conversion.temporal.ladders import TAP_SCALE, Curve
+from spikewright.conversion.temporal.quantise import Scale, Widths, quantise
 from spikewright.errors import SpikewrightError
 from spikewright.network import loihi
 from spikewright.network.arithmetic import Arithmetic
 from spikewright.network.circuit import Circuit
 from spikewright.network.codes import Code, FirstSpikeCode
-from spikewright.network.float_network import INPUT
 from spikewright.network.layers import MaxPool, Window
-from spikewright.network.populations import INPUT_RANGE, Population
+from spikewright.network.populations import INPUT_RANGE, Population, Projection
+from spikewright.network.resampling import Resampling
 
 MOST_LOIHI_LEVELS = 62  # A shortcut's spikes are held back for a window, and the longest delay is 62 steps.
 
 
-def in_levels(population: Population, is_readout: bool) -> Stage:
-    """The population with a threshold of one or, for the readout, with potentials that are logits."""
-    gain = population.unit if is_readout else 1 / population.threshold
+def in_levels(population: Population) -> Stage:
+    """The population with a threshold of one, or rungs one apart, or, in a readout, potentials that are logits."""
+    if population.is_max_pool or population.is_gathered:
+        pool = MaxPool(Window.tiling((1,))) if population.is_max_pool else None
+        projections = tuple(_interpolating_in_float(p) if p.interpolates else p for p in population.projections)
+        return Stage(population.name, projections, population.bias, pool, population.is_product)
+    gain = population.unit if population.is_readout else 1 / population.divisor
     projections = tuple(replace(p, kernel=p.kernel.scaled(gain)) for p in population.projections)
-    pool = MaxPool(Window.tiling((1,))) if population.is_max_pool else None
-    return Stage(population.name, projections, population.bias * gain[:, None, None], pool)
+    return Stage(population.name, projections, population.bias * gain[:, None, None], None)
+
+
+def _interpolating_in_float(projection: Projection) -> Projection:
+    assert projection.resampling
+    axes = (
+        replace(each, weights=each.weights / TAP_SCALE)
+        for each in (projection.resampling.rows, projection.resampling.columns)
+    )
+    return replace(projection, resampling=Resampling(*axes))
+
+
+def _curve(population: Population) -> Curve | None:
+    """Its ladder as a function of the rung."""
+    if not (ladder := population.ladder):
+        return None
+    rungs, values = (
+        ladder.first + np.arange(len(ladder.potentials)),
+        ladder.potentials * (population.unit[0] / population.threshold[0]),
+    )
+    return Curve(lambda currents: np.interp(currents, rungs, values), rungs[0], rungs[-1], 1)
 
 
 def requantised(
     circuit: Circuit, stages: list[Stage], code: Code, arithmetic: Arithmetic, most_levels: int | None = None
 ) -> Circuit:
     """`stages` are as `in_levels` gives them. No layer's weights get more bits than they had."""
-    units = {INPUT: INPUT_RANGE / circuit.input.gain} | {each.name: each.unit for each in circuit.populations}
-    floats, ladders, widths = [], {}, {}
+    units = {name: INPUT_RANGE / each.gain for name, each in circuit.inputs.items()} | {
+        each.name: each.unit for each in circuit.populations
+    }
+    floats, scales, widths = [], {}, {}
     for old, stage in zip(circuit.populations, stages, strict=True):
         bits = [
             max(
@@ -45,21 +71,25 @@ def requantised(
             for kind in (False, True)
         ]
         widths[old.name] = Widths(*(max(each, 4) if each <= 8 else 16 for each in bits))
-        if not old.is_max_pool:
-            unit = np.ones(old.grid[0]) if old is circuit.readout else old.unit
+        if not (old.is_max_pool or old.is_gathered):
+            unit = np.ones(old.grid[0]) if old.is_readout or old.ladder else old.unit
             kernels = (replace(p, kernel=p.kernel.scaled(unit, 1 / units[p.source])) for p in stage.projections)
             stage = replace(stage, projections=tuple(kernels), bias=stage.bias * unit[:, None, None])
         floats.append(stage)
-        if old is not circuit.readout:
-            levels = min(old.levels, most_levels or old.levels)
-            ladders[old.name] = Ladder(old.unit * (old.levels / levels), -levels * (old.lowest_level < 0), levels)
-    populations = quantise(tuple(floats), circuit.input, ladders, widths, {}, arithmetic)
+        if not old.is_readout:
+            share = min(1, (most_levels or old.levels) / old.levels)
+            scales[old.name] = Scale(
+                old.unit / share, int(old.lowest_level * share), max(round(old.highest_level * share), 1), _curve(old)
+            )
+    populations = quantise(tuple(floats), circuit.inputs, scales, widths, {}, arithmetic)
     return replace(circuit, populations=populations, code=code, arithmetic=arithmetic)
 
 
 def for_loihi(circuit: Circuit) -> Circuit:
     """In the first-spike code, with no more levels than the chip has time for."""
+    if not circuit.is_plain:
+        raise SpikewrightError("Loihi runs only ReLU layers with one input and one output, without gates or upsampling")
     if any(population.lowest_level for population in circuit.populations):
         raise SpikewrightError("Loihi has no signed spikes: convert the network with the target loihi")
-    stages = [in_levels(each, each is circuit.readout) for each in circuit.populations]
+    stages = [in_levels(each) for each in circuit.populations]
     return requantised(circuit, stages, FirstSpikeCode(sends_zero=True), loihi.ARITHMETIC, MOST_LOIHI_LEVELS)

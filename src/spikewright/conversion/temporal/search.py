@@ -5,25 +5,25 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from spikewright.conversion.fidelity import Converted, Fidelity, measure_fidelity
-from spikewright.conversion.input_coding import code_input, without_input_offset
+from spikewright.conversion.input_coding import code_inputs, without_input_offsets
 from spikewright.conversion.options import Options
 from spikewright.conversion.samples import Calibration
-from spikewright.conversion.stages import Relay, Stages
+from spikewright.conversion.stages import Stages
+from spikewright.conversion.temporal.ladders import Curve
 from spikewright.conversion.temporal.levels import Allocation, Tradeoff, reaches, weight_errors
-from spikewright.conversion.temporal.quantise import Ladder, Widths, quantise
-from spikewright.conversion.temporal.ranges import profile_stages
+from spikewright.conversion.temporal.quantise import Scale, Widths, quantise
+from spikewright.conversion.temporal.ranges import Profile, profile_stages
 from spikewright.conversion.temporal.requantise import MOST_LOIHI_LEVELS
 from spikewright.conversion.temporal.sensitivity import sensitivities
 from spikewright.errors import warn
 from spikewright.evaluation.costs import ADD_PJ, MULTIPLY_PJ
-from spikewright.evaluation.metrics import output_spreads
 from spikewright.evaluation.tasks import CLASSIFICATION
 from spikewright.network import loihi
 from spikewright.network.arithmetic import EXACT
 from spikewright.network.batches import evenly
 from spikewright.network.circuit import Circuit
 from spikewright.network.codes import FirstSpikeCode, RadixCode, TemporalCode
-from spikewright.network.float_network import INPUT
+from spikewright.network.layers import Activation
 from spikewright.network.neurons import ListenThenFire
 from spikewright.runtime.progress import progress
 
@@ -66,20 +66,33 @@ class _Trial:
     excess: float  # the error as a multiple of its limit
 
 
+def _scale(profile: Profile, levels: np.ndarray, headroom: int) -> tuple[Scale, int]:
+    """Given each channel's levels. Also returns the headroom that a ReLU's cap leaves."""
+    units, highest = profile.units(levels), int(np.ceil(levels.max()))
+    room = max(int(min(headroom, profile.cap / (units.max() * highest))), 1)
+    if not isinstance(profile.stage.activation, Activation):
+        return Scale(units, -highest * room * profile.stage.is_signed, highest * room), room
+    (low, high), wider = profile.extent, max(headroom, 2)
+    margin = (high - low) / 2 or 1
+    curve = Curve.of(profile.stage.activated, wider * low - margin, wider * high + margin, np.quantile(units, 0.1) / 3)
+    values = curve.function(np.linspace(curve.lowest, curve.highest, 4096))
+    ends = np.clip(np.array([values.min(), values.max()]) / units.min(), -highest * room, highest * room)
+    return Scale(units, min(int(np.floor(ends[0])), 0), max(int(np.ceil(ends[1])), 1), curve), room
+
+
 class _Search:
     def __init__(self, stages: Stages, calibration: Calibration, options: Options) -> None:
         self._calibration, self._options = calibration, options
-        self._coding, self._arithmetic = (
-            code_input(stages, calibration.samples),
+        self._codings, self._arithmetic = (
+            code_inputs(stages, calibration.samples),
             loihi.ARITHMETIC if options.target else EXACT,
         )
-        self._stages, work = without_input_offset(stages, self._coding), max(stages.network.multiplies, 1)
+        self._stages, work = without_input_offsets(stages, self._codings), max(stages.network.multiplies, 1)
         self._profiles = profile_stages(
             stages, evenly(calibration.fitted, int(np.clip(_PROFILED_WORK / work, 128, 16384)))
         )
 
-        outputs = calibration.outputs.astype(np.float64)
-        spreads = output_spreads(outputs.mean(axis=0), outputs.var(axis=0))
+        spreads = calibration.spreads
         # Noise of deviation s changes 0.4 s answers for each that lies within a unit of changing.
         near_tie = np.quantile(calibration.leads, _NEAR_TIES)
         self._most_lead_noise = max(MOST_CHANGES / 0.4 * near_tie / _NEAR_TIES, 1e-3 * spreads.mean())
@@ -104,7 +117,7 @@ class _Search:
             for code in codes
             if options.code in (None, code.name)
         ]
-        multiplies = sum(p.kernel.multiplies for each in stages.stages for p in each.projections if p.source == INPUT)
+        multiplies = sum(p.kernel.multiplies for each in stages.stages for p in each.projections if p.is_analogue)
         self._input_cost = multiplies * MULTIPLY_PJ / ADD_PJ  # in additions
 
     def _widths(self, budget: float) -> tuple[dict[str, Widths], float]:
@@ -128,18 +141,20 @@ class _Search:
     def trial(self, budget: float) -> _Trial:
         widths, spent = self._widths(budget)
         allocation = self._allocation(budget - spent)
-        ladders, least_room = {}, allocation.headroom
+        scales, least_room = {}, allocation.headroom
         for name, profile in self._profiles.items():
-            units, levels = profile.units(allocation.levels[name]), int(np.ceil(allocation.levels[name].max()))
-            room = max(int(min(allocation.headroom, profile.cap / (units.max() * levels))), 1)
-            is_signed, least_room = isinstance(profile.stage.activation, Relay), min(least_room, room)
-            ladders[name] = Ladder(units, -levels * room * is_signed, levels * room)
-        usual, wider = self._coding.usual, max(0.75 * least_room, 1)
-        usual = replace(usual, lowest=int(usual.lowest * wider), highest=int(usual.highest * wider))
-        coding, order = replace(self._coding, usual=usual), np.array(self._stages.output_order, np.int32)
+            scales[name], room = _scale(profile, allocation.levels[name], allocation.headroom)
+            least_room = min(least_room, room)
+        codings, wider = {}, max(0.75 * least_room, 1)
+        for name, coding in self._codings.items():
+            usual = replace(
+                coding.usual, lowest=int(coding.usual.lowest * wider), highest=int(coding.usual.highest * wider)
+            )
+            codings[name] = replace(coding, usual=usual)
         means = {name: profile.values.mean(axis=0, dtype=float) for name, profile in self._profiles.items()}
-        populations = quantise(self._stages.stages, coding, ladders, widths, means, self._arithmetic)
-        circuit = Circuit(coding, populations, order, ListenThenFire(), allocation.code, self._arithmetic)
+        populations = quantise(self._stages.stages, codings, scales, widths, means, self._arithmetic)
+        (first, *more), order = codings.values(), np.array(self._stages.output_order, np.int32)
+        circuit = Circuit(first, populations, order, ListenThenFire(), allocation.code, self._arithmetic, tuple(more))
         fidelity = measure_fidelity(circuit, self._calibration)
         converted = Converted(circuit, fidelity, {"headroom": least_room})
         return _Trial(converted, allocation.additions, self._excess(fidelity))

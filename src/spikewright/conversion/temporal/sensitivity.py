@@ -7,8 +7,9 @@ import numpy as np
 from spikewright.conversion.stages import Stages
 from spikewright.evaluation.tasks import with_rival
 from spikewright.network.batches import as_float32, batches
-from spikewright.network.layers import MaxPool, Relu
+from spikewright.network.layers import Activation, MaxPool, Relu
 
+_NUDGE = np.float32(0.01)
 _LEAK = np.float32(0.05)  # A large enough error makes a silent neuron fire, so what feeds it is not free to be coarse.
 
 
@@ -18,29 +19,41 @@ def sensitivities(stages: Stages, x: np.ndarray, spreads: np.ndarray | None) -> 
     The answer is the best class's lead over the second or, given the outputs' `spreads`, a typical output in those.
     """
     found = {stage.name: np.zeros(stage.grid[0]) for stage in stages.stages}
-    rng, readout = np.random.default_rng(0), stages.stages[-1]
+    rng, readouts = np.random.default_rng(0), [stage for stage in stages.stages if stage.activation is None]
     for rows in batches(len(x), stages.largest_grid // 4 + 1, "Weighing the layers"):
-        values = {stage.name: y for stage, y in stages.activations(as_float32(x[rows]))}
-        logits = values[readout.name].reshape(rows.stop - rows.start, -1)[:, stages.output_order.ravel()]
+        values, slopes = {}, {}
+        for stage, current, y in stages.run(as_float32(x[rows])):
+            values[stage.name] = y
+            if isinstance(stage.activation, Activation):
+                slopes[stage.name] = (stage.activated(current + _NUDGE) - y) / _NUDGE
+        flat = np.hstack([values[each.name].reshape(rows.stop - rows.start, -1) for each in readouts])
+        logits, seeds = flat[:, stages.output_order.ravel()], np.zeros_like(flat)
         if spreads is None:
             direction = np.zeros_like(with_rival(logits))
             np.put_along_axis(direction, np.argsort(with_rival(logits), axis=1)[:, -2:], np.array([[-1, 1]]), axis=1)
         else:
             direction = rng.choice([-1, 1], logits.shape) / spreads / np.sqrt(len(spreads))
-        seed = np.zeros((len(logits), prod(readout.grid)), np.float32)
-        seed[:, stages.output_order.ravel()] = direction[:, -logits.shape[1] :]
-        gradients: dict[str, np.ndarray] = {readout.name: seed.reshape(-1, *readout.grid)}
+        seeds[:, stages.output_order.ravel()] = direction[:, -logits.shape[1] :]
+        parts = np.split(seeds, np.cumsum([prod(each.grid) for each in readouts])[:-1], axis=1)
+        gradients = {each.name: part.reshape(-1, *each.grid) for each, part in zip(readouts, parts, strict=True)}
         for stage in reversed(stages.stages):
             if stage.name not in gradients:
                 continue
             gradient, y = gradients.pop(stage.name), values.pop(stage.name)
-            if isinstance(stage.activation, Relu):
+            if isinstance(stage.activation, Relu) and not stage.is_product:
                 gradient = gradient * np.where((y > 0) & (y < (stage.activation.cap or np.inf)), np.float32(1), _LEAK)
-            found[stage.name] += np.square(gradient, dtype=float).sum(axis=(0, 2, 3)) / len(x)
-            for projection in stage.projections:
-                if (source := values.get(projection.source)) is not None:
-                    is_pool = isinstance(stage.activation, MaxPool)
-                    passed = gradient * (projection.kernel.apply(source) == y) if is_pool else gradient
-                    back = projection.kernel.apply_transposed(passed, source.shape[2:])
+            # Rounding leaves a zero as it is.
+            rounded = gradient * (y != 0) if stage.is_product else gradient
+            found[stage.name] += np.square(rounded, dtype=float).sum(axis=(0, 2, 3)) / len(x)
+            if stage.name in slopes:
+                gradient = gradient * np.where(slopes[stage.name], slopes.pop(stage.name), _LEAK)
+            for projection, other in zip(stage.projections, stage.projections[::-1], strict=True):
+                if not projection.is_analogue:
+                    source, passed = values[projection.source], gradient
+                    if isinstance(stage.activation, MaxPool):
+                        passed = gradient * (projection.apply(source) == y)
+                    elif stage.is_product:
+                        passed = gradient * other.apply(values[other.source])
+                    back = projection.apply_transposed(passed, source.shape[1:])
                     gradients[projection.source] = back + gradients.get(projection.source, 0)
     return found

@@ -1,6 +1,6 @@
 """Where the closed form keeps each layer's levels: channel-last, inside a border of zeros that stands for padding."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -8,8 +8,8 @@ from spikewright.engine.inputs import CELLS
 from spikewright.engine.memory import CACHE_LINE, round_up
 from spikewright.engine.temporal.products import BLOCK
 from spikewright.network.circuit import Circuit
-from spikewright.network.float_network import INPUT
-from spikewright.network.kernel import Grid, Pair
+from spikewright.network.kernel import Grid, Kernel, Pair
+from spikewright.network.populations import Population, Projection
 
 LARGEST_BYTE = 127  # Two products of such levels and weights fit 16 bits.
 
@@ -57,19 +57,42 @@ class Buffer:
         return round_up(self.start + samples * self.sample_size + 2 * CELLS, CACHE_LINE)  # Coding writes past a row.
 
 
-def buffers_of(circuit: Circuit) -> dict[str, Buffer]:
+def with_copies(circuit: Circuit) -> list[Population]:
+    """The populations, with a layer that copies levels to their new positions before each resampled kernel."""
+    layers = []
+    for population in circuit.populations:
+        projections = list(population.projections)
+        for number, projection in enumerate(projections):
+            if projection.resampling and not population.is_gathered:
+                source, name = circuit.named[projection.source], f"<copy {number} for {population.name}>"
+                ones, zeros = np.ones_like(source.threshold), np.zeros_like(source.threshold)
+                copying = replace(projection, kernel=Kernel.diagonal(ones.astype(np.int16), projection.resampling.size))
+                copy = Population(name, (copying,), zeros[:, None, None], ones, zeros, source.unit)
+                layers.append(replace(copy, lowest_level=source.lowest_level, highest_level=source.highest_level))
+                projections[number] = Projection(name, projection.kernel)
+        layers.append(replace(population, projections=tuple(projections)))
+    return layers
+
+
+def buffers_of(circuit: Circuit, layers: list[Population]) -> dict[str, Buffer]:
     """Not yet given their starts. Levels are bytes where they, and the weights that multiply them in bulk, fit."""
-    borders = {name: np.zeros((2, 2), int) for name in circuit.grids}
-    fits_bytes = {each.name: each.lowest_level == 0 and each.levels <= LARGEST_BYTE for each in circuit.populations}
-    for projection in (p for population in circuit.populations for p in population.projections):
-        source, kernel = projection.source, projection.kernel
-        borders[source] = np.maximum(borders[source], kernel.margins(*circuit.grids[source][1:]))
-        if fits_bytes.get(source) and not kernel.is_depthwise:
-            fits_bytes[source] = kernel.weight.min() >= -LARGEST_BYTE and kernel.weight.max() <= LARGEST_BYTE
+    grids = circuit.grids | {each.name: each.grid for each in layers}
+    borders = {name: np.zeros((2, 2), int) for name in grids}
+    dtypes: dict[str, np.dtype] = dict.fromkeys(grids, np.dtype(np.int16))
+    for each in layers:
+        fits_bytes = each.lowest_level == 0 and each.levels <= LARGEST_BYTE
+        dtypes[each.name] = np.dtype(np.int32 if each.is_readout else np.int8 if fits_bytes else np.int16)
+        for source, kernel in ((p.source, p.kernel) for p in each.projections if not p.resampling):
+            borders[source] = np.maximum(borders[source], kernel.margins(*grids[source][1:]))
+            if (
+                dtypes[source] == np.int8
+                and not kernel.is_depthwise
+                and np.abs(kernel.weight, dtype=int).max() > LARGEST_BYTE
+            ):
+                dtypes[source] = np.dtype(np.int16)
     buffers = {}
-    for name, grid in circuit.grids.items():
-        dtype = np.int32 if name == circuit.readout.name else np.int8 if fits_bytes.get(name) else np.int16
+    for name, grid in grids.items():
         (top, bottom), (left, right) = borders[name].tolist()
-        channels = grid[0] if name == INPUT else round_up(grid[0], BLOCK)
-        buffers[name] = Buffer(grid, np.dtype(dtype), channels, ((top, bottom), (left, right)))
+        channels = grid[0] if name in circuit.inputs else round_up(grid[0], BLOCK)
+        buffers[name] = Buffer(grid, dtypes[name], channels, ((top, bottom), (left, right)))
     return buffers

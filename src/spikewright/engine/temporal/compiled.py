@@ -55,11 +55,13 @@ class CompiledLevels(CompiledEngine):
     def run_batch(self, x: np.ndarray, logits: np.ndarray, counts: np.ndarray, by_step: np.ndarray | None) -> Any:
         logits[:], counts[:], status = self._call(x)
         if by_step is not None:
-            circuit, readout = self.circuit, self.circuit.readout
-            for rows, _, levels in self._groups(x, [p.source for p in readout.projections]):
-                potentials = np.zeros((rows.stop - rows.start, circuit.run_steps, *readout.grid), np.int32)
-                fill_potentials(circuit, self._code, readout, levels, potentials)
-                by_step[rows] = circuit.logits_by_step(potentials.reshape(*potentials.shape[:2], -1))
+            circuit, sources = self.circuit, [p.source for each in self.circuit.readouts for p in each.projections]
+            for rows, _, levels in self._groups(x, sources):
+                shape = rows.stop - rows.start, circuit.run_steps
+                potentials = [np.zeros((*shape, *each.grid), np.int32) for each in circuit.readouts]
+                for readout, into in zip(circuit.readouts, potentials, strict=True):
+                    fill_potentials(circuit, self._code, readout, levels, into)
+                by_step[rows] = circuit.logits_by_step(np.dstack([each.reshape(*shape, -1) for each in potentials]))
         return self._unusual(x, status)
 
     def trace_batch(self, x: np.ndarray, quantity: Quantity, into: dict[str, np.ndarray]) -> None:
@@ -75,7 +77,7 @@ class CompiledLevels(CompiledEngine):
 
     def _spikes_sent(self, x: np.ndarray) -> tuple[np.ndarray, np.ndarray, int, dict[str, np.ndarray]]:
         logits, counts = np.empty((len(x), *self._logit_shape), _FLOAT32), np.empty((len(x), 2), _INT64)
-        sent, worst = {each.name: np.zeros((), np.int32) for each in self.circuit.populations[:-1]}, USUAL
+        sent, worst = {each.name: np.zeros((), np.int32) for each in self.circuit.hidden}, USUAL
         for rows, answers, levels in self._groups(x, list(sent)):
             logits[rows], counts[rows], status = answers
             sent = {name: self._code.spike_counts(each).sum(0, np.int32) + sent[name] for name, each in levels.items()}

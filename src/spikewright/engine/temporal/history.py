@@ -7,7 +7,6 @@ import numpy as np
 
 from spikewright.network.circuit import Circuit
 from spikewright.network.codes import TemporalCode
-from spikewright.network.float_network import INPUT
 from spikewright.network.populations import INPUT_RANGE, Population
 
 
@@ -27,15 +26,19 @@ def fill_potentials(
 ) -> None:
     """`levels` has the coded input too. `into` is zeros, as (samples, steps, *grid)."""
     timing, inputs = circuit.schedule[population.name], population.spike_inputs
-    potential = np.zeros(into[:, 0].shape)
+    potential, sums = np.zeros(into[:, 0].shape), []
     for step in timing.listening if inputs else ():
         heard = (code.heard_so_far(levels[p.source].astype(np.int32), timing.listening[-1] - step) for p in inputs)
-        sums = (p.kernel.apply(each.astype(float)) for p, each in zip(inputs, heard, strict=True))
+        sums = [p.apply(each.astype(float)) for p, each in zip(inputs, heard, strict=True)]
         into[:, step] = potential = reduce(np.maximum if population.is_max_pool else np.add, sums)
-    analogue = sum(p.kernel.apply(levels[INPUT].astype(float)) for p in population.analogue_inputs)
-    potential = potential + np.floor(analogue / INPUT_RANGE + 0.5) + population.bias + population.start[:, None, None]
-    if population is circuit.readout:
-        into[:, -1] = potential
+    analogue = sum(p.apply(levels[p.source].astype(float)) for p in population.analogue_inputs)
+    potential = sums[0] * sums[1] if population.is_product else potential
+    potential = potential + np.floor(analogue / INPUT_RANGE + 0.5) + population.bias
+    potential = (population.ladder.apply(potential) if population.ladder else potential) + population.start[
+        :, None, None
+    ]
+    if population.is_readout:
+        into[:, timing.listening[-1] :] = potential[:, None]
         return
     threshold = population.threshold[:, None, None].astype(float)
     ends = population.lowest_level * threshold, (population.highest_level + 1) * threshold - 1

@@ -92,9 +92,26 @@ _pool_words, _pool_bytes = _run_adder(OWN_WORDS, plan.KEEP_LARGER), _run_adder(O
 
 
 @inlined
+def _gather(table: Pointer, run: Pointer, memory: Pointer, first: int, count: int) -> None:
+    taps, channels = run[plan.STEP_COUNT], at(memory, run[plan.STEP_OFFSETS])
+    pairs, is_bytes = at(table, run[plan.SOURCES] + 2 * taps * first), run[plan.READING] == plan.GATHER_BYTES
+    multiplies = run[plan.JOINING] == plan.MULTIPLY
+    for position in range(count):
+        lanes, sums = splat(0, 32, BLOCK), at(view(memory, np.int32), position * BLOCK)
+        for tap in range(position * taps, (position + 1) * taps):
+            keep_rolled()
+            source = at(channels, pairs[2 * tap])
+            levels = resize(load(source, BLOCK), 32) if is_bytes else resize(load(view(source, np.int16), BLOCK), 32)
+            lanes = lanes + levels * pairs[2 * tap + 1]
+        store(sums, load(sums, BLOCK) * lanes if multiplies else lanes)
+
+
+@inlined
 def _add_run(table: Pointer, run: Pointer, memory: Pointer, first: int, count: int) -> None:
     reading, joining = run[plan.READING], run[plan.JOINING]
-    if reading == BYTES:
+    if reading >= plan.GATHER_WORDS:
+        _gather(table, run, memory, first, count)
+    elif reading == BYTES:
         _add_bytes(table, run, memory, first, count)
     elif joining == plan.ADD_INPUT:
         _add_input(table, run, memory, first, count)
@@ -111,14 +128,36 @@ def _add_run(table: Pointer, run: Pointer, memory: Pointer, first: int, count: i
 
 
 @inlined
+def _rungs(potential: Lanes, constants: Pointer, highest: Lanes) -> Lanes:
+    """The circuit keeps its thresholds to few enough digits that float32 divides by them exactly."""
+    reciprocal = load(view(at(constants, plan.RECIPROCAL), np.float32), BLOCK)
+    return saturated(times_floats(potential >> load(at(constants, plan.SHIFT), BLOCK), reciprocal), highest)
+
+
+@inlined
+def _climb(table: Pointer, layer: Pointer, block: int, memory: Pointer, first: int, count: int) -> None:
+    """Replace a strip's sums by the potentials that the layer's ladder gives them."""
+    constants, ladder = (
+        at(table, layer[plan.LADDER_CONSTANTS] + block * layer[plan.BLOCK_SIZE]),
+        at(table, layer[plan.LADDER]),
+    )
+    sums, rungs = view(memory, np.int32), view(at(memory, plan.STRIP_LEVELS), np.uint16)
+    kinds, highest = at(table, layer[plan.KINDS] + first), splat(layer[plan.LADDER_LENGTH] - 1, 16, BLOCK)
+    for position in range(count):
+        keep_rolled()
+        potential = load(at(sums, position * BLOCK), BLOCK) + load(at(constants, kinds[position]), BLOCK)
+        store(at(rungs, position * BLOCK), _rungs(potential, constants, highest))
+    for start in range(0, count * BLOCK, BLOCK):
+        keep_rolled()
+        for lane in range(BLOCK):
+            sums[start + lane] = ladder[rungs[start + lane]]
+
+
+@inlined
 def _send(table: Pointer, layer: Pointer, block: int, memory: Pointer, first: int, count: int) -> None:
     """Turn a strip's sums into levels, which go to the layer's buffer and to the strip's own. Clears the sums."""
     constants, item_size = at(table, layer[plan.CONSTANTS] + block * layer[plan.BLOCK_SIZE]), layer[plan.ITEM_SIZE]
     targets, kinds = at(table, layer[plan.TARGETS] + first), at(table, layer[plan.KINDS] + first)
-    shift, reciprocal = (
-        load(at(constants, plan.SHIFT), BLOCK),
-        load(view(at(constants, plan.RECIPROCAL), np.float32), BLOCK),
-    )
     lowest, rungs = splat(layer[plan.LOWEST], 16, BLOCK), splat(layer[plan.RUNGS], 16, BLOCK)
     channels, sent = at(memory, block * BLOCK * item_size), view(at(memory, plan.STRIP_LEVELS), np.int16)
     for position in range(count):
@@ -129,8 +168,7 @@ def _send(table: Pointer, layer: Pointer, block: int, memory: Pointer, first: in
         if item_size == 4:  # the readout
             store(target, potential)
             continue
-        # The circuit keeps its thresholds to few enough digits that float32 divides exactly.
-        levels = saturated(times_floats(potential >> shift, reciprocal), rungs) + lowest
+        levels = _rungs(potential, constants, rungs) + lowest
         store(at(sent, position * BLOCK), levels)
         if item_size == 1:
             store(target, resize(levels, 8))
@@ -185,20 +223,21 @@ def _run_layer(table: Pointer, layer: Pointer, memory: Pointer, samples: int, co
                         fractions = at(view(memory, np.int32), plan.FRACTIONS + position * BLOCK)
                         store(fractions, splat(INPUT_RANGE // 2, 32, BLOCK))
                 _add_run(table, run, memory, first, count)
+            if layer[plan.LADDER_LENGTH]:
+                _climb(table, layer, block, memory, first, count)
             _send(table, layer, block, memory, first, count)
             if layer[plan.ITEM_SIZE] < 4:
                 _count_synops(table, layer, block, memory, first, count, counts)
 
 
 @inlined
-def _code_sample(table: Pointer, x: Pointer, memory: Pointer, sample: int) -> int:
-    offsets, gains = view(at(table, table[plan.OFFSETS]), np.float64), view(at(table, table[plan.GAINS]), np.float64)
-    rows, cells = table[plan.INPUT_ROWS], table[plan.ROW_CELLS]
-    ends = no_cells_yet()
+def _code_sample(table: Pointer, coding: Pointer, x: Pointer, memory: Pointer, sample: int) -> int:
+    offsets, gains = view(at(table, coding[plan.OFFSETS]), np.float64), view(at(table, coding[plan.GAINS]), np.float64)
+    rows, cells, ends = coding[plan.INPUT_ROWS], coding[plan.ROW_CELLS], no_cells_yet()
     for row in range(rows):
-        coded = view(at(memory, table[table[plan.ROW_PLACES] + sample * rows + row]), np.int16)
-        ends = code_cells(x, at(table, table[plan.ORDER] + row * cells), offsets, gains, cells, coded, ends)
-    return input_status(ends, at(table, table[plan.UNREMARKABLE]))
+        coded = view(at(memory, table[coding[plan.ROW_PLACES] + sample * rows + row]), np.int16)
+        ends = code_cells(x, at(table, coding[plan.ORDER] + row * cells), offsets, gains, cells, coded, ends)
+    return input_status(ends, at(table, coding[plan.UNREMARKABLE]))
 
 
 @entry
@@ -208,19 +247,21 @@ def run_samples(
     """Fill the logits and counts of each sample, and return the input's status. The last group's levels stay behind."""
     table, memory, count, status = pointer(table_array), pointer(scratch), len(counts_array), USUAL
     places, units = at(table, table[plan.LOGIT_PLACES]), view(at(table, table[plan.LOGIT_UNITS]), np.float64)
+    strides = at(table, table[plan.LOGIT_STRIDES])
     for start in range(0, count, table[plan.GROUP]):
         samples, counts = min(table[plan.GROUP], count - start), at(pointer(counts_array), 2 * start)
         for sample in range(samples):
             values = at(pointer(x), (start + sample) * (len(x) // count))
-            status = max(status, _code_sample(table, values, memory, sample))
+            for number in range(table[plan.INPUT_COUNT]):
+                coding = at(table, table[plan.INPUTS] + number * plan.INPUT_FIELDS)
+                status = max(status, _code_sample(table, coding, values, memory, sample))
             counts[2 * sample], counts[2 * sample + 1] = 0, table[plan.STEPS]
         if status == NOT_FINITE:
             break
         for number in range(table[plan.LAYER_COUNT]):
             _run_layer(table, at(table, table[plan.LAYERS] + number * plan.LAYER_FIELDS), memory, samples, counts)
         for sample in range(samples):
-            readout = at(memory, sample * table[plan.READOUT_SIZE])
             for index in range(table[plan.LOGITS]):
-                potential = view(at(readout, places[index]), np.int32)[0]
+                potential = view(at(memory, places[index] + sample * strides[index]), np.int32)[0]
                 logits[(start + sample) * table[plan.LOGITS] + index] = potential * units[index]
     return status

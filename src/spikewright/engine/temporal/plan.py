@@ -1,5 +1,6 @@
 """A circuit as the flat tables that the closed form reads. One compiled loop serves every network."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from math import lcm, prod
 from typing import Any
@@ -9,15 +10,15 @@ import numpy as np
 from spikewright.engine.input_range import unremarkable_range
 from spikewright.engine.inputs import CELLS
 from spikewright.engine.memory import aligned, round_up
-from spikewright.engine.temporal.buffers import Buffer, buffers_of
+from spikewright.engine.temporal.buffers import Buffer, buffers_of, with_copies
 from spikewright.engine.temporal.products import BLOCK, DEPTHWISE_ROWS, ROWS
 from spikewright.engine.temporal.steps import steps_of
 from spikewright.errors import SpikewrightError
 from spikewright.network.circuit import Circuit
 from spikewright.network.codes import FirstSpikeCode
-from spikewright.network.float_network import INPUT
 from spikewright.network.kernel import Pair
-from spikewright.network.populations import Population
+from spikewright.network.populations import InputCoding, Population, Projection, threshold_parts
+from spikewright.network.resampling import Resampling, Taps
 
 MOST_BYTES = 1 << 30
 STRIP = 120
@@ -29,17 +30,22 @@ _GROUP_BYTES, _LARGEST_GROUP = 1 << 18, 48
 
 # How many spikes a level takes.
 ONE_UNLESS_ZERO, ALWAYS_ONE, ONE_A_DIGIT = range(3)
-# How a run's sums join the strip's: added; divided by the input's range and added; or the larger is kept.
-ADD, ADD_INPUT, KEEP_LARGER = range(3)
+# How a run's sums join the strip's: added; divided by the input's range and added; the larger is kept; or multiplied.
+ADD, ADD_INPUT, KEEP_LARGER, MULTIPLY = range(4)
+# Besides the readings of `products`: each position has its own list of places in the source, each with a weight.
+GATHER_WORDS, GATHER_BYTES = range(4, 6)
 
 # `Plan.table` is int32, and opens with these fields: sizes,
-GROUP, STEPS, SPIKE_RULE, LAYER_COUNT, INPUT_ROWS, ROW_CELLS, LOGITS, READOUT_SIZE = range(8)
+GROUP, STEPS, SPIKE_RULE, LAYER_COUNT, INPUT_COUNT, LOGITS = range(6)
 # and where each of its sections starts.
-LAYERS, UNREMARKABLE, ORDER, OFFSETS, GAINS, ROW_PLACES, LOGIT_PLACES, LOGIT_UNITS, _HEADER = range(8, 17)
-# A layer. Its last five fields are where its own sections start.
-POSITIONS, STRIP_LENGTH, BLOCKS, ITEM_SIZE, LOWEST, RUNGS, BLOCK_SIZE = range(7)
-TARGETS, KINDS, CONSTANTS, FIRST_RUNS, RUNS, LAYER_FIELDS = range(7, 13)
-# A run of steps: how it reads and joins, and where its source positions, offsets and weights start.
+LAYERS, INPUTS, LOGIT_PLACES, LOGIT_STRIDES, LOGIT_UNITS, _HEADER = range(6, 12)
+# An input: two sizes, and where its own sections start.
+INPUT_ROWS, ROW_CELLS, UNREMARKABLE, ORDER, OFFSETS, GAINS, ROW_PLACES, INPUT_FIELDS = range(8)
+# A layer: its sizes, and where its own sections start.
+POSITIONS, STRIP_LENGTH, BLOCKS, ITEM_SIZE, LOWEST, RUNGS, BLOCK_SIZE, LADDER_LENGTH = range(8)
+TARGETS, KINDS, CONSTANTS, FIRST_RUNS, RUNS, LADDER, LADDER_CONSTANTS, LAYER_FIELDS = range(8, 16)
+# A run of steps: how it reads and joins, and where its source positions, offsets and weights start. One that
+# gathers has its places and weights in SOURCES, its channels' offset in STEP_OFFSETS, and a step for each tap.
 READING, JOINING, SOURCES, STEP_OFFSETS, WEIGHTS, STEP_COUNT, RUN_FIELDS = range(7)
 # A block's constants are rows of BLOCK words: two that divide by the threshold, and then for each kind of position a
 # bias and a fan-out. A row of fan-outs holds their lowest 15 bits, and then their next 15.
@@ -77,7 +83,8 @@ class _Table:
 
 
 def make_plan(circuit: Circuit) -> Plan:
-    buffers, end = buffers_of(circuit), _SUMS_SIZE
+    populations = with_copies(circuit)
+    buffers, end = buffers_of(circuit, populations), _SUMS_SIZE
     size = sum(each.sample_size for each in buffers.values())
     if size > MOST_BYTES:
         raise SpikewrightError(f"the network's neurons take {size:,} bytes; the engine's limit is {MOST_BYTES:,}")
@@ -87,83 +94,130 @@ def make_plan(circuit: Circuit) -> Plan:
         buffers[name] = replace(buffer, start=end)
         end = buffers[name].end(group)
 
-    table, coding, readout = _Table(), circuit.input, buffers[circuit.readout.name]
-    layers = [_layer(circuit, population, buffers, group, table) for population in circuit.populations]
-    channels, height, width = circuit.grids[INPUT]
-    channel, position = np.divmod(circuit.output_order, prod(readout.grid[1:]))
-    code = circuit.code
+    table, code = _Table(), circuit.code
+    levels = {each.name: each.levels for each in populations}
+    layers = [_layer(circuit, each, buffers, levels, group, table) for each in populations]
+    inputs = [_input(coding, buffers[name], group, table) for name, coding in circuit.inputs.items()]
+    readouts = [buffers[each.name] for each in circuit.readouts]
+    places = [4 * np.arange(each.grid[0])[:, None] + each.places(1, each.grid[1:]) for each in readouts]
+    strides = [np.full(prod(each.grid), each.sample_size) for each in readouts]
     rule = ONE_A_DIGIT if not isinstance(code, FirstSpikeCode) else ALWAYS_ONE if code.sends_zero else ONE_UNLESS_ZERO
-    sizes = [group, circuit.run_steps, rule, len(layers), height, width * channels, channel.size, readout.sample_size]
-    sections = [
-        layers,
-        unremarkable_range(coding),
-        np.pad(coding.order.transpose(1, 2, 0).ravel(), (0, CELLS)),
-        *(np.pad(np.tile(each.astype(np.float64), width), (0, CELLS)) for each in (coding.offset, coding.gain)),
-        buffers[INPUT].places(group, (height, 1)),
-        readout.places(1, readout.grid[1:])[position] + 4 * channel,
-        circuit.logit_units,
-    ]
+    sizes = [group, circuit.run_steps, rule, len(layers), len(inputs), circuit.output_order.size]
+    by_logit = [np.concatenate(each, axis=None)[circuit.output_order] for each in (places, strides)]
+    sections = [layers, inputs, *by_logit, circuit.logit_units]
     return Plan(table.finished([*sizes, *map(table.add, sections)]), buffers, end)
 
 
-def _layer(
-    circuit: Circuit, population: Population, buffers: dict[str, Buffer], group: int, table: _Table
-) -> list[int]:
-    target, size = buffers[population.name], population.grid[1:]
-    blocks, runs, sources = target.channels // BLOCK, [], dict[tuple[str, Pair], int]()
+def _input(coding: InputCoding, buffer: Buffer, group: int, table: _Table) -> list[int]:
+    channels, height, width = buffer.grid
+    sections = [
+        unremarkable_range(coding),
+        np.pad(coding.order.transpose(1, 2, 0).ravel(), (0, CELLS)),
+        *(np.pad(np.tile(each.astype(np.float64), width), (0, CELLS)) for each in (coding.offset, coding.gain)),
+        buffer.places(group, (height, 1)),
+    ]
+    return [height, width * channels, *map(table.add, sections)]
+
+
+def _kernel_runs(
+    population: Population, buffers: dict[str, Buffer], levels: dict[str, int], group: int, table: _Table
+) -> Iterator[tuple[Any, ...]]:
+    """For each projection: its runs' blocks, and then their fields."""
+    sources: dict[tuple[str, Pair], int] = {}
     for projection in population.projections:
         source, kernel = buffers[projection.source], projection.kernel
-        steps = steps_of(kernel, source, circuit.levels.get(projection.source))
+        steps = steps_of(kernel, source, levels.get(projection.source))
         if (key := (projection.source, kernel.stride)) not in sources:
-            sources[key] = table.add(source.places(group, size, kernel.stride))
-        joining = ADD_INPUT if projection.source == INPUT else KEEP_LARGER if population.is_max_pool else ADD
+            sources[key] = table.add(source.places(group, kernel.size, kernel.stride))
+        joining = ADD_INPUT if projection.is_analogue else KEEP_LARGER if population.is_max_pool else ADD
         starts = steps.run_starts
         places = table.add(steps.offsets) + starts * steps.offsets.shape[1], table.add(steps.weights) + starts * BLOCK
-        fields = steps.reading, joining, sources[key], *places, np.diff(starts, append=len(steps.blocks))
-        runs.append(np.stack(np.broadcast_arrays(steps.blocks[starts], *fields), axis=1))
-    by_block = np.concatenate(runs)
-    by_block = by_block[np.argsort(by_block[:, 0], kind="stable")]
-    kinds, constants = _constants(circuit, population, target.channels)
+        yield (
+            steps.blocks[starts],
+            steps.reading,
+            joining,
+            sources[key],
+            *places,
+            np.diff(starts, append=len(steps.blocks)),
+        )
+
+
+def _gathering_runs(projection: Projection, source: Buffer, joining: int, group: int, table: _Table) -> tuple[Any, ...]:
+    moving = projection.resampling or Resampling(*(Taps.picking(np.arange(length)) for length in source.grid[1:]))
+    rows, columns = moving.rows, moving.columns
+    # By sample, row, column, row tap and column tap.
+    places = source.places(group, source.grid[1:]).reshape(group, *source.grid[1:])
+    places = places[:, rows.sources[:, None, :, None], columns.sources[:, None]]
+    pairs = np.stack(np.broadcast_arrays(places, rows.weights[:, None, :, None] * columns.weights[:, None]), axis=-1)
+    blocks, item_size = np.arange(source.channels // BLOCK), source.dtype.itemsize
+    reading = GATHER_BYTES if item_size == 1 else GATHER_WORDS
+    return blocks, reading, joining, table.add(pairs), blocks * BLOCK * item_size, 0, prod(places.shape[3:])
+
+
+def _layer(
+    circuit: Circuit,
+    population: Population,
+    buffers: dict[str, Buffer],
+    levels: dict[str, int],
+    group: int,
+    table: _Table,
+) -> list[int]:
+    target, size, ladder = buffers[population.name], population.grid[1:], population.ladder
+    if population.is_product or population.projections[0].resampling:
+        factors = zip(population.projections, (ADD, MULTIPLY), strict=False)
+        runs = [_gathering_runs(p, buffers[p.source], joining, group, table) for p, joining in factors]
+    else:
+        runs = list(_kernel_runs(population, buffers, levels, group, table))
+    by_block = np.concatenate([np.stack(np.broadcast_arrays(*fields), axis=1) for fields in runs])
+    by_block, blocks = by_block[np.argsort(by_block[:, 0], kind="stable")], target.channels // BLOCK
+
+    fan_out = circuit.fan_outs.get(population.name, np.zeros(population.grid, int))
+    kinds, bias, fan_out = _by_kind(np.broadcast_to(population.bias, population.grid), fan_out)
+    # Rungs are counted from the lowest. Among integers, v > threshold is v - 1 >= threshold.
+    start = population.start - population.lowest_level * population.threshold
+    start = start - int(circuit.arithmetic.is_strict and not population.is_readout)
+    constants = _constants(population.threshold, start + bias * (ladder is None), fan_out)
+    climbing: Any = [], []
+    if ladder:
+        climbing = (
+            ladder.potentials,
+            _constants(ladder.spacing, bias + ladder.spacing // 2 - ladder.first * ladder.spacing, fan_out),
+        )
 
     strips = -(-group * prod(size) // STRIP)
     strip = round_up(-(-group * prod(size) // strips), lcm(ROWS, DEPTHWISE_ROWS))
+    sizes = [prod(size), strip, blocks, target.dtype.itemsize, population.lowest_level, population.rungs]
     sections = [
         target.places(group, size),
         np.tile(BY_KIND + 2 * BLOCK * kinds.ravel(), group),
         constants,
         np.searchsorted(by_block[:, 0], np.arange(blocks + 1)),
         by_block[:, 1:],
+        *climbing,
     ]
-    sizes = [
-        prod(size),
-        strip,
-        blocks,
-        target.dtype.itemsize,
-        population.lowest_level,
-        population.rungs,
-        constants[0].size,
-    ]
-    return [*sizes, *map(table.add, sections)]
+    return [*sizes, constants[0].size, len(climbing[0]), *map(table.add, sections)]
 
 
-def _constants(circuit: Circuit, population: Population, channels: int) -> tuple[np.ndarray, np.ndarray]:
-    """The kind of each position, and each block's constants. Positions of one kind share their bias and fan-out."""
-    is_readout, fan_out = population is circuit.readout, circuit.fan_outs[population.name]
-    # Among integers, v > threshold is v - 1 >= threshold.
-    start = population.start - int(circuit.arithmetic.is_strict and not is_readout)
-    start = start - population.lowest_level * population.threshold  # Rungs are counted from the lowest.
-    bias = np.broadcast_to(population.bias + start[:, None, None], population.grid)
+def _by_kind(bias: np.ndarray, fan_out: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Positions of one kind share their bias and fan-out. Returns each position's kind, and those two by kind."""
     values = np.stack([bias, fan_out.astype(np.int32)]).transpose(2, 3, 0, 1)  # row, column, which, channel
     rows, row_kinds = _distinct(values)
     columns, column_kinds = _distinct(rows.swapaxes(0, 1))
-    mantissa, shift = population.threshold_parts
+    bias, fan_out = columns.reshape(-1, 2, len(bias)).swapaxes(0, 1)
+    return column_kinds * len(rows) + row_kinds[:, None], bias, fan_out
+
+
+def _constants(threshold: np.ndarray, bias: np.ndarray, fan_out: np.ndarray) -> np.ndarray:
+    """As (block, row, BLOCK)."""
+    mantissa, shift = threshold_parts(threshold)
     # A little high, so that a whole multiple of the threshold is never rounded down.
     reciprocal = ((1 + 2.0**-22) / mantissa).astype(np.float32).view(np.int32)
-    constants = np.pad([shift, reciprocal, *columns.reshape(-1, len(shift))], ((0, 0), (0, channels - len(shift))))
+    by_kind = np.stack([bias, fan_out], axis=1).reshape(-1, len(shift))
+    constants = np.pad([shift, reciprocal, *by_kind], ((0, 0), (0, -len(shift) % BLOCK)))
     constants = constants.astype(np.int32).reshape(len(constants), -1, BLOCK).swapaxes(0, 1).copy()
     fan_outs = constants[:, BY_KIND // BLOCK + 1 :: 2]
     fan_outs[:] = np.dstack(np.divmod(fan_outs, 2**FAN_OUT_BITS)[::-1]).astype(np.int16).view(np.int32)
-    return column_kinds * len(rows) + row_kinds[:, None], constants
+    return constants
 
 
 def _distinct(items: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
