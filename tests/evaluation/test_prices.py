@@ -1,5 +1,5 @@
 import json
-from dataclasses import astuple
+from dataclasses import astuple, replace
 
 import numpy as np
 import pytest
@@ -9,9 +9,12 @@ from torch import nn
 
 import spikewright as sw
 from spikewright.evaluation.prices import load_prices
+from spikewright.evaluation.tally import run_counting
 from spikewright.network.circuit import Circuit
 from spikewright.network.codes import FirstSpikeCode, RadixCode, RateCode
+from spikewright.network.float_network import Network, Node
 from spikewright.network.kernel import Kernel
+from spikewright.network.layers import Conv, ConvTranspose, Multiply, Window
 from spikewright.network.neurons import IntegrateAndFire, ListenThenFire
 from spikewright.network.populations import NEVER, InputCoding, Population, Projection
 
@@ -53,6 +56,16 @@ def test_neurobench_counts_leave_out_padding():
     costs = sw.evaluate(convert_roughly(convolution, x, timesteps=2), x).costs
     assert costs.ann_multiplies == 9
     assert astuple(costs.ann_neurobench)[:2] == astuple(costs.neurobench)[:2] == (7, (3 + 5) / 2)
+
+
+def test_transposed_convolutions_and_gates_are_priced():
+    """Three inputs, one of them zero, each reach two outputs. The six outputs are then squared."""
+    convolution = Conv(np.ones((1, 1, 2), np.float32), np.zeros(1, np.float32), Window((2,), (1,), (1,), (1,), (1,)))
+    nodes = Node("up", ConvTranspose(convolution, (2,)), ("input",)), Node("gate", Multiply(), ("up", "up"))
+    network, costs = Network((1, 3), nodes), sw.evaluate(on_paper(RadixCode()), X).costs
+    tally = replace(costs.tally, nonzero=run_counting(network, np.float32([X]))[1])
+    papers = replace(costs, network=network, tally=tally).energies["papers"]
+    assert (papers.ann_energy_nj, papers.ann_sparse_energy_nj) == pytest.approx((12 * 0.0046, 10 * 0.0046))
 
 
 def test_energy_at_each_set_of_prices_on_paper():

@@ -122,7 +122,7 @@ def test_a_raster_shows_the_recorded_spikes_and_a_scatter_the_outputs(code):
     snn = convert_roughly(model, x, code=code, task="regression")
     (spikes,) = snn.run(x[:1], record=True).spikes.values()
     for line, sign in zip(sw.report.spike_raster(snn, x[0]).axes[0].lines, (1, -1), strict=False):
-        neurons, steps = np.nonzero(sign == spikes[0].T)
+        neurons, steps = np.nonzero(spikes[0].T[spikes[0].any(axis=0)] == sign)
         assert line.get_xydata() == pytest.approx(np.c_[steps + 1, (neurons + 1) / 26])
     assert spikes.any()
     drawn = sw.report.outputs_against_float(snn, x).axes[0].lines[0].get_ydata()

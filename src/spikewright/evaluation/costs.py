@@ -11,7 +11,7 @@ import numpy as np
 from spikewright.evaluation.neurobench import NeuroBenchCounts, float_counts, spiking_counts
 from spikewright.evaluation.prices import SHIPPED, Prices, load_prices
 from spikewright.evaluation.tally import Tally
-from spikewright.evaluation.work import WeightedLayer, Work, nanojoules, spiking_work
+from spikewright.evaluation.work import WeightedLayer, Work, gate_work, nanojoules, spiking_work
 from spikewright.network.circuit import Circuit
 from spikewright.network.float_network import Network
 
@@ -103,7 +103,8 @@ class Costs:
         return sum(nanojoules(chain(*layer.values()), prices) for layer in self.work.values())
 
     def dense_nj(self, prices: Prices, is_int8: bool) -> float:
-        return sum(nanojoules(each.work(each.multiplies, is_int8), prices) for each in self._weighted)
+        layers = (each.work(each.multiplies, is_int8) for each in self._weighted)
+        return nanojoules(chain(*layers, gate_work(self.network, is_int8)), prices)
 
     @property
     def price_sets(self) -> dict[str, Prices]:
@@ -156,7 +157,7 @@ class Costs:
         return WeightedLayer.all_of(self.network)
 
     def _sparse_work(self, is_int8: bool) -> list[Work]:
-        work = []
+        work = gate_work(self.network, is_int8)
         for each in self._weighted:
             weight = each.int8_magnitudes if is_int8 else each.layer.weight
             work += each.work(each.products(self.tally.nonzero[each.source], weight) / self.tally.samples, is_int8)

@@ -5,11 +5,10 @@ from math import prod
 
 import numpy as np
 
-from spikewright.evaluation.tally import Tally
+from spikewright.evaluation.tally import ACTIVATIONS, Tally
 from spikewright.evaluation.work import WeightedLayer
 from spikewright.network.circuit import Circuit
 from spikewright.network.float_network import INPUT, Network
-from spikewright.network.layers import Relu
 
 
 @dataclass(frozen=True)
@@ -45,7 +44,7 @@ def float_counts(network: Network, tally: Tally) -> NeuroBenchCounts:
     layers = WeightedLayer.all_of(network)
     dense = sum(each.products(np.ones(each.input_shape), np.ones(each.layer.weight.shape, bool)) for each in layers)
     macs = sum(each.products(tally.nonzero[each.source], each.layer.weight) for each in layers) / tally.samples
-    outputs = [tally.nonzero[node.name] for node in network.nodes if isinstance(node.layer, Relu)]
+    outputs = [tally.nonzero[node.name] for node in network.nodes if isinstance(node.layer, ACTIVATIONS)]
     return NeuroBenchCounts(
         *(dense, macs, 0.0),
         _sparsity(sum(each.sum() for each in outputs) / tally.samples, sum(each.size for each in outputs)),

@@ -8,7 +8,9 @@ import numpy as np
 
 from spikewright.network.batches import batches
 from spikewright.network.float_network import INPUT, Network
-from spikewright.network.layers import Conv, Dense, Relu
+from spikewright.network.layers import Activation, Conv, ConvTranspose, Dense, Prelu, Relu
+
+ACTIVATIONS = Relu, Prelu, Activation
 
 
 @dataclass(frozen=True, eq=False)
@@ -29,9 +31,9 @@ class Tally:
 
 
 def run_counting(network: Network, x: np.ndarray) -> tuple[np.ndarray, dict[str, np.ndarray]]:
-    """The float logits, and `Tally.nonzero` for the outputs of ReLUs and the inputs of layers with weights."""
-    counted = [node.name for node in network.nodes if isinstance(node.layer, Relu)]
-    counted += [node.inputs[0] for node in network.nodes if isinstance(node.layer, Dense | Conv)]
+    """The float logits, and `Tally.nonzero` for the outputs of activations and the inputs of layers with weights."""
+    counted = [node.name for node in network.nodes if isinstance(node.layer, ACTIVATIONS)]
+    counted += [node.inputs[0] for node in network.nodes if isinstance(node.layer, Dense | Conv | ConvTranspose)]
     nonzero, logits = {name: np.zeros(network.shapes[name], np.int64) for name in counted}, []
 
     def count(name: str, values: np.ndarray) -> None:

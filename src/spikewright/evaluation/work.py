@@ -16,7 +16,7 @@ from spikewright.network.circuit import Circuit
 from spikewright.network.codes import FirstSpikeCode
 from spikewright.network.float_network import INPUT, Network
 from spikewright.network.kernel import as_grid
-from spikewright.network.layers import Conv, Dense, Shape
+from spikewright.network.layers import Conv, ConvTranspose, Dense, Multiply, Resize, Shape
 from spikewright.network.populations import INPUT_LIMIT, Population, peak_sum
 
 _INT8_WEIGHT, _INT8_INPUT = 127, 255  # the largest magnitudes
@@ -125,18 +125,20 @@ class WeightedLayer:
     source: str
     input_shape: Shape
     outputs: int
+    multiplies: int
+    spreading: Resize | None  # of a transposed convolution's input
 
     @staticmethod
     def all_of(network: Network) -> list["WeightedLayer"]:
-        return [
-            WeightedLayer(node.layer, node.inputs[0], network.shapes[node.inputs[0]], prod(network.shapes[node.name]))
-            for node in network.nodes
-            if isinstance(node.layer, Dense | Conv)
-        ]
-
-    @property
-    def multiplies(self) -> int:
-        return self.outputs * self.layer.weight[0].size
+        layers = []
+        for node in network.nodes:
+            layer, source, spreading = node.layer, node.inputs[0], None
+            shape, outputs = network.shapes[source], prod(network.shapes[node.name])
+            if isinstance(layer, ConvTranspose):
+                spreading, layer = layer.spreading(shape), layer.conv
+            if isinstance(layer, Dense | Conv):
+                layers.append(WeightedLayer(layer, source, shape, outputs, network.multiplies_of(node), spreading))
+        return layers
 
     @cached_property
     def int8_magnitudes(self) -> np.ndarray:
@@ -154,8 +156,10 @@ class WeightedLayer:
         weight = weight.reshape(self.layer.weight.shape)
         if isinstance(self.layer, Dense):
             return float((inputs @ np.count_nonzero(weight, axis=0)).sum())
-        kernel = replace(self.layer, weight=weight).kernel(self.input_shape)
-        return float(np.vdot(inputs, kernel.fan_out(as_grid(self.input_shape))))
+        if self.spreading:
+            inputs = self.spreading.apply(inputs[None].astype(float))[0]
+        kernel = replace(self.layer, weight=weight).kernel(inputs.shape)
+        return float(np.vdot(inputs, kernel.fan_out(as_grid(inputs.shape))))
 
     def work(self, multiplies: float, is_int8: bool) -> list[Work]:
         bits = 8 if is_int8 else 32
@@ -166,3 +170,12 @@ class WeightedLayer:
             Accesses(self.outputs, self.layer.bias.size * 32),
             Accesses(self.outputs, self.outputs * bits),
         ]
+
+
+def gate_work(network: Network, is_int8: bool) -> list[Work]:
+    """The float network's products of two activations: two reads, a multiply-add and a write each."""
+    work, bits = list[Work](), 8 if is_int8 else 32
+    for count in (network.multiplies_of(node) for node in network.nodes if isinstance(node.layer, Multiply)):
+        work.append(MultiplyAdds(count, 8, 8, 16) if is_int8 else FloatMultiplyAdds(count))
+        work.append(Accesses(3 * count, count * bits))
+    return work

@@ -26,4 +26,6 @@ def energy_by_layer(costs: Costs) -> Figure:
 def energy_by_prices(costs: Costs) -> Figure:
     """The spiking network beside the same one in float and in INT8."""
     series = {title: [getattr(each, key) for each in costs.energies.values()] for key, title in NETWORKS.items()}
-    return bars("Energy a sample (nJ, estimated)", "Prices", list(costs.energies), series, log=True)
+    figure = bars("Energy a sample (nJ, estimated)", "Prices", list(costs.energies), series, log=True)
+    figure.set_figheight(2 + 0.95 * len(costs.energies))  # room for the legend, and for each bar's number
+    return figure

@@ -55,12 +55,12 @@ def layer_schedule(snn: SpikingNetwork) -> Figure:
 
 
 def spike_raster(snn: SpikingNetwork, sample: Any) -> Figure:
-    """An evenly spread choice of layers, and of each one's neurons."""
+    """An evenly spread choice of layers, and of the neurons that fire in each."""
     shown = _first_steps(snn)
     circuit, trains = shown.circuit, _spike_trains(shown, sample)
     across = "Step" if shown is snn else f"Step (the first of {snn.timesteps:,})"
     height, negative = _RASTER_NEURONS + 2, "Spike taken back" if circuit.is_rate_coded else "Negative spike"
-    figure, axes = chart(across, f"Layer (up to {_RASTER_NEURONS} neurons each)", (9.6, 2 + 0.6 * len(trains)))
+    figure, axes = chart(across, f"Layer (up to {_RASTER_NEURONS} firing neurons each)", (9.6, 2 + 0.6 * len(trains)))
     rows = np.zeros((len(trains), height, circuit.run_steps), np.int8)
     for layer, train in zip(rows, trains.values(), strict=True):
         layer[1 : train.shape[1] + 1] = train.T
@@ -87,16 +87,22 @@ def _first_steps(snn: SpikingNetwork) -> SpikingNetwork:
 def _spike_trains(snn: SpikingNetwork, sample: Any) -> dict[str, np.ndarray]:
     """By drawn layer, its drawn neurons' spikes as (steps, neurons)."""
     circuit, x = snn.circuit, as_float32(checked_samples(np.asarray(sample)[None], snn.input_shape))
-    layers = [circuit.populations[index] for index in _spread(len(circuit.populations) - 1, _RASTER_LAYERS)]
-    drawn = {each.name: _spread(prod(each.grid), _RASTER_NEURONS) for each in layers}
+    names = [circuit.populations[index].name for index in _spread(len(circuit.populations) - 1, _RASTER_LAYERS)]
     if isinstance(circuit.code, RateCode):
         recorded = snn.run(x, record=True).spikes
-        return {name: recorded[name].reshape(circuit.run_steps, -1)[:, neurons] for name, neurons in drawn.items()}
-    trains = {name: np.zeros((circuit.run_steps, len(neurons)), np.int8) for name, neurons in drawn.items()}
-    for name, levels in snn.compiled.values_sent(x, drawn).items():
-        spikes = spikes_by_step(circuit.code, circuit.named[name], levels.ravel()[drawn[name]])
-        trains[name][circuit.schedule[name].sending] = list(spikes)
+        layers: dict[str, Any] = {name: recorded[name].reshape(circuit.run_steps, -1) for name in names}
+        return {name: spikes[:, _drawn_neurons(spikes.any(axis=0))] for name, spikes in layers.items()}
+    trains = {}
+    for name, levels in snn.compiled.values_sent(x, names).items():
+        drawn = levels.ravel()[_drawn_neurons(levels)]
+        trains[name] = np.zeros((circuit.run_steps, len(drawn)), np.int8)
+        trains[name][circuit.schedule[name].sending] = list(spikes_by_step(circuit.code, circuit.named[name], drawn))
     return trains
+
+
+def _drawn_neurons(sent: np.ndarray) -> np.ndarray:
+    active = np.flatnonzero(sent)
+    return active[_spread(len(active), _RASTER_NEURONS)]
 
 
 def _spread(count: int, most: int) -> np.ndarray:

@@ -100,7 +100,7 @@ def _what_is_kept(result: Evaluation) -> tuple[str, list[tuple[str, str]]]:
         for kind, prefix in (("Spiking", ""), ("Float", "ann_"))
         if name in scores
     ]
-    kept = f"gives the float network's outputs to within {error} of their standard deviation on {samples}"
+    kept = f"differs from the float network by {error} of the outputs' standard deviation on {samples}"
     return kept, [*facts, ("Output error", error)]
 
 
