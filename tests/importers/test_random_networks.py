@@ -16,7 +16,7 @@ from importers.random_onnx import random_onnx
 from importers.random_pytorch import random_pytorch
 
 import spikewright as sw
-from spikewright.conversion.lowering import lower
+from spikewright.conversion.lowering import Relays, lower
 
 pytestmark = pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore::UserWarning:(torch|keras)")
 
@@ -49,7 +49,13 @@ def test_a_random_network(seed, tmp_path, record_property):
         return
     assert snn.float_network.head == head
     assert error(snn.float_network.run(x), logits) < 1e-5
-    stages = lower(snn.float_network, x)
-    *_, (_, readout) = stages.activations(x)
-    assert error(readout.reshape(len(x), -1)[:, stages.output_order], logits) < 1e-5
+    for relays in (Relays(), Relays(are_signed=True, save_weights=True)):
+        stages = lower(snn.float_network, x, relays)
+        *_, (_, readout) = stages.activations(x)
+        assert error(readout.reshape(len(x), -1)[:, stages.output_order], logits) < 1e-5
     assert error(snn.run(x, threads=1).logits, logits) < 0.02
+    assert error(convert_roughly(snn, x, code=pick(["radix", "first-spike"])).run(x, threads=1).logits, logits) < 0.02
+
+    # The default settings, which hold some samples out and take the fewest spikes that keep the network.
+    default = convert_roughly(model, np.concatenate([x, normal(112, *x.shape[1:], seed=seed + 1)]))
+    assert error(default.run(x, threads=1).logits, logits) < 0.1
