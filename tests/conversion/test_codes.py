@@ -72,7 +72,7 @@ def test_sensitivities_are_pytorchs_gradients():
     current = model[0](torch.from_numpy(x)).detach().requires_grad_()
     best = model[1:](current).topk(2).values
     (best[:, 0] - best[:, 1]).sum().backward()
-    found = sensitivities(lower(import_module(model, x), x), x, None)["1"]
+    found = sensitivities(lower(import_module(model, x), x), x, np.full(4, np.inf), 1)["1"]
     assert found == pytest.approx(current.grad.square().sum((0, 2, 3)).numpy() / 9, rel=0.02)
 
 

@@ -4,12 +4,13 @@ from dataclasses import replace
 import models
 import numpy as np
 import pytest
-from helpers import assert_same_recordings, convert_roughly, linear, normal, python
+from helpers import Wired, assert_same_recordings, convert_roughly, linear, normal, python
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from torch import nn
 
 import spikewright as sw
+from spikewright.engine.temporal.buffers import layers_of
 from spikewright.network.circuit import Circuit
 from spikewright.network.codes import FirstSpikeCode, RadixCode
 from spikewright.network.kernel import Kernel
@@ -64,6 +65,30 @@ def test_engines_agree_on_generated_networks(network, coding, bits, samples, thr
     with warnings.catch_warnings(action="ignore", category=sw.SpikewrightWarning):
         stepped = snn.run(x, record=True, engine="tensor")
     assert_same_recordings(snn.run(x, record=True, threads=threads), stepped)
+
+
+@pytest.mark.parametrize("levels", [100, 8000, 30_000])
+@pytest.mark.parametrize(
+    ("size", "padding", "samples"), [((6, 6), 1, 13), ((9, 15), 1, 2), ((12, 9), 0, 1), ((23, 20), 2, 1)]
+)
+def test_engines_agree_on_wide_3x3_kernels(size, padding, samples, levels):
+    def wiring(m, x):
+        x = m.stem(x)
+        y = m.first(x.relu()).relu()
+        return m.last((m.second(y) + m.third(y) + y).relu())
+
+    parts = {
+        "stem": nn.Conv2d(2, 17, 1),
+        "first": nn.Conv2d(17, 33, 3, padding=padding),
+        "last": nn.Conv2d(33, 2, 3, padding=1),
+    }
+    model = Wired(wiring, **parts, second=nn.Conv2d(33, 33, 3, padding=1), third=nn.Conv2d(33, 33, 3, padding=1))
+    snn = with_few_levels(convert_roughly(model, normal(12, 2, *size), code="radix"), levels)
+    assert any(layer.squared for layer in layers_of(snn.circuit))
+    x = normal(samples, 2, *size, seed=1)
+    x[0] *= 1e6
+    with warnings.catch_warnings(action="ignore", category=sw.SpikewrightWarning):
+        assert_same_recordings(*(snn.run(x, record=True, engine=engine) for engine in ENGINES))
 
 
 def on_paper(code, levels):

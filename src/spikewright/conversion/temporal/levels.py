@@ -7,10 +7,10 @@ import numpy as np
 
 from spikewright.conversion.stages import Stages
 from spikewright.conversion.temporal.ranges import Profile
+from spikewright.engine.temporal import winograd
 from spikewright.network.batches import evenly
 from spikewright.network.codes import RadixCode, TemporalCode
 from spikewright.network.layers import MaxPool
-from spikewright.network.populations import LEVEL_SUM_LIMIT
 
 # A third of a binary digit apart. The most leave room for eight times their range in 16 bits.
 _CANDIDATES = np.unique(np.rint(2 ** (np.arange(9, 37) / 3)).astype(int) - 1)
@@ -138,5 +138,5 @@ def weight_errors(
         dense = sum(spread for _, spread, is_depthwise in spreads if not is_depthwise)
         narrowing[stage.name] = dense * sensitivities[stage.name] @ (largest / 127) ** 2
         for sender, spread, _ in spreads:
-            crowding[sender] += spread * sensitivities[stage.name] @ (total / LEVEL_SUM_LIMIT) ** 2
+            crowding[sender] += spread * sensitivities[stage.name] @ (total / winograd.SUM_LIMIT) ** 2
     return narrowing, crowding

@@ -7,6 +7,7 @@ import numpy as np
 from spikewright.conversion.rounding import loihi_thresholds, max_pool, whole_bias, whole_weights, with_weights
 from spikewright.conversion.stages import Stage
 from spikewright.conversion.temporal.ladders import TAP_SCALE, Curve, few_digits, ladder_of, whole_taps
+from spikewright.engine.temporal import winograd
 from spikewright.errors import SpikewrightError
 from spikewright.network import loihi
 from spikewright.network.arithmetic import Arithmetic
@@ -134,6 +135,11 @@ def _population(
     for projection in stage.projections:
         largest = np.abs(projection.kernel.weight).max(axis=(1, 2, 3))
         gain = np.minimum(gain, _room(_largest_weight(projection, widths, arithmetic), largest))
+        if winograd.has_its_shape(projection) and not arithmetic.chip:  # That quicker method takes a few spare bits.
+            peak = peak_sum((projection,), 0 * stage.bias, levels)
+            gain = np.minimum(
+                gain, np.minimum(_room(WEIGHT_LIMIT // 9, largest), _room(0.95 * winograd.SUM_LIMIT, peak))
+            )
         if projection.is_analogue and scale and not arithmetic.chip:
             gain = np.minimum(
                 gain,

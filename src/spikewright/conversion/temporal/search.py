@@ -15,6 +15,7 @@ from spikewright.conversion.temporal.quantise import Scale, Widths, quantise
 from spikewright.conversion.temporal.ranges import Profile, profile_stages
 from spikewright.conversion.temporal.requantise import MOST_LOIHI_LEVELS
 from spikewright.conversion.temporal.sensitivity import sensitivities
+from spikewright.engine.temporal import winograd
 from spikewright.errors import warn
 from spikewright.evaluation.costs import ADD_PJ, MULTIPLY_PJ
 from spikewright.evaluation.tasks import CLASSIFICATION
@@ -97,10 +98,11 @@ class _Search:
         near_tie = np.quantile(calibration.leads, _NEAR_TIES)
         self._most_lead_noise = max(MOST_CHANGES / 0.4 * near_tie / _NEAR_TIES, 1e-3 * spreads.mean())
         is_classifier = calibration.task == CLASSIFICATION
-        noise = min(self._most_lead_noise, MOST_LOGIT_ERROR * spreads.mean()) if is_classifier else MOST_OUTPUT_ERROR
-        self.first_budget = (0.8 * noise) ** 2 / (1 if calibration.can_judge else 64)
+        # Errors are counted as shares of their limits. A classifier has two, which seldom both bind.
+        limits = spreads * (MOST_LOGIT_ERROR if is_classifier else MOST_OUTPUT_ERROR)
+        self.first_budget = (0.9 if is_classifier else 0.7) / (1 if calibration.can_judge else 64)
         weighed = evenly(calibration.fitted, int(np.clip(_WEIGHED_WORK / work, 8, 256)))
-        self._sensitivities = sensitivities(stages, weighed, None if is_classifier else spreads)
+        self._sensitivities = sensitivities(stages, weighed, limits, self._most_lead_noise if is_classifier else None)
 
         codes: list[TemporalCode] = [RadixCode(), FirstSpikeCode(sends_zero=bool(options.target))]
         reach, (narrowing, crowding) = reaches(stages), weight_errors(stages, self._profiles, self._sensitivities)
@@ -118,6 +120,8 @@ class _Search:
             if options.code in (None, code.name)
         ]
         multiplies = sum(p.kernel.multiplies for each in stages.stages for p in each.projections if p.is_analogue)
+        projections = (p for each in stages.stages for p in each.projections)
+        self._squared = {stages.senders[p.source] for p in projections if winograd.has_its_shape(p)}
         self._input_cost = multiplies * MULTIPLY_PJ / ADD_PJ  # in additions
 
     def _widths(self, budget: float) -> tuple[dict[str, Widths], float]:
@@ -143,7 +147,10 @@ class _Search:
         allocation = self._allocation(budget - spent)
         scales, least_room = {}, allocation.headroom
         for name, profile in self._profiles.items():
-            scales[name], room = _scale(profile, allocation.levels[name], allocation.headroom)
+            levels, headroom = allocation.levels[name], allocation.headroom
+            if name in self._squared:  # Headroom is not worth losing the quicker method for.
+                headroom = int(np.clip(winograd.MOST_LEVELS // np.ceil(levels.max()), 1, headroom))
+            scales[name], room = _scale(profile, levels, headroom)
             least_room = min(least_room, room)
         codings, wider = {}, max(0.75 * least_room, 1)
         for name, coding in self._codings.items():

@@ -13,10 +13,13 @@ _NUDGE = np.float32(0.01)
 _LEAK = np.float32(0.05)  # A large enough error makes a silent neuron fire, so what feeds it is not free to be coarse.
 
 
-def sensitivities(stages: Stages, x: np.ndarray, spreads: np.ndarray | None) -> dict[str, np.ndarray]:
+def sensitivities(
+    stages: Stages, x: np.ndarray, spreads: np.ndarray, lead_scale: float | None
+) -> dict[str, np.ndarray]:
     """For each channel, the variance that the answer gains if each of its firing neurons is off with a variance of one.
 
-    The answer is the best class's lead over the second or, given the outputs' `spreads`, a typical output in those.
+    The answer is a typical output, in units of its `spreads`. For a classifier it is also the best class's lead over
+    the second, in units of `lead_scale`.
     """
     found = {stage.name: np.zeros(stage.grid[0]) for stage in stages.stages}
     rng, readouts = np.random.default_rng(0), [stage for stage in stages.stages if stage.activation is None]
@@ -28,12 +31,12 @@ def sensitivities(stages: Stages, x: np.ndarray, spreads: np.ndarray | None) -> 
                 slopes[stage.name] = (stage.activated(current + _NUDGE) - y) / _NUDGE
         flat = np.hstack([values[each.name].reshape(rows.stop - rows.start, -1) for each in readouts])
         logits, seeds = flat[:, stages.output_order.ravel()], np.zeros_like(flat)
-        if spreads is None:
-            direction = np.zeros_like(with_rival(logits))
-            np.put_along_axis(direction, np.argsort(with_rival(logits), axis=1)[:, -2:], np.array([[-1, 1]]), axis=1)
-        else:
-            direction = rng.choice([-1, 1], logits.shape) / spreads / np.sqrt(len(spreads))
-        seeds[:, stages.output_order.ravel()] = direction[:, -logits.shape[1] :]
+        direction = rng.choice([-1, 1], logits.shape) / spreads / np.sqrt(len(spreads))
+        if lead_scale:
+            lead, best_two = np.zeros_like(with_rival(logits)), np.argsort(with_rival(logits), axis=1)[:, -2:]
+            np.put_along_axis(lead, best_two, np.array([[-1, 1]]) / lead_scale, axis=1)
+            direction += lead[:, -logits.shape[1] :]
+        seeds[:, stages.output_order.ravel()] = direction
         parts = np.split(seeds, np.cumsum([prod(each.grid) for each in readouts])[:-1], axis=1)
         gradients = {each.name: part.reshape(-1, *each.grid) for each, part in zip(readouts, parts, strict=True)}
         for stage in reversed(stages.stages):

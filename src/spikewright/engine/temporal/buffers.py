@@ -7,11 +7,13 @@ import numpy as np
 from spikewright.engine.inputs import CELLS
 from spikewright.engine.memory import CACHE_LINE, round_up
 from spikewright.engine.temporal.products import BLOCK
+from spikewright.engine.temporal.winograd import has_its_shape, transformed_weights
 from spikewright.network.circuit import Circuit
 from spikewright.network.kernel import Grid, Kernel, Pair
 from spikewright.network.populations import Population, Projection
 
 LARGEST_BYTE = 127  # Two products of such levels and weights fit 16 bits.
+_QUICKEST_BYTE = 63  # With more levels, their sums must be widened so often that Winograd's method is quicker.
 
 
 @dataclass(frozen=True)
@@ -54,12 +56,36 @@ class Buffer:
         return inside.transpose(0, 3, 1, 2)
 
     def end(self, samples: int) -> int:
-        return round_up(self.start + samples * self.sample_size + 2 * CELLS, CACHE_LINE)  # Coding writes past a row.
+        """There is a spare position after the last, for results that have none, and room to code past a row."""
+        return round_up(self.spare(samples) + max(self.position_size, 2 * CELLS), CACHE_LINE)
+
+    def spare(self, samples: int) -> int:
+        return self.start + samples * self.sample_size
 
 
-def with_copies(circuit: Circuit) -> list[Population]:
-    """The populations, with a layer that copies levels to their new positions before each resampled kernel."""
-    layers = []
+@dataclass(frozen=True)
+class Layer:
+    """A population as the closed form runs it."""
+
+    population: Population
+    # With Winograd's method: the projection that takes it, and its weights. Positions then come in squares of four.
+    squared: tuple[Projection, Kernel] | None = None
+
+    @property
+    def size(self) -> Pair:
+        """Of the positions that are worked out, which fill whole squares."""
+        side, (height, width) = 2 if self.squared else 1, self.population.grid[1:]
+        return round_up(height, side), round_up(width, side)
+
+    def in_order(self, by_position: np.ndarray) -> np.ndarray:
+        """From (samples, *size) to the order in which positions are worked out."""
+        side = 2 if self.squared else 1
+        return by_position.reshape(-1, side, self.size[1] // side, side).swapaxes(1, 2).ravel()
+
+
+def layers_of(circuit: Circuit) -> list[Layer]:
+    """Before each resampled kernel comes a layer that copies levels to their new positions."""
+    layers, levels = [], dict(circuit.levels)
     for population in circuit.populations:
         projections = list(population.projections)
         for number, projection in enumerate(projections):
@@ -68,27 +94,38 @@ def with_copies(circuit: Circuit) -> list[Population]:
                 ones, zeros = np.ones_like(source.threshold), np.zeros_like(source.threshold)
                 copying = replace(projection, kernel=Kernel.diagonal(ones.astype(np.int16), projection.resampling.size))
                 copy = Population(name, (copying,), zeros[:, None, None], ones, zeros, source.unit)
-                layers.append(replace(copy, lowest_level=source.lowest_level, highest_level=source.highest_level))
-                projections[number] = Projection(name, projection.kernel)
-        layers.append(replace(population, projections=tuple(projections)))
+                layers.append(
+                    Layer(replace(copy, lowest_level=source.lowest_level, highest_level=source.highest_level))
+                )
+                projections[number], levels[name] = Projection(name, projection.kernel), source.levels
+        squared = (
+            (p, weights)
+            for p in projections
+            if has_its_shape(p) and (levels[p.source] > _QUICKEST_BYTE or not _fits_bytes(p.kernel))
+            if (weights := transformed_weights(p, levels[p.source]))
+        )
+        layers.append(Layer(replace(population, projections=tuple(projections)), next(squared, None)))
     return layers
 
 
-def buffers_of(circuit: Circuit, layers: list[Population]) -> dict[str, Buffer]:
+def _fits_bytes(kernel: Kernel) -> bool:
+    return bool(kernel.weight.min() >= -LARGEST_BYTE and kernel.weight.max() <= LARGEST_BYTE)
+
+
+def buffers_of(circuit: Circuit, layers: list[Layer]) -> dict[str, Buffer]:
     """Not yet given their starts. Levels are bytes where they, and the weights that multiply them in bulk, fit."""
-    grids = circuit.grids | {each.name: each.grid for each in layers}
+    grids = circuit.grids | {each.population.name: each.population.grid for each in layers}
     borders = {name: np.zeros((2, 2), int) for name in grids}
     dtypes: dict[str, np.dtype] = dict.fromkeys(grids, np.dtype(np.int16))
-    for each in layers:
+    for layer in layers:
+        each = layer.population
         fits_bytes = each.lowest_level == 0 and each.levels <= LARGEST_BYTE
         dtypes[each.name] = np.dtype(np.int32 if each.is_readout else np.int8 if fits_bytes else np.int16)
-        for source, kernel in ((p.source, p.kernel) for p in each.projections if not p.resampling):
+        for projection in (p for p in each.projections if not p.resampling):
+            source, kernel = projection.source, replace(projection.kernel, size=layer.size)
             borders[source] = np.maximum(borders[source], kernel.margins(*grids[source][1:]))
-            if (
-                dtypes[source] == np.int8
-                and not kernel.is_depthwise
-                and np.abs(kernel.weight, dtype=int).max() > LARGEST_BYTE
-            ):
+            is_squared = layer.squared and layer.squared[0] is projection
+            if is_squared or not (kernel.is_depthwise or _fits_bytes(kernel)):
                 dtypes[source] = np.dtype(np.int16)
     buffers = {}
     for name, grid in grids.items():

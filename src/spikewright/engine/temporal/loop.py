@@ -27,6 +27,7 @@ from spikewright.engine.temporal.products import (
     tile_sources,
     times_floats,
 )
+from spikewright.engine.temporal.winograd import SQUARE, add_squares, transform_levels
 from spikewright.engine.vectors import at, keep_rolled, load, pointer, resize, splat, store, total, view, where
 from spikewright.network.populations import INPUT_FRACTION_BITS, INPUT_RANGE
 
@@ -54,7 +55,7 @@ def _tile_adder(reading: int, joining: int, rows: int) -> Callable[..., int]:
     def add_tiles(table: Pointer, run: Pointer, memory: Pointer, first: int, done: int, count: int) -> int:
         """Add a run to the strip's positions from `done` on, in whole tiles. Returns how many are done then."""
         offsets, weights, steps = at(table, run[plan.STEP_OFFSETS]), at(table, run[plan.WEIGHTS]), run[plan.STEP_COUNT]
-        places = at(table, run[plan.SOURCES] + first)
+        places, sums = at(table, run[plan.SOURCES] + first), view(at(memory, run[plan.SUMS]), np.int32)
         while done + rows <= count:
             keep_rolled()
             sources, tile = tile_sources(memory, at(places, done), rows), empty_tile(rows)
@@ -66,7 +67,7 @@ def _tile_adder(reading: int, joining: int, rows: int) -> Callable[..., int]:
                 )
                 step += 1
             for row in range(rows):
-                _join(at(view(memory, np.int32), (done + row) * BLOCK), by_channel(tile[row], reading), joining)
+                _join(at(sums, (done + row) * BLOCK), by_channel(tile[row], reading), joining)
             done += rows
         return done
 
@@ -213,6 +214,10 @@ def _run_layer(table: Pointer, layer: Pointer, memory: Pointer, samples: int, co
     positions, first_runs = samples * layer[plan.POSITIONS], at(table, layer[plan.FIRST_RUNS])
     for first in range(0, positions, layer[plan.STRIP_LENGTH]):
         count = min(layer[plan.STRIP_LENGTH], positions - first)
+        squares, squared = count // SQUARE, layer[plan.SQUARED_CHANNELS]
+        if squared:
+            corners, into = at(table, layer[plan.SQUARED_CORNERS] + first // SQUARE), at(memory, plan.TERM_LEVELS)
+            transform_levels(memory, corners, squares, layer[plan.SQUARED_ROW_SIZE], squared, view(into, np.int16))
         for block in range(layer[plan.BLOCKS]):
             has_fractions = False
             for number in range(first_runs[block], first_runs[block + 1]):
@@ -222,7 +227,10 @@ def _run_layer(table: Pointer, layer: Pointer, memory: Pointer, samples: int, co
                     for position in range(count):  # Halves round up.
                         fractions = at(view(memory, np.int32), plan.FRACTIONS + position * BLOCK)
                         store(fractions, splat(INPUT_RANGE // 2, 32, BLOCK))
-                _add_run(table, run, memory, first, count)
+                is_term = run[plan.SUMS] != 0
+                _add_run(table, run, memory, 0 if is_term else first, squares if is_term else count)
+            if squared:
+                add_squares(view(at(memory, plan.TERM_SUMS), np.int32), squares, view(memory, np.int32))
             if layer[plan.LADDER_LENGTH]:
                 _climb(table, layer, block, memory, first, count)
             _send(table, layer, block, memory, first, count)
