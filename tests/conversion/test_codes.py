@@ -166,3 +166,10 @@ def test_batches_calibrate_as_one_array_does(form):
 def test_a_list_of_images_is_not_taken_for_batches():
     model, shape = models.residual()
     assert convert_roughly(model, list(normal(20, *shape))).input_shape == shape
+
+
+def test_a_layer_that_hears_both_the_input_and_fine_levels_keeps_its_weights():
+    model = Wired(lambda m, x: m.head((x + 0.3 * x.clamp(0, 0.5)).relu()), head=nn.Linear(5, 2))
+    x = normal(11, 5)
+    snn = convert_roughly(model, x, task="regression")  # So few samples get thousands of levels.
+    assert sw.evaluate(snn, x).output_error < 0.01

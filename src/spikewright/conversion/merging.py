@@ -63,6 +63,11 @@ class Merger:
     def _stage(
         self, name: str, x: Linear, activation: Relu | Relay | Activation | MaxPool | None, is_product: bool = False
     ) -> Linear:
+        analogue, spiking = (tuple(term for term in x.terms if term.is_analogue == kind) for kind in (True, False))
+        if analogue and spiking and self._relays.save_weights:
+            # Beside the weights of the input's whole range, those of single levels would round to nothing.
+            relayed = self._relayed(f"{name}:input", replace(x, terms=analogue, constant=0 * x.constant))
+            x = replace(x, terms=spiking + relayed.terms)
         self._require_compact(sum(term.kernel.weight.size for term in x.terms))
         stage = Stage(name, x.terms, x.bias, activation, is_product)
         self._stages.append(stage)
