@@ -90,21 +90,26 @@ def nir(mitdb):
 
 
 def c(mitdb):
-    for name in ("heartbeat-fast", "heartbeat", "heartbeat-thesis"):
-        snn, x = sw.load(name), test_beats(mitdb, name)
-        with tempfile.TemporaryDirectory() as folder:
-            for file, text in to_c(snn, x).files.items():
-                Path(folder, file).write_text(text)
+    for name in ("heartbeat-fast", "heartbeat-thesis"):
+        as_c(name, sw.load(name), test_beats(mitdb, name))
+    beats = splits(mitdb, "heartbeat-thesis")
+    for code in ("first-spike", "radix"):
+        as_c(f"The thesis's CNN, {code}", sw.convert("heartbeat-thesis", beats.calibration.x, code=code), beats.test.x)
+    as_c("heartbeat", sw.load("heartbeat"), test_beats(mitdb, "heartbeat"))
+
+
+def as_c(name, snn, beats):
+    with tempfile.TemporaryDirectory() as folder:
+        for file, text in to_c(snn, beats).files.items():
+            Path(folder, file).write_text(text)
+        for title, command, x in (
+            ("natively", "cc -std=c99 -O2 main.c snn.c -o example && ./example x logits >labels", beats),
+            ("on a Cortex-M4", f"rm logits && '{HERE}/cortex-m4/run' .", beats[::50]),
+        ):
             x.tofile(f"{folder}/x")
-            for title, command in {
-                "natively": "cc -std=c99 -O2 main.c snn.c -o example && ./example x logits >labels",
-                "on a Cortex-M4": f"rm logits && '{HERE}/cortex-m4/run' .",
-            }.items():
-                printed = subprocess.run(command, shell=True, cwd=folder, check=True, stdout=subprocess.PIPE).stdout
-                same = (np.fromfile(f"{folder}/logits", np.float32).reshape(len(x), -1) == snn.run(x).logits).all(
-                    axis=1
-                )
-                print(f"{name} as C {title}: {same.sum():,} of {len(x):,} beats exact", json.loads(printed or "{}"))
+            printed = subprocess.run(command, shell=True, cwd=folder, check=True, stdout=subprocess.PIPE).stdout
+            same = (np.fromfile(f"{folder}/logits", np.float32).reshape(len(x), -1) == snn.run(x).logits).all(axis=1)
+            print(f"{name} as C {title}: {same.sum():,} of {len(x):,} beats exact", json.loads(printed or "{}"))
 
 
 if __name__ == "__main__":

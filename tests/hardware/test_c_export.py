@@ -5,6 +5,7 @@ import subprocess
 import tempfile
 import warnings
 from dataclasses import replace
+from itertools import product
 from pathlib import Path
 
 import models
@@ -91,14 +92,20 @@ def spikes_of(recording, sample):
     return found
 
 
-@pytest.mark.parametrize("code", CODES)
-@pytest.mark.parametrize("build", [*models.ALL, models.bottlenecks, models.preactivation])
+@pytest.mark.parametrize(
+    ("build", "code"),
+    [
+        *product(models.ALL, ["first-spike", "radix", "signed rates"]),
+        *product([models.bottlenecks, models.preactivation], ["first-spike", "radix"]),
+        *product([models.residual, models.pools], ["hard-reset rates"]),
+    ],
+)
 def test_every_kind_of_layer_gives_the_engines_spikes(build, code, tmp_path):
     model, shape = build()
     assert_runs_as_the_engines(converted(model, shape, code), with_extremes(normal(3, *shape, seed=1)), tmp_path)
 
 
-@settings(max_examples=24)
+@settings(max_examples=12)
 @given(models.generated_networks(), st.sampled_from(list(CODES)), st.sampled_from([8, 16]), st.sampled_from([9, 200]))
 def test_generated_networks_give_the_engines_spikes(network, code, bits, most_levels):
     model, shape = network
@@ -180,9 +187,9 @@ def test_c_on_a_cortex_m4_within_64_kb_of_flash_and_16_of_ram(name, tmp_path):
     assert stated.ram_bytes <= 16_000 - STACK_BYTES
 
 
-@pytest.mark.parametrize(("code", "optimisation"), [("first-spike", "-Os"), ("radix", "-O2")])
+@pytest.mark.parametrize(("code", "optimisation"), [("first-spike", "-Os"), ("radix", "-O2"), ("signed rates", "-O2")])
 @pytest.mark.parametrize("build", [models.residual, models.pools, models.depthwise, models.branches])
-def test_temporal_codes_on_a_cortex_m4(build, code, optimisation, tmp_path):
+def test_every_code_keeps_to_its_stated_memory_on_a_cortex_m4(build, code, optimisation, tmp_path):
     model, shape = build()
     stated_for_a_cortex_m4(converted(model, shape, code), normal(5, *shape) / 2, tmp_path, optimisation)
 

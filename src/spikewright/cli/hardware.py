@@ -49,11 +49,31 @@ def _devices_text(rows: list[dict[str, Any]]) -> str:
     )
 
 
-def _narrowing_text(loss: dict[str, float] | None) -> str:
+def _narrowing_text(given: Any, loss: dict[str, float] | None) -> str:
+    from spikewright.exporters.answers import has_classes
+
     if loss is None:
         return ""
-    kept = f"{percent(loss['agreement'])} of its labels stay" if loss else "give samples to see what that changes"
-    return f"The network was narrowed to the chip's numbers: {kept}."
+    if not loss:
+        change = "give samples to see what that changes"
+    elif has_classes(given):
+        change = f"{percent(loss['agreement'])} of its labels stay"
+    else:
+        change = f"its worst output moves by {percent(loss['logit_error'])}"
+    if given.circuit.is_rate_coded:
+        return f"The network was narrowed to the chip's numbers: {change}."
+    return (
+        f"The network was converted from the {given.code} code to Loihi's form of the first-spike code, in which "
+        f"every neuron fires once: {change}.\nThe file is unchanged. To store a network in that form, convert it "
+        "with --code first-spike --target loihi."
+    )
+
+
+def _spikes_basis(mapped: Any, data: Path | None) -> str:
+    if data:
+        return f"spikes counted on {data}"
+    fires_once = getattr(mapped.circuit.code, "sends_zero", False)
+    return "one spike a neuron" if fires_once else "the firing rates recorded at conversion"
 
 
 def _published() -> list[dict[str, Any]]:
@@ -91,10 +111,10 @@ def map_(
         figures,
         as_json,
         f"{snn} takes {len(cores)} of {chips * found.chip.limits.cores} cores of {found.chip.name}, "
-        f"and {figures['run_steps']} steps a sample.\n{table([header, *cores])}",
-        _narrowing_text(found.narrowing),
+        f"and {figures['run_steps']} steps a sample in the {found.snn.code} code.\n{table([header, *cores])}",
+        _narrowing_text(network, found.narrowing),
         saturation_text(found.saturation),
-        f"Estimated from {'spikes counted on ' + str(data) if data else 'the firing rates recorded at conversion'}:\n"
+        f"Estimated from {_spikes_basis(found.snn, data)}:\n"
         f"Latency: {latencies}. "
         f"The largest part is {_PARTS[figures['bottleneck']]}.\n"
         f"Dynamic power: neuron cores {found.neuron_mw:.0f} mW, x86 cores {figures['x86_mw']:.0f} mW, both taken "
@@ -124,6 +144,7 @@ def bench(
     as_json: AsJson = False,
 ) -> None:
     """Time the spiking engine and the float network's runtimes, one sample a call on one thread."""
+    from spikewright.exporters.answers import has_classes
     from spikewright.hardware import bench as timing
 
     protocol, (network, x, y) = timing.Protocol(trials, samples, power, power_seconds), network_and_samples(snn, data)
@@ -140,11 +161,11 @@ def bench(
         emit(
             {},
             as_json,
-            table([("Checked first", "Agreement with float", "Accuracy"), *checks]) * bool(data),
+            table([("Checked first", "Agreement with float", "Accuracy"), *checks])
+            * (bool(data) and has_classes(network)),
             _devices_text([*rows, *_published()]),
             f"{trials} trials of {samples:,} samples. Published rows are of the thesis's heartbeat CNN."
-            + "\nThe samples were noise. Give real ones: they show accuracy, and the spiking time depends on them."
-            * (data is None),
+            + "\nThe samples were noise. Give real ones: the spiking time depends on them." * (data is None),
         )
 
 
@@ -171,7 +192,6 @@ def export(
     if to == "c":
         _export_c(network, x, output, name, as_json)
         return
-    advice = ""
     if to == "nir":
         from spikewright.exporters.to_nir import input_advice, to_nir
 
@@ -183,19 +203,20 @@ def export(
     elif to == "onnx":
         from spikewright.exporters.to_onnx import to_onnx
 
-        content = to_onnx(network.float_network)
+        content, advice = to_onnx(network.float_network), "It holds the float network, which has no spikes."
     elif x is None:
         raise SpikewrightError("INT8 needs typical samples to set its ranges: give them with --data")
     else:
         content, advice = _checked_tflite(network, x)
     write_output(output, _FILE_KINDS[to], content)
     figures = {"path": str(output), "format": to, "timesteps": network.timesteps}
-    emit(figures, as_json, f"Wrote {output}. {advice}".strip())
+    emit(figures, as_json, f"Wrote {output}. {advice}")
 
 
 def _checked_tflite(network: Any, x: Any) -> tuple[bytes, str]:
     from spikewright.engine.result import labels_of
     from spikewright.evaluation.metrics import worst_error
+    from spikewright.exporters.answers import has_classes
     from spikewright.exporters.to_tflite import to_tflite
     from spikewright.hardware.runners import checked_logits, litert_runner
 
@@ -203,6 +224,8 @@ def _checked_tflite(network: Any, x: Any) -> tuple[bytes, str]:
     logits = checked_logits(litert_runner(content), x, expected := network.float_network.run(x))
     if (error := worst_error(logits, expected)) > 0.25:
         warn(f"eight bits leave the worst output {error:.0%} off")
+    if not has_classes(network):
+        return content, f"Against the float network, its worst output is within {error:.1%}."
     agreement = (labels_of(logits) == labels_of(expected)).mean()
     return content, f"It agrees with the float network on {agreement:.2%}, and its worst output is within {error:.1%}."
 
@@ -237,5 +260,6 @@ def _export_c(network: Any, x: Any, folder: Path, name: str, as_json: bool) -> N
         as_json,
         f"Wrote {', '.join(written)} to {folder}.{' The main.c that was there is kept.' * keeps_example}\n"
         f"{name}.h describes the input.\n"
-        f"Flash: at most {made.flash_bytes:,} bytes. RAM: {made.ram_bytes:,} bytes, and about {STACK_BYTES} of stack.",
+        f"Flash: at most {made.flash_bytes:,} bytes for {name}.c. "
+        f"RAM: {made.ram_bytes:,} bytes, and about {STACK_BYTES} of stack.",
     )

@@ -10,6 +10,7 @@ import jinja2
 import numpy as np
 
 from spikewright.errors import SpikewrightError
+from spikewright.exporters.answers import has_classes
 from spikewright.exporters.c import literals
 from spikewright.exporters.c.layers import Layer, layers_of
 from spikewright.exporters.c.memory import memory_for_levels, memory_for_rates
@@ -60,8 +61,7 @@ def to_c(snn: SpikingNetwork, samples: np.ndarray, prefix: str = "snn") -> Expor
     else:
         memory = memory_for_levels(layers)
         _add_windows(circuit.code, layers, trace_tables)
-    is_classifier = snn.task in (None, "classification")
-    _add_outputs(circuit, is_classifier, tables)
+    _add_outputs(circuit, has_classes(snn), tables)
     parts = sum(1 + len(each.from_input) + len(each.from_spikes) + len(each.pool_windows) for each in layers)
     export = Export(
         {},
@@ -78,7 +78,7 @@ def to_c(snn: SpikingNetwork, samples: np.ndarray, prefix: str = "snn") -> Expor
         "memory": memory,
         "tables": tables.declarations.values(),
         "trace_tables": trace_tables.declarations.values(),
-        "is_classifier": is_classifier,
+        "is_classifier": has_classes(snn),
         "units": circuit.logit_units.ravel(),
         **_input_values(circuit),
         **_test_vectors(snn, samples[:: -(-len(samples) // TEST_VECTORS)]),

@@ -12,6 +12,7 @@ import numpy as np
 from spikewright.engine.result import labels_of
 from spikewright.errors import SpikewrightError, require_count, warn
 from spikewright.evaluation.metrics import checked_labels
+from spikewright.exporters.answers import has_classes
 from spikewright.hardware import power
 from spikewright.hardware.devices import DeviceFigures
 from spikewright.hardware.runners import MODULES, Runner, checked_logits, is_installed, make_runner
@@ -40,7 +41,7 @@ class Protocol:
 @dataclass(frozen=True)
 class Benchmark:
     figures: DeviceFigures
-    agreement: float  # of the labels with the float network's
+    agreement: float | None  # of the labels with the float network's, where there are classes
     accuracy: float | None
 
     def as_dict(self) -> dict[str, Any]:
@@ -65,7 +66,8 @@ def bench(
     if len(x) == 0:
         raise SpikewrightError("there are no samples to run")
     rows = np.random.default_rng(0).permutation(len(x))[: protocol.samples]  # Files are often sorted by class.
-    truth, x = None if y is None else checked_labels(y, len(x), snn.class_count)[rows], as_float32(x[rows])
+    truth = checked_labels(y, len(x), snn.class_count)[rows] if y is not None and has_classes(snn) else None
+    x = as_float32(x[rows])
     if not runners and (missing := [kind for kind in MODULES if not is_installed(kind)]):
         note(f"Not installed: {', '.join(missing)}. In Spikewright's source folder, run: pip install '.[bench]'")
     expected, made, labels = snn.float_network.run(x), [], []
@@ -83,7 +85,7 @@ def bench(
     return [
         Benchmark(
             figures(),
-            float((found == labels_of(expected)).mean()),
+            float((found == labels_of(expected)).mean()) if has_classes(snn) else None,
             None if truth is None else float((found == truth).mean()),
         )
         for figures, found in zip(pending, labels, strict=True)

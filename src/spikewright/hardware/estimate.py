@@ -79,7 +79,7 @@ class Estimate:
 def estimate(
     snn: SpikingNetwork | str | Path, x: Any = None, *, chip: Chip | str | Path = "loihi", chips: int = 1
 ) -> Estimate:
-    """Map a network onto a chip, in the chip's arithmetic.
+    """Map a network onto a chip, in the chip's arithmetic. For Loihi, a temporal code becomes its first-spike code.
 
     Spikes are counted on the samples `x` or, without any, taken from the rates recorded at conversion.
     """

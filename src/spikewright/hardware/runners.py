@@ -56,7 +56,9 @@ def make_runner(spec: str, snn: SpikingNetwork, x: np.ndarray) -> Runner:
 
 
 def _spiking(snn: SpikingNetwork, _x: np.ndarray, _device: str) -> Runner:
-    return Runner(f"Spikewright, {snn.timesteps} steps", lambda sample: snn.run(sample, threads=1).logits, np.inf)
+    # A temporal code is worked out in one pass, so its steps say nothing of its time.
+    kind = f"{snn.timesteps} steps" if snn.circuit.is_rate_coded else f"{snn.code} code"
+    return Runner(f"Spikewright, {kind}", lambda sample: snn.run(sample, threads=1).logits, np.inf)
 
 
 def _pytorch(snn: SpikingNetwork, _x: np.ndarray, device: str) -> Runner:
