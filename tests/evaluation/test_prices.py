@@ -10,11 +10,22 @@ from torch import nn
 import spikewright as sw
 from spikewright.evaluation.prices import load_prices
 from spikewright.evaluation.tally import run_counting
+from spikewright.importers.any_model import Imported
 from spikewright.network.circuit import Circuit
 from spikewright.network.codes import FirstSpikeCode, RadixCode, RateCode
 from spikewright.network.float_network import Network, Node
 from spikewright.network.kernel import Kernel
-from spikewright.network.layers import Conv, ConvTranspose, Multiply, Window
+from spikewright.network.layers import (
+    Activation,
+    Conv,
+    ConvTranspose,
+    Dense,
+    InputPart,
+    Multiply,
+    Outputs,
+    Reshape,
+    Window,
+)
 from spikewright.network.neurons import IntegrateAndFire, ListenThenFire
 from spikewright.network.populations import NEVER, InputCoding, Population, Projection
 
@@ -66,6 +77,39 @@ def test_transposed_convolutions_and_gates_are_priced():
     tally = replace(costs.tally, nonzero=run_counting(network, np.float32([X]))[1])
     papers = replace(costs, network=network, tally=tally).energies["papers"]
     assert (papers.ann_energy_nj, papers.ann_sparse_energy_nj) == pytest.approx((12 * 0.0046, 10 * 0.0046))
+
+
+def test_a_network_with_gates_upsampling_and_several_inputs_and_outputs(monkeypatch):
+    def dense(outputs, inputs):
+        return Dense(normal(outputs, inputs, seed=outputs), np.zeros(outputs, np.float32))
+
+    spreading = Conv(normal(1, 1, 2), np.zeros(1, np.float32), Window((2,), (1,), (1,), (1,), (1,)))
+    nodes = (
+        ("a", InputPart("a", 0, (4,)), "input"),
+        ("b", InputPart("b", 4, (2,)), "input"),
+        ("value", dense(5, 4), "a"),
+        ("sum", dense(5, 2), "b"),
+        ("share", Activation("sigmoid"), "sum"),
+        ("gate", Multiply(), "value", "share"),
+        ("scores", dense(3, 5), "gate"),
+        ("row", Reshape((1, 5)), "gate"),
+        ("wide", ConvTranspose(spreading, (2,)), "row"),
+        ("both", Outputs(("scores", "wide")), "scores", "wide"),
+    )
+    network = Network((6,), tuple(Node(name, layer, tuple(inputs)) for name, layer, *inputs in nodes))
+    monkeypatch.setattr("spikewright.conversion.samples.import_model", lambda model, x: Imported(model))
+    x = normal(100, 6)
+    snn, y = convert_roughly(network, x, code="radix"), network.run(x)[:, :3].argmax(axis=1)
+    result, run = sw.evaluate(snn, x, y), snn.run(x)
+    costs = result.costs
+    assert (result.ann_confusion.accuracy, result.confusion.counts.shape) == (1, (3, 3))
+    assert result.labels.tolist() == run.labels.tolist()
+    assert costs.neurobench.effective_acs == pytest.approx(run.synops.mean())
+    assert costs.neurobench.effective_macs + 5 == pytest.approx(costs.total.multiplies, abs=0.2)
+    assert costs.total.energy_nj == pytest.approx(replace(costs.total, energy_nj=np.nan).energy_nj)
+    assert 1000 * costs.ann_energy_nj == pytest.approx((20 + 10 + 5 + 15 + 10) * 4.6)
+    assert "Spiking recall" in sw.report.network_page(snn, x, y, result=result)
+    assert "Outputs against" in sw.report.network_page(snn, x)
 
 
 def test_energy_at_each_set_of_prices_on_paper():

@@ -1,5 +1,6 @@
 """Two networks' outputs beside each other and beside the truth, added up a batch at a time."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -8,10 +9,14 @@ from spikewright.errors import SpikewrightError
 from spikewright.evaluation.metrics import checked_labels, output_spreads
 from spikewright.evaluation.tasks import CLASSIFICATION, MULTI_LABEL, REGRESSION
 from spikewright.network.batches import as_float32, as_numbers
+from spikewright.network.layers import Shape
 
 
-def checked_truth(y: Any, samples: int, outputs: int, task: str | None) -> tuple[str, np.ndarray]:
-    """The task, which `y` settles where the model left it open, and `y` as class numbers or as a row a sample."""
+def checked_truth(y: Any, samples: int, outputs: int, task: str | None, classes: int = 0) -> tuple[str, np.ndarray]:
+    """The task, which `y` settles where the model left it open, and `y` as class numbers or as a row a sample.
+
+    Of several outputs, class numbers are those of the first, which has `classes` scores.
+    """
     truth = as_numbers(y, "labels")
     if task != CLASSIFICATION and len(truth) == samples and truth.size == samples * outputs:
         rows = as_float32(truth.reshape(samples, outputs), what="truth")
@@ -23,7 +28,7 @@ def checked_truth(y: Any, samples: int, outputs: int, task: str | None) -> tuple
         if outputs > 1 and (rows.sum(axis=1) != 1).any():
             return MULTI_LABEL, rows
     try:
-        return CLASSIFICATION, checked_labels(truth, samples, max(outputs, 2))
+        return CLASSIFICATION, checked_labels(truth, samples, max(classes or outputs, 2))
     except SpikewrightError:
         if task in (MULTI_LABEL, REGRESSION):
             wanted = f"a {task} model with {outputs:,} outputs needs {samples:,} rows of as many"
@@ -32,7 +37,8 @@ def checked_truth(y: Any, samples: int, outputs: int, task: str | None) -> tuple
 
 
 class Comparison:
-    def __init__(self, task: str | None, head: str | None) -> None:
+    def __init__(self, task: str | None, head: str | None, shapes: Sequence[Shape] = ()) -> None:
+        self._shapes = shapes  # of a model's several outputs
         self._task, self._head, self._samples = task, head, 0
         self._origin: Any = None  # Taking it off keeps the variance of outputs with large offsets exact.
         self._sums: Any = 0  # by output: the float one's value and square, the error's square, and equal signs
@@ -56,7 +62,7 @@ class Comparison:
     @property
     def output_error(self) -> float:
         means, squares, errors, _ = self._sums / self._samples
-        spreads = output_spreads(self._origin + means, np.maximum(squares - means**2, 0))
+        spreads = output_spreads(self._origin + means, np.maximum(squares - means**2, 0), self._shapes)
         return float(np.sqrt((errors / spreads**2).mean()))
 
     @property

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from functools import partial
+from math import prod
 from pathlib import Path
 from typing import Any
 
@@ -19,7 +20,6 @@ from spikewright.evaluation.tasks import CLASSIFICATION, MULTI_LABEL, REGRESSION
 from spikewright.models.loading import load_as
 from spikewright.models.spiking import SpikingNetwork
 from spikewright.network.batches import as_float32, checked_samples, spans
-from spikewright.network.float_network import INPUT
 from spikewright.runtime.parallel import Workers
 
 _UPDATES_A_TASK = 1 << 27  # of neurons
@@ -77,7 +77,10 @@ def evaluate(
     x, price_set = checked_samples(x, snn.input_shape), load_prices(prices)
     if len(x) == 0:
         raise SpikewrightError("there are no samples to evaluate")
-    task, truth = (snn.task, None) if y is None else checked_truth(y, len(x), snn.circuit.output_order.size, snn.task)
+    shapes, task, truth = snn.float_network.output_shapes, snn.task, None
+    scores = prod(shapes[0])  # Labels are those of the first output.
+    if y is not None:
+        task, truth = checked_truth(y, len(x), snn.circuit.output_order.size, task, scores)
     size = max(
         min(
             _UPDATES_A_TASK * (64 if device else 8 if cluster else 1) // snn.circuit.updates,
@@ -87,15 +90,15 @@ def evaluate(
     )
     tasks = [(rows.start, x[rows]) for rows in spans(len(x), size)]
     answers, tally = [], Tally()
-    comparison = Comparison(task, snn.float_network.head)
+    comparison = Comparison(task, snn.float_network.head, shapes)
     results = workers.results(partial(_run_both, snn, early_exit, device), tasks, "Evaluating")
     for (start, part), (outputs, counted) in zip(tasks, results, strict=True):
-        answers.append([labels_of(each) for each in outputs])
+        answers.append([labels_of(each.reshape(len(each), -1)[:, :scores]) for each in outputs])
         comparison.add(*outputs, None if truth is None else truth[start : start + len(part)])
         tally += counted
     labels, ann_labels = np.concatenate(answers, axis=1)
     spiking, ann = (
-        Confusion.of(truth, each, snn.class_count) if truth is not None and task == CLASSIFICATION else None
+        Confusion.of(truth, each, max(scores, 2)) if truth is not None and task == CLASSIFICATION else None
         for each in (labels, ann_labels)
     )
     costs = Costs(snn.circuit, snn.float_network, tally, price_set)
@@ -116,5 +119,5 @@ def _run_both(
     else:
         result, activity = tensor_engine(snn.circuit, early_exit, device).activity(x, 1)
     logits, nonzero = run_counting(snn.float_network, x)
-    sent = activity | {INPUT: np.count_nonzero(snn.circuit.input.unclipped(x), axis=0)}
+    sent = activity | {name: np.count_nonzero(each.unclipped(x), axis=0) for name, each in snn.circuit.inputs.items()}
     return (result.logits, logits), Tally(len(x), int(result.steps.sum()), sent, nonzero)

@@ -8,7 +8,7 @@ import numpy as np
 from spikewright.evaluation.tally import ACTIVATIONS, Tally
 from spikewright.evaluation.work import WeightedLayer
 from spikewright.network.circuit import Circuit
-from spikewright.network.float_network import INPUT, Network
+from spikewright.network.float_network import Network
 
 
 @dataclass(frozen=True)
@@ -23,15 +23,16 @@ class NeuroBenchCounts:
 def spiking_counts(circuit: Circuit, tally: Tally) -> NeuroBenchCounts:
     """The input is applied once. A layer and the weights that it feeds are run in the steps in which it may send."""
     saved = circuit.run_steps - tally.steps / tally.samples  # by early exit
-    steps = {INPUT: 1.0} | {name: len(timing.sending) - saved for name, timing in circuit.schedule.items()}
-    projections, hidden = [p for each in circuit.populations for p in each.projections], circuit.populations[:-1]
+    steps = dict.fromkeys(circuit.inputs, 1.0)
+    steps |= {name: len(timing.sending) - saved for name, timing in circuit.schedule.items()}
+    projections, hidden = [p for each in circuit.populations for p in each.projections], circuit.hidden
     dense, macs, acs = 0.0, 0, 0
     for projection in projections:
         source, kernel = projection.source, projection.kernel
-        full = replace(kernel, weight=np.ones(kernel.weight.shape, bool))
+        full = replace(projection, kernel=replace(kernel, weight=np.ones(kernel.weight.shape, bool)))
         dense += steps[source] * int(full.fan_out(circuit.grids[source]).sum())
-        effective = int(np.vdot(tally.sent[source], kernel.fan_out(circuit.grids[source])))
-        macs, acs = (macs + effective, acs) if source == INPUT else (macs, acs + effective)
+        effective = int(np.vdot(tally.sent[source], projection.fan_out(circuit.grids[source])))
+        macs, acs = (macs + effective, acs) if projection.is_analogue else (macs, acs + effective)
     spikes = sum(tally.sent[each.name].sum() for each in hidden) / tally.samples
     return NeuroBenchCounts(
         *(dense, macs / tally.samples, acs / tally.samples),

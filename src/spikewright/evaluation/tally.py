@@ -17,7 +17,7 @@ ACTIVATIONS = Relu, Prelu, Activation
 class Tally:
     samples: int = 0
     steps: int = 0
-    # By layer, each neuron's spikes. Under INPUT, how often each coded input was not zero.
+    # By layer, each neuron's spikes. By input, how often each coded value was not zero.
     sent: Mapping[str, np.ndarray] = field(default_factory=dict)
     # By node of the float network, how often each value was not zero.
     nonzero: Mapping[str, np.ndarray] = field(default_factory=dict)

@@ -14,7 +14,7 @@ import numpy as np
 from spikewright.evaluation.prices import Prices
 from spikewright.network.circuit import Circuit
 from spikewright.network.codes import FirstSpikeCode
-from spikewright.network.float_network import INPUT, Network
+from spikewright.network.float_network import Network
 from spikewright.network.kernel import as_grid
 from spikewright.network.layers import Conv, ConvTranspose, Dense, Multiply, Resize, Shape
 from spikewright.network.populations import INPUT_LIMIT, Population, peak_sum
@@ -77,6 +77,8 @@ def potential_bits(circuit: Circuit, population: Population) -> int:
     reach = float((peak + np.abs(population.start, dtype=float)).max())
     if population.is_max_pool:  # It passes one of its inputs on, and never adds them up.
         reach = population.levels * circuit.averaged_steps
+    elif population.is_product:
+        reach += prod(circuit.levels[each.source] for each in population.projections)
     return signed_bits(min(reach, circuit.potential_limit(population) or reach))
 
 
@@ -86,14 +88,17 @@ def spiking_work(
     """One layer's work by what causes it. `spikes` has those that each layer sent."""
     neurons, bits = prod(population.grid), potential_bits(circuit, population)
     input_bits, multiplying = signed_bits(INPUT_LIMIT), list[Work]()
-    for kernel in (each.kernel for each in population.analogue_inputs):
+    for kernel, source in ((each.kernel, each.source) for each in population.analogue_inputs):
         count, weight_bits = kernel.multiplies, signed_bits(kernel.weight)
         sum_bits = signed_bits(np.abs(kernel.weight, dtype=float).sum(axis=(1, 2, 3)) * INPUT_LIMIT)
         multiplying += [
             MultiplyAdds(count, weight_bits, input_bits, sum_bits),
             Accesses(count, kernel.weight.size * weight_bits),
-            Accesses(count, prod(circuit.grids[INPUT]) * input_bits),
+            Accesses(count, prod(circuit.grids[source]) * input_bits),
         ]
+    if population.is_product:
+        first, second = (signed_bits(circuit.levels[each.source]) for each in population.projections)
+        multiplying += [MultiplyAdds(neurons, first, second, bits), Accesses(3 * neurons, neurons * bits)]
 
     def spike_queue(name: str) -> Accesses:
         """It has room for the address of each of the layer's neurons."""

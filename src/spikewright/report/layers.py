@@ -33,7 +33,7 @@ def rates_by_layer(layers: dict[str, LayerDiagnosis], each: str = "step (rate co
 
 def levels_by_layer(snn: SpikingNetwork) -> Figure:
     """How many values other than zero a neuron can send in a run."""
-    hidden = snn.circuit.populations[:-1]
+    hidden = snn.circuit.hidden
     levels = [(each.highest_level - each.lowest_level) * snn.circuit.averaged_steps for each in hidden]
     return bars("Levels other than zero", "Layer", [each.name for each in hidden], {"Levels": levels})
 
@@ -87,7 +87,7 @@ def _first_steps(snn: SpikingNetwork) -> SpikingNetwork:
 def _spike_trains(snn: SpikingNetwork, sample: Any) -> dict[str, np.ndarray]:
     """By drawn layer, its drawn neurons' spikes as (steps, neurons)."""
     circuit, x = snn.circuit, as_float32(checked_samples(np.asarray(sample)[None], snn.input_shape))
-    names = [circuit.populations[index].name for index in _spread(len(circuit.populations) - 1, _RASTER_LAYERS)]
+    names = [circuit.hidden[index].name for index in _spread(len(circuit.hidden), _RASTER_LAYERS)]
     if isinstance(circuit.code, RateCode):
         recorded = snn.run(x, record=True).spikes
         layers: dict[str, Any] = {name: recorded[name].reshape(circuit.run_steps, -1) for name in names}

@@ -132,10 +132,10 @@ def network_page(
     if not (is_classifier and (result.confusion or snn.circuit.is_rate_coded)):
         page.figure("Outputs against the float network's", outputs_against_float(snn, x))
         page.figure("Each output's difference from the float network's", error_by_output(snn, x))
-    if result.confusion and result.ann_confusion and snn.class_count <= _MOST_DRAWN:
+    if result.confusion and result.ann_confusion and (classes := len(result.confusion.counts)) <= _MOST_DRAWN:
         if snn.circuit.is_rate_coded:
             page.section("By class")
-        names = snn.class_names or list(map(str, range(snn.class_count)))
+        names = (snn.class_names or list(map(str, range(classes))))[:classes]
         _add_classes(page, {"Spiking": result.confusion, "Float": result.ann_confusion}, names)
     _add_energy(page, result.costs)
     _add_layers(page, snn, x, result.costs)

@@ -22,7 +22,7 @@ def _few(snn: SpikingNetwork, x: Any) -> tuple[np.ndarray, np.ndarray, np.ndarra
     most = int(np.clip(_MOST_VALUES // values, _FEWEST_FOR_SPREADS, _MOST_SAMPLES))
     x = evenly(checked_samples(x, snn.input_shape), most)
     expected = snn.float_network.run(x).reshape(len(x), -1).astype(np.float64)
-    return x, expected, output_spreads(expected.mean(axis=0), expected.var(axis=0))
+    return x, expected, output_spreads(expected.mean(axis=0), expected.var(axis=0), snn.float_network.output_shapes)
 
 
 def outputs_against_float(snn: SpikingNetwork, x: Any) -> Figure:
