@@ -18,6 +18,7 @@ data = arguments.data.resolve()
 for script, *options in (
     ("heartbeat", data / "mitdb", "--compile"),
     ("networks", data, "--only", "large", "defaults", "early_exit", "speed", "fast"),
+    ("codes", data, "--only", "speed"),
     ("shapes",),
     ("events", data / "ncars"),
     ("events", data / "ncars", "--endurance", "100000000"),

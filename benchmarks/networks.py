@@ -1,4 +1,4 @@
-"""Other people's networks: accuracy at few steps, early exit, and speed beside SpikingJelly and ONNX Runtime."""
+"""Other people's networks in the rate code: accuracy at few steps, early exit, and speed beside SpikingJelly and ONNX Runtime."""
 
 import argparse
 import resource
@@ -53,11 +53,11 @@ def centred_beats(folder):
 
 def defaults(data):
     print(
-        f"{'Default settings':26}{'Steps':>6}{'Neuron':>8}{'Float':>8}{'Spiking':>9}{'Synops':>14}{'Multiplies':>12}{'Seconds':>9}"
+        f"{'The rate code':26}{'Steps':>6}{'Neuron':>8}{'Float':>8}{'Spiking':>9}{'Synops':>14}{'Multiplies':>12}{'Seconds':>9}"
     )
     for name in ("resnet20.onnx", "resnet8.h5", *MNIST_MODELS, "ecg_cnn256.onnx"):
         (x, y), start = samples(data, name), perf_counter()
-        snn = sw.convert(data / "models" / name, x[:CALIBRATION])
+        snn = sw.convert(data / "models" / name, x[:CALIBRATION], code="rate")
         seconds, result = perf_counter() - start, sw.evaluate(snn, x[CALIBRATION:][:10_000], y[CALIBRATION:][:10_000])
         print(
             f"{Path(name).name:26}{snn.timesteps:6}{snn.circuit.neuron.kind:>8}{result.ann_confusion.accuracy:8.2%}"
@@ -80,7 +80,7 @@ def few_steps(data):
 
 def early_exit(data):
     splits, (images, labels) = sw.ecg.load_splits(data / "mitdb"), samples(data, "resnet20.onnx")
-    resnet = sw.convert(data / "models/resnet20.onnx", images[:CALIBRATION])
+    resnet = sw.convert(data / "models/resnet20.onnx", images[:CALIBRATION], code="rate")
     for name, snn, x, y in (
         ("heartbeat-thesis", sw.load("heartbeat-thesis"), splits.test.x, splits.test.y),
         ("ResNet-20", resnet, images[CALIBRATION:], labels[CALIBRATION:]),
