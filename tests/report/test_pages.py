@@ -151,3 +151,11 @@ def test_figures_of_a_monitors_own_beats():
     log = sw.ecg.BeatLog.of(monitor, beats)
     assert log.summary()["counts"]["V"] == sum(beat.label == "V" for beat in beats) > 50
     assert sw.report.heart_rate(log).axes[0].lines
+
+
+def test_a_page_lists_at_most_a_hundred_classes():
+    x = normal(20, 3)
+    snn = convert_roughly(linear(normal(300, 3).tolist()), x, timesteps=1, task="classification")
+    page = sw.report.network_page(snn, x, np.full(20, 299))
+    assert "<tr><td>299</td><td>20</td>" in page
+    assert 100 < page.count("<tr>") < 120

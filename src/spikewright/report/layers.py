@@ -58,20 +58,22 @@ def spike_raster(snn: SpikingNetwork, sample: Any) -> Figure:
     """An evenly spread choice of layers, and of the neurons that fire in each."""
     shown = _first_steps(snn)
     circuit, trains = shown.circuit, _spike_trains(shown, sample)
-    across = "Step" if shown is snn else f"Step (the first of {snn.timesteps:,})"
+    across = "Step" if circuit.is_rate_coded else "Step of the layer's own window of sending"
+    across += "" if shown is snn else f" (the first of {snn.timesteps:,})"
+    length = max(map(len, trains.values()), default=1)
     height, negative = _RASTER_NEURONS + 2, "Spike taken back" if circuit.is_rate_coded else "Negative spike"
     figure, axes = chart(across, f"Layer (up to {_RASTER_NEURONS} firing neurons each)", (9.6, 2 + 0.6 * len(trains)))
-    rows = np.zeros((len(trains), height, circuit.run_steps), np.int8)
+    rows = np.zeros((len(trains), height, length), np.int8)
     for layer, train in zip(rows, trains.values(), strict=True):
-        layer[1 : train.shape[1] + 1] = train.T
+        layer[1 : train.shape[1] + 1, : len(train)] = train.T
     kinds = (1, "Spike", BLUE, "s"), (-1, negative, VERMILION, "x")
     for sign, title, colour, marker in kinds[: 1 + circuit.has_signed_spikes]:
-        places, steps = np.nonzero(rows.reshape(-1, circuit.run_steps) == sign)
+        places, steps = np.nonzero(rows.reshape(-1, length) == sign)
         style: dict[str, Any] = {"color": colour, "markersize": 2 if sign > 0 else 4, "rasterized": len(steps) > 3000}
         named(axes.plot(steps + 1, places / height, marker, **style)[0], title)
     axes.set_yticks(np.arange(len(trains)) + 0.5, map(plain, trains))
-    axes.set(ylim=(max(len(trains), 1), 0), xlim=(0.5, circuit.run_steps + 0.5))
-    axes.hlines(range(1, len(trains)), 0, circuit.run_steps + 1, "#bbbbbb", linewidth=0.6)
+    axes.set(ylim=(max(len(trains), 1), 0), xlim=(0.5, length + 0.5))
+    axes.hlines(range(1, len(trains)), 0, length + 1, "#bbbbbb", linewidth=0.6)
     axes.xaxis.set_major_locator(MaxNLocator(integer=True))
     add_legend(figure, axes)
     return figure
@@ -85,7 +87,7 @@ def _first_steps(snn: SpikingNetwork) -> SpikingNetwork:
 
 
 def _spike_trains(snn: SpikingNetwork, sample: Any) -> dict[str, np.ndarray]:
-    """By drawn layer, its drawn neurons' spikes as (steps, neurons)."""
+    """By drawn layer, its drawn neurons' spikes as (steps, neurons). In a temporal code, only its window."""
     circuit, x = snn.circuit, as_float32(checked_samples(np.asarray(sample)[None], snn.input_shape))
     names = [circuit.hidden[index].name for index in _spread(len(circuit.hidden), _RASTER_LAYERS)]
     if isinstance(circuit.code, RateCode):
@@ -95,8 +97,7 @@ def _spike_trains(snn: SpikingNetwork, sample: Any) -> dict[str, np.ndarray]:
     trains = {}
     for name, levels in snn.compiled.values_sent(x, names).items():
         drawn = levels.ravel()[_drawn_neurons(levels)]
-        trains[name] = np.zeros((circuit.run_steps, len(drawn)), np.int8)
-        trains[name][circuit.schedule[name].sending] = list(spikes_by_step(circuit.code, circuit.named[name], drawn))
+        trains[name] = np.array(list(spikes_by_step(circuit.code, circuit.named[name], drawn)))
     return trains
 
 

@@ -30,7 +30,7 @@ from spikewright.report.layers import (
 from spikewright.report.outputs import error_against_steps, error_by_output, outputs_against_float
 from spikewright.report.page import Page
 
-_MOST_NUMBERED, _MOST_NAMED, _MOST_DRAWN = 12, 30, 2000  # classes
+_MOST_NUMBERED, _MOST_NAMED, _MOST_LISTED, _MOST_DRAWN = 12, 30, 100, 2000  # classes
 _DIAGNOSED_SAMPLES = 512
 
 
@@ -149,7 +149,12 @@ def _add_classes(page: Page, pair: dict[str, Confusion], names: Sequence[str]) -
     columns = [map(percent, getattr(confusion, name)) for name in metrics for confusion in pair.values()]
     header = ["Class", "Samples", *(f"{kind} {title}" for title in metrics.values() for kind in pair)]
     samples = map("{:,}".format, pair["Float"].counts.sum(axis=1))
-    page.table("Metrics", header, zip(names, samples, *columns, strict=True))
+    rows, caption = list(zip(names, samples, *columns, strict=True)), "Metrics"
+    if len(rows) > _MOST_LISTED:
+        losses = pair["Float"].counts.diagonal() - pair["Spiking"].counts.diagonal()
+        rows = [rows[index] for index in np.lexsort((-pair["Float"].counts.sum(axis=1), -losses))[:_MOST_LISTED]]
+        caption = f"Metrics of the {_MOST_LISTED} classes in which the spiking network loses the most samples"
+    page.table(caption, header, rows)
 
 
 def _add_energy(page: Page, costs: Costs) -> None:
