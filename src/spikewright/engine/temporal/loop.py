@@ -13,7 +13,7 @@ from spikewright.engine.temporal import plan
 from spikewright.engine.temporal.products import (
     BLOCK,
     BYTES,
-    DEPTHWISE_ROWS,
+    NARROW_ROWS,
     OWN_BYTES,
     OWN_WORDS,
     ROWS,
@@ -76,12 +76,15 @@ def _tile_adder(reading: int, joining: int, rows: int) -> Callable[..., int]:
 
 def _run_adder(reading: int, joining: int) -> Callable[..., None]:
     """Each kind of run has loops of its own, with registers to itself."""
-    rows = ROWS if reading in (WORDS, BYTES) else DEPTHWISE_ROWS
-    add_tiles, add_singly = _tile_adder(reading, joining, rows), _tile_adder(reading, joining, 1)
+    add_wide, add_narrow, add_singly = (_tile_adder(reading, joining, rows) for rows in (ROWS, NARROW_ROWS, 1))
+    has_registers_to_spare = reading in (WORDS, BYTES)
 
     @called
     def add_run(table: Pointer, run: Pointer, memory: Pointer, first: int, count: int) -> None:
-        add_singly(table, run, memory, first, add_tiles(table, run, memory, first, np.int64(0), count), count)
+        done = np.int64(0)
+        if has_registers_to_spare:
+            done = add_wide(table, run, memory, first, done, count)
+        add_singly(table, run, memory, first, add_narrow(table, run, memory, first, done, count), count)
 
     return add_run
 

@@ -11,7 +11,7 @@ from spikewright.engine.input_range import unremarkable_range
 from spikewright.engine.inputs import CELLS
 from spikewright.engine.memory import aligned, round_up
 from spikewright.engine.temporal.buffers import Buffer, Layer, buffers_of, layers_of
-from spikewright.engine.temporal.products import BLOCK, DEPTHWISE_ROWS, ROWS
+from spikewright.engine.temporal.products import BLOCK, NARROW_ROWS, ROWS
 from spikewright.engine.temporal.steps import Steps, steps_of
 from spikewright.engine.temporal.winograd import MOST_SQUARES, SQUARE, TERM_STRIDE, TERMS
 from spikewright.errors import SpikewrightError
@@ -210,7 +210,7 @@ def _layer(
             _constants(ladder.spacing, bias + ladder.spacing // 2 - ladder.first * ladder.spacing, fan_out),
         )
 
-    longest, tile = (SQUARE * MOST_SQUARES, SQUARE * ROWS) if layer.squared else (STRIP, lcm(ROWS, DEPTHWISE_ROWS))
+    longest, tile = (SQUARE * MOST_SQUARES, SQUARE * ROWS) if layer.squared else (STRIP, lcm(ROWS, NARROW_ROWS))
     strips = -(-group * prod(size) // longest)
     strip, squared = round_up(-(-group * prod(size) // strips), tile), [0, 0, 0]
     if layer.squared:

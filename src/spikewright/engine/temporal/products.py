@@ -18,7 +18,7 @@ _HOST = llvmlite.binding.get_host_cpu_features().flatten() if config.CPU_FEATURE
 ROWS = 12 if "+avx512bw" in _HOST else 6
 """Positions in a tile: as many as leave a few vector registers free."""
 
-DEPTHWISE_ROWS = 4
+NARROW_ROWS = 4  # in depthwise tiles, and for what the wide ones leave over
 
 # How a step reads its source. The first two multiply one 32-bit word of it (two 16-bit or four 8-bit levels) into all
 # 16 channels. In the other two, which are depthwise, each channel reads its own level at each of two taps.
