@@ -99,11 +99,11 @@ def test_what_keras_saves(build, suffix, tmp_path):
             r"layer 'double' \(Lambda\): code in a model file is never run",
         ),
         (
-            lambda: layers.Dense(2, activation="gelu", name="smooth"),
-            r"layer 'smooth' \(Dense\): its activation is gelu",
+            lambda: layers.Dense(2, activation="sparsemax", name="smooth"),
+            r"layer 'smooth' \(Dense\): its activation is sparsemax",
         ),
         (lambda: layers.LSTM(2, name="memory"), r"layer 'memory' \(LSTM\)"),
-        (lambda: layers.ReLU(negative_slope=0.1, name="leaky"), "layer 'leaky'.*slope"),
+        (lambda: layers.LayerNormalization(name="norm"), r"layer 'norm' \(LayerNormalization\)"),
     ],
 )
 def test_what_cannot_be_converted_is_named(layer, message, suffix, tmp_path):

@@ -119,7 +119,7 @@ class Recurrent(nn.Module):
 @pytest.mark.parametrize(
     ("model", "message"),
     [
-        (nn.Sequential(nn.Linear(4, 4), nn.GELU()), "Gelu in layer '/1/Gelu'"),
+        (nn.Sequential(nn.Linear(4, 4), nn.LayerNorm(4)), "LayerNormalization in layer '/1/Layer"),
         (Recurrent(), "GRU in layer '/memory/GRU'"),
     ],
 )

@@ -24,12 +24,20 @@ COUNT = int(os.environ.get("SPIKEWRIGHT_RANDOM_NETWORKS", "60"))
 SOURCES = [random_pytorch, random_onnx, random_keras]
 SHAPES = [(6,), (1, 12), (3, 8), (7, 2), (1, 6, 6), (2, 5, 7), (6, 5, 3)]
 # The limits that the manual states. Any other refusal, such as a failed check of the import, is a fault.
-LIMITS = "have a spiking form|broadcasts an activation|must divide the input's|a pool over spikes cannot follow"
+LIMITS = "have a spiking form|must divide the input's|a pool over spikes cannot follow"
+RATE_LIMITS = "layer '.+': neither the rate code nor Loihi"
 
 
 def error(found, expected):
     """The root mean square error, as a share of the largest output. Some networks cancel to nearly zero."""
     return np.sqrt(np.mean((found.reshape(expected.shape) - expected) ** 2)) / max(abs(expected).max(), 0.1)
+
+
+def lowered(network, x, relays):
+    """What the stages compute, before any rounding."""
+    stages = lower(network, x, relays)
+    *_, (_, readout) = stages.activations(x)
+    return readout.reshape(len(x), -1)[:, stages.output_order]
 
 
 @pytest.mark.parametrize("seed", range(COUNT))
@@ -40,7 +48,7 @@ def test_a_random_network(seed, tmp_path, record_property):
     model, logits, head = SOURCES[seed % len(SOURCES)](pick, x, tmp_path)
     try:
         # With under 12 samples none is held out, so every activation lies within its calibrated range.
-        snn = convert_roughly(model, x, timesteps=512, neuron="signed", percentile=100)
+        snn = convert_roughly(model, x, code=pick(["radix", "first-spike"]))
     except sw.SpikewrightError as refusal:
         record_property("refusal", str(refusal))
         is_named = re.search(rf"(layer '.+'|\w in forward\(\)).*({LIMITS})|the model has no layers", str(refusal))
@@ -49,12 +57,16 @@ def test_a_random_network(seed, tmp_path, record_property):
         return
     assert snn.float_network.head == head
     assert error(snn.float_network.run(x), logits) < 1e-5
-    for relays in (Relays(), Relays(are_signed=True, save_weights=True)):
-        stages = lower(snn.float_network, x, relays)
-        *_, (_, readout) = stages.activations(x)
-        assert error(readout.reshape(len(x), -1)[:, stages.output_order], logits) < 1e-5
+    assert error(lowered(snn.float_network, x, Relays.for_code(False, None)), logits) < 1e-5
     assert error(snn.run(x, threads=1).logits, logits) < 0.02
-    assert error(convert_roughly(snn, x, code=pick(["radix", "first-spike"])).run(x, threads=1).logits, logits) < 0.02
+    try:
+        rates = convert_roughly(snn, x, timesteps=512, neuron="signed", percentile=100)
+    except sw.SpikewrightError as refusal:
+        if not re.search(RATE_LIMITS, str(refusal)):
+            raise
+    else:
+        assert error(lowered(snn.float_network, x, Relays.for_code(True, None)), logits) < 1e-5
+        assert error(rates.run(x, threads=1).logits, logits) < 0.02
 
     # The default settings, which hold some samples out and take the fewest spikes that keep the network.
     default = convert_roughly(model, np.concatenate([x, normal(112, *x.shape[1:], seed=seed + 1)]))

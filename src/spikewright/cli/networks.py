@@ -67,7 +67,7 @@ def convert(
 ) -> None:
     """Convert a float network into a spiking one."""
     from spikewright.files.samples import read_samples
-    from spikewright.importers.any_model import sample_shape
+    from spikewright.importers.any_model import input_names, sample_shape
     from spikewright.importers.toolbox import is_config, read_job
     from spikewright.network.batches import evenly
 
@@ -79,7 +79,7 @@ def convert(
     source, default = (job.model, job.output_name) if job else (model, f"{Path(model).stem}_spiking.safetensors")
     path = checked_output(output, default, model, calibration, *job.inputs if job else ())
     if calibration is not None:
-        x = read_samples(calibration, lambda: sample_shape(source))[0]
+        x = read_samples(calibration, lambda: sample_shape(source), lambda: input_names(source))[0]
     elif job:
         x = job.calibration
     else:
@@ -89,7 +89,7 @@ def convert(
     }
     snn = sw.convert(source, x, **options)
     scores = sw.evaluate(snn, *job.test).as_dict() if job and job.test else {}
-    layers = _diagnosis(snn, evenly(x, _DIAGNOSED_SAMPLES))
+    layers = _diagnosis(snn, evenly(snn.float_network.checked_input(x), _DIAGNOSED_SAMPLES))
     snn.save(path)
 
     check, circuit = snn.provenance["conversion"], snn.circuit

@@ -127,8 +127,11 @@ def network_and_samples(snn: str, data: Path | None) -> tuple[Any, Any, Any]:
     from spikewright.models.spiking import SpikingNetwork
 
     network = load_as(SpikingNetwork, snn)
-    x, y = read_samples(data, lambda: network.input_shape) if data else (None, None)
-    return network, x, y
+    if not data:
+        return network, None, None
+    names = [part.name for part in network.float_network.input_parts]
+    x, y = read_samples(data, lambda: network.input_shape, lambda: names)
+    return network, network.float_network.checked_input(x) if names else x, y
 
 
 def checkpoint_beside(model: Path) -> Path | None:

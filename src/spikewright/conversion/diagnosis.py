@@ -12,7 +12,7 @@ from spikewright.conversion.merging import Relays
 from spikewright.errors import SpikewrightError
 from spikewright.models.loading import load_as
 from spikewright.models.spiking import SpikingNetwork
-from spikewright.network.batches import as_float32, batches, checked_samples, evenly
+from spikewright.network.batches import as_float32, batches, evenly
 from spikewright.network.codes import RateCode
 
 _MOST_NEURONS = 1 << 26  # over all samples
@@ -33,7 +33,7 @@ class LayerDiagnosis:
 def diagnose(snn: SpikingNetwork | str | Path, x: Any) -> dict[str, LayerDiagnosis]:
     """By layer. Of more samples than are needed, an evenly spread part is used."""
     snn = load_as(SpikingNetwork, snn)
-    x = checked_samples(x, snn.input_shape)
+    x = snn.float_network.checked_input(x)
     if len(x) == 0:
         raise SpikewrightError("there are no samples to diagnose with")
     circuit, hidden = snn.circuit, {each.name: each for each in snn.circuit.hidden}

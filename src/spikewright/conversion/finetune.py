@@ -24,7 +24,7 @@ from spikewright.evaluation.metrics import checked_labels
 from spikewright.evaluation.tasks import MULTI_LABEL, REGRESSION
 from spikewright.models.events import EventModel
 from spikewright.models.spiking import SpikingNetwork
-from spikewright.network.batches import as_float32, checked_samples, spans
+from spikewright.network.batches import as_float32, spans
 from spikewright.training.circuit_model import CircuitModel
 from spikewright.training.loop import Task, shuffled, train
 from spikewright.training.optimizers import adamw
@@ -78,7 +78,7 @@ def finetune(
     if not isinstance(snn, SpikingNetwork | EventModel):
         raise SpikewrightError(f"only a converted network can be fine-tuned, not a {type(snn).__name__}")
     if isinstance(snn, SpikingNetwork):
-        x = checked_samples(x, snn.input_shape)
+        x = snn.float_network.checked_input(x)
     if not hasattr(x, "__len__") or len(x) == 0:
         raise SpikewrightError("there are no samples to fine-tune on")
     if isinstance(snn, SpikingNetwork) and snn.task in (MULTI_LABEL, REGRESSION) and y is not None:

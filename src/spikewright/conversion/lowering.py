@@ -11,7 +11,6 @@ from spikewright.conversion.linear import Border, Linear, identity_order
 from spikewright.conversion.merging import NEGATE, Inflated, Merger, Relays, needs_levels
 from spikewright.conversion.stages import Relay, Stages
 from spikewright.errors import SpikewrightError
-from spikewright.network.activations import FUNCTIONS
 from spikewright.network.batches import evenly
 from spikewright.network.float_network import INPUT, Network, Node
 from spikewright.network.kernel import Kernel
@@ -147,10 +146,9 @@ class _Lowering(Merger):
 
     def _as_relus(self, name: str, x: Linear, layer: Activation) -> Linear:
         """A function that is straight between its bends, as a ReLU for each sloping piece."""
-        find_bends = FUNCTIONS[layer.function].bends
-        if find_bends is None:
+        if layer.bends is None:
             raise needs_levels(f"the activation {layer.function}")
-        bends = sorted({bend for bend in find_bends(*layer.parameters) if np.isfinite(bend)}) or [0.0]
+        bends = sorted({bend for bend in layer.bends if np.isfinite(bend)}) or [0.0]
         places = np.array([bends[0] - 1, *bends, bends[-1] + 1], float)
         values = layer.apply(places)
         pieces: list[Linear] = []

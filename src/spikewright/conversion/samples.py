@@ -1,5 +1,6 @@
 """The calibration samples: checked once on the way in, and split into those that fit and those that judge."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,8 +10,8 @@ from spikewright.engine.result import labels_of, margins_of
 from spikewright.errors import SpikewrightError, warn
 from spikewright.evaluation.metrics import output_spreads
 from spikewright.evaluation.tasks import CLASSIFICATION, infer_task, probabilities
-from spikewright.importers.any_model import Imported, import_model
-from spikewright.network.batches import as_float32, as_numbers, batches, batches_in, checked_samples, evenly
+from spikewright.importers.any_model import Imported, import_model, input_names
+from spikewright.network.batches import Inputs, as_float32, as_numbers, batches, batches_in, evenly, inputs_named
 from spikewright.network.float_network import Network
 
 WHAT = "calibration data"
@@ -22,6 +23,10 @@ _CONFIDENT, _NEARLY_ONE_HOT, _FEWEST_TO_SUSPECT = 0.9, 0.05, 4
 
 def imported_with_samples(model: Any, calibration: Any) -> tuple[Imported, np.ndarray]:
     """The model, and the samples as one finite array of the shape that it takes."""
+    if not hasattr(calibration, "shape") and (names := input_names(model, calibration)):
+        return _imported(model, dict(zip(names, inputs_named(calibration, names, WHAT), strict=True)))
+    if isinstance(calibration, Mapping) and len(calibration) == 1:
+        (calibration,) = calibration.values()
     parts = batches_in(calibration, WHAT)
     if parts is None:
         return _imported(model, as_numbers(calibration, WHAT))
@@ -37,11 +42,12 @@ def imported_with_samples(model: Any, calibration: Any) -> tuple[Imported, np.nd
             raise as_batches from None
 
 
-def _imported(model: Any, x: np.ndarray) -> tuple[Imported, np.ndarray]:
-    if x.size == 0:
-        raise SpikewrightError(f"the {WHAT} is empty: its shape is {x.shape}")
-    imported = import_model(model, x)
-    x = checked_samples(x, imported.network.input_shape, WHAT)
+def _imported(model: Any, given: Inputs) -> tuple[Imported, np.ndarray]:
+    for x in given.values() if isinstance(given, Mapping) else [given]:
+        if x.size == 0:
+            raise SpikewrightError(f"the {WHAT} is empty: its shape is {x.shape}")
+    imported = import_model(model, given)
+    x = imported.network.checked_input(given, WHAT)
     for rows in batches(len(x), x[0].size, "Checking the samples"):
         as_float32(x[rows], rows.start, WHAT)
     return imported, x

@@ -19,7 +19,7 @@ from spikewright.evaluation.tally import Tally, run_counting
 from spikewright.evaluation.tasks import CLASSIFICATION, MULTI_LABEL, REGRESSION
 from spikewright.models.loading import load_as
 from spikewright.models.spiking import SpikingNetwork
-from spikewright.network.batches import as_float32, checked_samples, spans
+from spikewright.network.batches import as_float32, spans
 from spikewright.runtime.parallel import Workers
 
 _UPDATES_A_TASK = 1 << 27  # of neurons
@@ -74,7 +74,7 @@ def evaluate(
     With a `device`, "cpu" or "cuda", the tensor engine runs there in place of the compiled one.
     """
     snn, workers = load_as(SpikingNetwork, snn), Workers(1 if device else threads, cluster)
-    x, price_set = checked_samples(x, snn.input_shape), load_prices(prices)
+    x, price_set = snn.float_network.checked_input(x), load_prices(prices)
     if len(x) == 0:
         raise SpikewrightError("there are no samples to evaluate")
     shapes, task, truth = snn.float_network.output_shapes, snn.task, None

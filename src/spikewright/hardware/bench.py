@@ -17,7 +17,7 @@ from spikewright.hardware import power
 from spikewright.hardware.devices import DeviceFigures
 from spikewright.hardware.runners import MODULES, Runner, checked_logits, is_installed, make_runner
 from spikewright.models.spiking import SpikingNetwork
-from spikewright.network.batches import as_float32, checked_samples
+from spikewright.network.batches import as_float32
 from spikewright.network.populations import INPUT_FRACTION_BITS
 from spikewright.runtime.progress import note, progress
 
@@ -62,7 +62,7 @@ def bench(
     snn: SpikingNetwork, x: Any, y: Any = None, runners: Sequence[str] = (), protocol: Protocol | None = None
 ) -> list[Benchmark]:
     """Each runner on one thread; by default, all that are installed. All are checked before any is timed."""
-    protocol, x = protocol or Protocol(), checked_samples(x, snn.input_shape)
+    protocol, x = protocol or Protocol(), snn.float_network.checked_input(x)
     if len(x) == 0:
         raise SpikewrightError("there are no samples to run")
     rows = np.random.default_rng(0).permutation(len(x))[: protocol.samples]  # Files are often sorted by class.

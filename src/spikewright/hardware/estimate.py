@@ -17,7 +17,6 @@ from spikewright.hardware.devices import DeviceFigures
 from spikewright.hardware.mapping import Core, partition
 from spikewright.models.loading import load_as
 from spikewright.models.spiking import SpikingNetwork
-from spikewright.network.batches import checked_samples
 from spikewright.network.codes import FirstSpikeCode
 from spikewright.network.float_network import INPUT
 from spikewright.network.synapses import by_position
@@ -84,7 +83,7 @@ def estimate(
     Spikes are counted on the samples `x` or, without any, taken from the rates recorded at conversion.
     """
     snn, chip = load_as(SpikingNetwork, snn), chip if isinstance(chip, Chip) else load_chip(chip)
-    chips, x = require_count("chips", chips, 1024), None if x is None else checked_samples(x, snn.input_shape)
+    chips, x = require_count("chips", chips, 1024), None if x is None else snn.float_network.checked_input(x)
     if (x is None and snn.activity is None) or (x is not None and len(x) == 0):
         raise SpikewrightError("give some typical samples, to count the spikes on")
     narrowing: dict[str, float] | None = None

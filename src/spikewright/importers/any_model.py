@@ -14,9 +14,11 @@ from spikewright.files.formats import Format, format_of
 from spikewright.importers.unread import unread_format
 from spikewright.models.loading import load_as
 from spikewright.models.spiking import SpikingNetwork
-from spikewright.network.batches import ShapeError
+from spikewright.network.batches import Inputs, SeveralInputs, ShapeError
 from spikewright.network.float_network import Network
 from spikewright.network.storage.files import locate
+
+_FITS_NOTHING = np.zeros((1, 0, 0, 0, 0, 0), np.float32)
 
 
 @dataclass(frozen=True)
@@ -28,7 +30,7 @@ class Imported:
     converted: SpikingNetwork | None = None  # where that is what the model was
 
 
-def import_model(model: Any, samples: np.ndarray) -> Imported:
+def import_model(model: Any, samples: Inputs) -> Imported:
     """`samples` fill in sizes that a model leaves open, and serve to check the import."""
     if isinstance(model, str | Path):
         path = _locate(model)
@@ -67,10 +69,25 @@ def sample_shape(model: str | Path) -> tuple[int, ...] | None:
     path = _locate(model)
     with naming(path):
         try:
-            network = _import_file(path, np.zeros((1, 0, 0, 0, 0, 0), np.float32))
+            network = _import_file(path, _FITS_NOTHING)
         except ShapeError as error:
             return error.shape if all(error.shape) else None
     return (network or load_as(SpikingNetwork, path)).input_shape
+
+
+def input_names(model: Any, samples: Any = None) -> list[str]:
+    """Of a model that has several inputs, and else none. `samples` tell which of a module's optional ones are given."""
+    torch = sys.modules.get("torch")
+    if torch and isinstance(model, torch.nn.Module):
+        from spikewright.importers import pytorch
+
+        return pytorch.input_names(model, samples)
+    try:
+        return [part.name for part in import_model(model, _FITS_NOTHING).network.input_parts]
+    except SeveralInputs as error:
+        return error.names
+    except SpikewrightError:  # The import proper reports any other fault.
+        return []
 
 
 def _locate(model: str | Path) -> Path:
@@ -79,7 +96,7 @@ def _locate(model: str | Path) -> Path:
     return locate(model)
 
 
-def _import_file(path: Path, samples: np.ndarray) -> Network | None:
+def _import_file(path: Path, samples: Inputs) -> Network | None:
     """None for what may be Spikewright's own format."""
     kind = format_of(path)
     if kind is Format.EXPORTED:

@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from spikewright.importers.builder import Builder, Head, Pool, Unsupported
+from spikewright.network.activations import names_in
 from spikewright.network.layers import AvgPool, Concat, MaxPool, Shape
 
 
@@ -30,17 +31,67 @@ class Call(dict[str, Any]):
 
     def constant(self, argument: str) -> Any:
         if isinstance(self[argument], str):
-            raise Unsupported("it multiplies two activations")
+            raise Unsupported("it multiplies two activations as matrices, as attention does")
         return self[argument]
 
 
 def _convolution(builder: Builder, call: Call) -> str:
     if call.get("transposed"):
-        raise Unsupported("transposed convolutions are not converted")
+        return _transposed_convolution(builder, call)
     amount = 0 if call["padding"] == ["valid"] else call["padding"]
     weight, bias = call.constant("weight"), call.constant("bias")
     padding: Any = "same" if amount == ["same"] else (amount, amount)
     return builder.conv(call.x, weight, bias, call["stride"], call["dilation"], padding, call["groups"])
+
+
+def _transposed_convolution(builder: Builder, call: Call) -> str:
+    weight, bias = call.constant("weight"), call.constant("bias")
+    crop = call["padding"], np.subtract(call["padding"], call["output_padding"])
+    return builder.conv_transpose(call.x, weight, bias, call["stride"], call["dilation"], crop, call["groups"])
+
+
+def _upsample(mode: str, coordinates: str, builder: Builder, call: Call) -> str:
+    given = [call[name] for name in ("scales", "scales_h", "scales_w") if name in call]
+    scales = call.get("scale_factors") or given or [None] * len(call.shape[1:])
+    # PyTorch copies an axis that keeps its length, and doubles one exactly, whatever the scale was.
+    exact = (1, 2) if coordinates == "asymmetric" else (1,) if mode == "linear" else ()
+    ratios = np.divide(call.shape[1:], builder.shape(call.x)[1:])
+    scales = [None if ratio in exact else scale for scale, ratio in zip(scales, ratios, strict=True)]
+    coordinates = "align_corners" if call.get("align_corners") else coordinates
+    return builder.resize(call.x, call.shape[1:], mode, coordinates, scales=scales)
+
+
+def _activation(name: str, builder: Builder, call: Call) -> str:
+    settings = {key: value[0] if isinstance(value, list) else value for key, value in call.items()}
+    return builder.named_activation(call.x, "aten", name, settings)
+
+
+def _prelu(builder: Builder, call: Call) -> str:
+    return builder.prelu(call.x, call.constant("weight").reshape(-1, *[1] * (len(call.shape) - 1)))
+
+
+def _clamp(builder: Builder, call: Call) -> str:
+    return builder.clamp(call.x, call.get("min", call.get("min_val")), call.get("max", call.get("max_val")))
+
+
+def _extreme(kind: Any, builder: Builder, call: Call) -> str:
+    if "other" in call:
+        return builder.extreme(kind, call["self"], call["other"])
+    if kind == "min":
+        raise Unsupported("only the minimum of two tensors is converted, not that along an axis")
+    return _reduce(MaxPool, False, builder, call)
+
+
+def _compare(symbol: str, builder: Builder, call: Call) -> str:
+    return builder.compare(symbol, call["self"], call["other"])
+
+
+def _glu(builder: Builder, call: Call) -> str:
+    axis = builder.axis(call.x, call["dim"])
+    value, gate = (
+        builder.slice(call.x, axis, half) for half in (slice(call.shape[axis]), slice(call.shape[axis], None))
+    )
+    return builder.arithmetic("*", value, builder.activation(gate, "sigmoid"))
 
 
 def _addmm(builder: Builder, call: Call) -> str:
@@ -65,8 +116,6 @@ def _pool(kind: Pool, builder: Builder, call: Call) -> str:
 
 
 def _reduce(kind: Pool, is_sum: bool, builder: Builder, call: Call) -> str:
-    if "other" in call:
-        raise Unsupported("only the maximum along an axis is converted, not that of two tensors")
     axes = [builder.axis(call.x, dim) for dim in np.atleast_1d(call.get("dim") or 0).tolist()]
     return builder.reduce(kind, call.x, axes, call["keepdim"], is_sum)
 
@@ -114,10 +163,27 @@ def _copy(_: Builder, call: Call) -> str:
 
 
 def _head(kind: str, builder: Builder, call: Call) -> str:
-    return builder.add(Head(kind, builder.axis(call.x, call["dim"]) if "dim" in call else 0), call.x)
+    return builder.add(Head(kind, builder.axis(call.x, call["dim"])), call.x)
 
 
+COMPARISONS = {"gt": ">", "lt": "<", "ge": ">=", "le": "<="}
 _BY_NAMES: dict[str, Callable[[Builder, Call], str]] = {
+    **{name: partial(_activation, name) for name in names_in("aten")},
+    **{name: partial(_compare, symbol) for name, symbol in COMPARISONS.items()},
+    "where": lambda builder, call: builder.choose(*call.values()),
+    "prelu prelu_kernel": _prelu,
+    "glu": _glu,
+    "pow": lambda builder, call: builder.power(*call.values()),
+    "rsqrt": lambda builder, call: builder.power(call.x, -0.5),
+    "expm1": lambda builder, call: builder.affine(builder.activation(call.x, "exp"), 1, -1),
+    "log1p": lambda builder, call: builder.activation(builder.affine(call.x, 1, 1), "log"),
+    "max maximum": partial(_extreme, "max"),
+    "min minimum": partial(_extreme, "min"),
+    "expand expand_as broadcast_to": lambda builder, call: builder.expand(call.x, call.shape),
+    "conv_transpose1d conv_transpose2d": _transposed_convolution,
+    "upsample_nearest1d upsample_nearest2d": partial(_upsample, "nearest", "asymmetric"),
+    "upsample_nearest_exact1d upsample_nearest_exact2d": partial(_upsample, "nearest", "tf_half_pixel_for_nn"),
+    "upsample_linear1d upsample_bilinear2d": partial(_upsample, "linear", "half_pixel"),
     "linear": lambda builder, call: builder.dense(call.x, call.constant("weight"), call.constant("bias")),
     "matmul mm": lambda builder, call: builder.dense(call.x, call.constant(list(call)[1]).T),
     "addmm": _addmm,
@@ -125,7 +191,7 @@ _BY_NAMES: dict[str, Callable[[Builder, Call], str]] = {
     "batch_norm native_batch_norm_legit_no_training": _batch_norm,
     "relu": lambda builder, call: builder.clamp(call.x, 0),
     "relu6": lambda builder, call: builder.clamp(call.x, 0, 6),
-    "clamp clip clamp_min hardtanh": lambda builder, call: builder.clamp(call.x, *map(call.constant, list(call)[1:])),
+    "clamp clip clamp_min clamp_max hardtanh": _clamp,
     "max_pool1d max_pool2d max_pool2d_with_indices": partial(_pool, MaxPool),
     "avg_pool1d avg_pool2d": partial(_pool, AvgPool),
     "adaptive_avg_pool1d adaptive_avg_pool2d": lambda builder, call: builder.adaptive_pool(
@@ -136,12 +202,12 @@ _BY_NAMES: dict[str, Callable[[Builder, Call], str]] = {
     ),
     "mean": partial(_reduce, AvgPool, False),
     "sum": partial(_reduce, AvgPool, True),
-    "amax max": partial(_reduce, MaxPool, False),
+    "amax": partial(_reduce, MaxPool, False),
     "add": partial(_arithmetic, "+"),
     "sub": partial(_arithmetic, "-"),
     "rsub": partial(_arithmetic, "-", sides=("other", "self")),
-    "mul": partial(_arithmetic, "*"),
-    "div": partial(_arithmetic, "/"),
+    "mul multiply": partial(_arithmetic, "*"),
+    "div divide true_divide": partial(_arithmetic, "/"),
     "neg": lambda builder, call: builder.affine(call.x, -1),
     "cat": _concatenate,
     "pad constant_pad_nd": _pad,
@@ -152,7 +218,7 @@ _BY_NAMES: dict[str, Callable[[Builder, Call], str]] = {
         call.x, call.shape
     ),
     "alias clone contiguous detach dropout feature_dropout alpha_dropout to to_copy lift_fresh_copy": _copy,
-    **{kind: partial(_head, kind) for kind in ("softmax", "log_softmax", "sigmoid")},
+    **{kind: partial(_head, kind) for kind in ("softmax", "log_softmax")},
 }
 OPERATIONS = {name: handler for names, handler in _BY_NAMES.items() for name in names.split()}
 """By ATen name without underscores at either end. Others are tried through PyTorch's decompositions."""

@@ -1,6 +1,6 @@
 """What every importer builds with. Frameworks' conventions for padding, pooling and heads meet here, once."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from math import prod
@@ -9,15 +9,20 @@ from typing import Any, Literal
 import numpy as np
 
 from spikewright.errors import SpikewrightError
+from spikewright.importers import resizing
+from spikewright.importers.chains import is_defined_everywhere, joined_chains, needed_nodes
 from spikewright.network import layers
+from spikewright.network.activations import UNBOUNDED, Framework, function_named
 from spikewright.network.float_network import INPUT, Network, Node
 from spikewright.network.layers import Layer, Shape, Transpose, Window
+from spikewright.network.resampling import Taps
 
 Padding = tuple[Any, Any] | Literal["same", "same_lower"]
 """Before and after each axis, or enough for ceil(length / stride) outputs with the odd one last or first."""
 Pool = type[layers.AvgPool] | type[layers.MaxPool]
-NO_SPIKING_FORM = "only linear layers, pools, ReLU and ReLU6 have a spiking form"
+NO_SPIKING_FORM = "only linear layers, pools, gates and element-wise activations have a spiking form"
 MOST_VALUES = 1 << 27
+_HIGHEST_POWER = 8
 
 
 class Unsupported(Exception):
@@ -26,14 +31,12 @@ class Unsupported(Exception):
 
 @dataclass(frozen=True)
 class Head:
-    """A final softmax, log-softmax or sigmoid. It is run only to check an import: results are logits."""
+    """A final softmax or log-softmax. It is run only to check an import: results are logits."""
 
     kind: str
     axis: int
 
     def apply(self, x: np.ndarray) -> np.ndarray:
-        if self.kind == "sigmoid":
-            return (1 + np.tanh(x / 2)) / 2
         logs = x - np.logaddexp.reduce(x, axis=self.axis + 1, keepdims=True)
         return logs if self.kind == "log_softmax" else np.exp(logs)
 
@@ -74,11 +77,19 @@ def _ints(values: Any, count: int) -> Shape:
 class Builder:
     """Methods take and return the names of nodes. Set `name` to the source's layer before adding its nodes."""
 
-    def __init__(self, input_shape: Shape) -> None:
+    def __init__(self, inputs: Shape | Mapping[str, Shape]) -> None:
+        """Give the shape of the one input, or each input's by name. `self.inputs` are then their nodes."""
         self.name = self.where = ""
+        shapes = list(inputs.values()) if isinstance(inputs, Mapping) else [inputs]
         self._nodes: dict[str, Node] = {}
-        self._shapes = {INPUT: input_shape}
+        self._shapes = {INPUT: shapes[0] if len(shapes) == 1 else (sum(map(prod, shapes)),)}
         self._heads: dict[str, str] = {}  # for each node at or after a head, where that head is
+        self._places: dict[str, str] = {}  # for each node, where in the model it came from
+        self._unexpanded: dict[str, str] = {}  # for each node that only repeats another, that one
+        self.inputs = [INPUT] if len(shapes) == 1 else []
+        for index, (name, shape) in enumerate(zip(inputs, shapes, strict=True) if len(shapes) > 1 else ()):
+            self.name = str(name)
+            self.inputs.append(self.add(layers.InputPart(self.name, sum(map(prod, shapes[:index])), shape), INPUT))
 
     def shape(self, node: str) -> Shape:
         return self._shapes[node]
@@ -91,11 +102,15 @@ class Builder:
         return axis
 
     def add(self, layer: Layer | Head, *inputs: str) -> str:
+        if isinstance(layer, Head) and layer.kind == "sigmoid":  # Only `build` can tell whether it comes last.
+            layer = layers.Activation("sigmoid")
         heads = [self._heads[name] for name in inputs if name in self._heads]
         if heads and not isinstance(layer, layers.Reshape | Transpose):
             raise SpikewrightError(f"unsupported {heads[0]}: it can only come last")
         if not isinstance(layer, Head) and not heads and (moved := self._before_transposes(layer, inputs)):
             return moved
+        if isinstance(layer, layers.Add):
+            inputs = tuple(self.expand(name, self._common_shape(inputs)) for name in inputs)
         try:
             shape = layer.apply(*(np.zeros((0, *self.shape(name)), np.float32) for name in inputs)).shape[1:]
         except (ValueError, IndexError, ZeroDivisionError) as error:
@@ -107,27 +122,34 @@ class Builder:
             uses += 1
             name = f"{self.name}#{uses}"
         self._nodes[name], self._shapes[name] = Node(name, layer, inputs), shape  # type: ignore[arg-type]
+        self._places[name] = self.where
         if heads or isinstance(layer, Head):
             self._heads[name] = heads[0] if heads else self.where
         return name
 
     def _before_transposes(self, layer: Layer, inputs: tuple[str, ...]) -> str | None:
         """Do a layer ahead of the transposes that feed it, so that those around channel-last layers cancel."""
-        turns = [self._nodes[name].layer if name != INPUT else None for name in inputs]
-        first = turns[0]
-        if not (isinstance(first, Transpose) and all(getattr(turn, "axes", None) == first.axes for turn in turns)):
+        turns = {name: self._nodes[name].layer if name != INPUT else None for name in inputs}
+        largest = max(inputs, key=lambda name: prod(self.shape(name)))
+        first, is_broadcast = turns[largest], isinstance(layer, layers.Add | layers.Multiply)
+        if not isinstance(first, Transpose):
             return None
-        sources, back = [self._nodes[name].inputs[0] for name in inputs], np.argsort(first.axes).tolist()
+        # What is broadcast over a transposed tensor is turned back to match it.
+        others = [name for name in inputs if getattr(turns[name], "axes", None) != first.axes]
+        if any(not is_broadcast or self.shape(name) == self.shape(largest) for name in others):
+            return None
+        back = np.argsort(first.axes).tolist()
+        sources = [self.transpose(name, back) if name in others else self._nodes[name].inputs[0] for name in inputs]
         if isinstance(layer, Transpose):
             return self.transpose(sources[0], [first.axes[axis] for axis in layer.axes])
-        if isinstance(layer, layers.Affine):
-            full = (array.reshape((1,) * (len(back) - array.ndim) + array.shape) for array in (layer.gain, layer.shift))
-            layer = layers.Affine(*(array.transpose(back) for array in full))
+        if isinstance(layer, layers.Affine | layers.Prelu):
+            full = (array.reshape((1,) * (len(back) - array.ndim) + array.shape) for array in vars(layer).values())
+            layer = type(layer)(*(array.transpose(back) for array in full))
         elif isinstance(layer, layers.Slice):
             layer = layer.transposed(back)
         elif isinstance(layer, layers.Concat):
             layer = layers.Concat(first.axes[layer.axis])
-        elif not isinstance(layer, layers.Relu | layers.Add):
+        elif not isinstance(layer, layers.Relu | layers.Activation | layers.Add | layers.Multiply):
             return None
         return self.transpose(self.add(layer, *sources), first.axes)
 
@@ -177,6 +199,81 @@ class Builder:
         if weight.shape[1] * groups != self.shape(x)[0] or len(weight) % groups:
             raise Unsupported(f"its weights {weight.shape} do not fit {self.shape(x)[0]} channels")
         return self.add(layers.Conv(weight, self._bias(bias, len(weight)), window, int(groups)), x)
+
+    def conv_transpose(
+        self, x: str, weight: Any, bias: Any, stride: Any, dilation: Any, crop: tuple[Any, Any], groups: int
+    ) -> str:
+        """`weight` is (inputs, outputs of a group, *size). `crop` is what is cut from the full output before and after
+        each axis: the frameworks' padding, less any output padding at the end."""
+        weight = numbers(weight)
+        stated = self._window(x, weight.shape[2:], stride, dilation, crop)
+        if len(weight) != self.shape(x)[0] or len(weight) % groups:
+            raise Unsupported(f"its weights {weight.shape} do not fit {self.shape(x)[0]} channels")
+        by_group = weight.reshape(groups, -1, *weight.shape[1:]).swapaxes(1, 2)
+        flipped = np.flip(by_group.reshape(-1, *by_group.shape[2:]), tuple(range(2, weight.ndim))).copy()
+        reach = (np.array(stated.size) - 1) * stated.dilation
+        window = self._window(
+            x, stated.size, 1, dilation, (reach - stated.padding_before, reach - stated.padding_after)
+        )
+        conv = layers.Conv(flipped, self._bias(bias, len(flipped)), window, int(groups))
+        return self.add(layers.ConvTranspose(conv, stated.stride) if max(stated.stride) > 1 else conv, x)
+
+    def resize(
+        self,
+        x: str,
+        size: Sequence[int],
+        mode: str,
+        coordinates: str,
+        rounding: str = "floor",
+        *,
+        scales: Sequence[float | None] | None = None,
+        divides: bool = False,
+    ) -> str:
+        """To that `size` after the channels. `resizing.places` explains the conventions."""
+        lengths = self.shape(x)[1:]
+        if len(lengths) not in (1, 2) or len(size) != len(lengths):
+            raise Unsupported(f"it needs channels and one or two more axes, and got {self.shape(x)}")
+        if mode not in ("nearest", "linear"):
+            raise Unsupported(f"only nearest and linear resizing are converted, not {mode}")
+        if min(size) < 1 or prod(size) > MOST_VALUES:
+            raise Unsupported(f"it resizes to {tuple(size)}; from 1 to {MOST_VALUES:,} values are possible")
+        axes = []
+        for length, wanted, scale in zip(lengths, size, scales or [None] * len(size), strict=True):
+            if (at := resizing.places(length, int(wanted), coordinates, scale, divides)) is None:
+                raise Unsupported(f"its coordinates, {coordinates}, are not converted")
+            axes.append(resizing.taps(at, length, rounding if mode == "nearest" else None))
+        is_idle = tuple(size) == lengths and not any(scale not in (None, 1) for scale in scales or ())
+        return x if is_idle else self.add(layers.Resize(tuple(axes)), x)
+
+    def expand(self, x: str, shape: Sequence[int]) -> str:
+        """Repeat the axes of length one, as broadcasting does."""
+        shape = tuple(map(int, shape))
+        if not broadcasts_to(self.shape(x), shape) or prod(shape) > MOST_VALUES:
+            raise Unsupported(f"it cannot broadcast {self.shape(x)} to {shape}")
+        y = x = self._with_axes(x, len(shape))
+        if len(shape) in (2, 3) and self.shape(x)[1:] != shape[1:]:
+            picks = (np.arange(wanted) % length for length, wanted in zip(self.shape(x)[1:], shape[1:], strict=True))
+            y = self.add(layers.Resize(tuple(map(Taps.picking, picks))), x)
+        for axis, wanted in enumerate(shape):
+            y = y if self.shape(y)[axis] == wanted else self.add(layers.Concat(axis), *[y] * wanted)
+        self._unexpanded.setdefault(y, x)
+        return y
+
+    def _with_axes(self, x: str, count: int) -> str:
+        return self.reshape(x, (1,) * (count - len(self.shape(x))) + self.shape(x))
+
+    def _common_shape(self, inputs: Sequence[str]) -> Shape:
+        shapes = [self.shape(name) for name in inputs]
+        try:
+            return np.broadcast_shapes(*shapes)
+        except ValueError:
+            raise Unsupported(f"its inputs' shapes {shapes} do not fit each other") from None
+
+    def _aligned(self, inputs: Sequence[str]) -> list[str]:
+        """With as many axes each, and without repeats that broadcasting them together makes anyway."""
+        shape = self._common_shape(inputs)
+        bare = [self._unexpanded.get(name, name) for name in inputs]
+        return [self._with_axes(name, len(shape)) for name in (bare if self._common_shape(bare) == shape else inputs)]
 
     def pool(
         self,
@@ -229,22 +326,24 @@ class Builder:
 
     def affine(self, x: str, gain: Any = 1, shift: Any = 0) -> str:
         """Constants broadcast as in NumPy."""
+        return self.add(layers.Affine(self._constant_for(x, gain), self._constant_for(x, shift)), x)
+
+    def _constant_for(self, x: str, constant: Any) -> np.ndarray:
         shape = self.shape(x)
-        arrays = [_for_one_sample(constant, len(shape)) for constant in (gain, shift)]
-        for array in arrays:
-            if not broadcasts_to(array.shape, shape):
-                raise Unsupported(f"a constant of shape {array.shape} would broadcast an activation of shape {shape}")
-        return self.add(layers.Affine(*arrays), x)
+        array = _for_one_sample(constant, len(shape))
+        if not broadcasts_to(array.shape, shape):
+            raise Unsupported(f"a constant of shape {array.shape} would broadcast an activation of shape {shape}")
+        return array
 
     def arithmetic(self, symbol: str, left: Any, right: Any) -> str:
         """`left symbol right` for +, -, * and /, where a side is a node or a constant."""
+        if symbol == "/" and isinstance(right, str):
+            symbol, right = "*", self.activation(right, "reciprocal")
         if isinstance(left, str) and isinstance(right, str):
-            if symbol in "*/":
-                raise Unsupported("it multiplies two activations")
+            if symbol == "*":
+                return self.add(layers.Multiply(), *self._aligned([left, right]))
             return self.sum(left, right if symbol == "+" else self.affine(right, -1))
         x, constant = (left, numbers(right)) if isinstance(left, str) else (right, numbers(left))
-        if symbol == "/" and x is right:
-            raise Unsupported("it divides by an activation")
         if symbol in "*/":
             with np.errstate(divide="ignore"):  # An infinite gain is refused with the layer's name.
                 return self.affine(x, constant if symbol == "*" else 1 / constant)
@@ -253,9 +352,56 @@ class Builder:
         return self.affine(x, 1, constant)
 
     def sum(self, *inputs: str) -> str:
-        if len({self.shape(name) for name in inputs}) > 1:
-            raise Unsupported("it broadcasts an activation")
-        return self.add(layers.Add(), *inputs)
+        return self.add(layers.Add(), *self._aligned(inputs))
+
+    def extreme(self, kind: Literal["max", "min"], left: Any, right: Any) -> str:
+        """The larger or smaller of each pair of values, where a side is a node or a constant."""
+        x, other = (left, right) if isinstance(left, str) else (right, left)
+        if not isinstance(other, str) and np.size(other) == 1:
+            return self.clamp(x, other) if kind == "max" else self.clamp(x, None, other)
+        excess = self.clamp(self.arithmetic("-", x, other), 0)
+        return self.arithmetic("+", other, excess) if kind == "max" else self.arithmetic("-", x, excess)
+
+    def compare(self, symbol: str, left: Any, right: Any) -> str:
+        """One where `left symbol right` holds and else zero, for >, <, >= and <=."""
+        sides = (left, right) if symbol in (">", "<=") else (right, left)
+        is_above = self.activation(self.arithmetic("-", *sides), "step")
+        return self.affine(is_above, -1, 1) if "=" in symbol else is_above
+
+    def choose(self, condition: Any, if_true: Any, if_false: Any) -> str:
+        """As NumPy's `where`, for a condition of ones and zeros."""
+        if not isinstance(condition, str):
+            raise Unsupported("its condition is a constant")
+        chosen = self.arithmetic("*", condition, if_true)
+        return self.sum(chosen, self.arithmetic("*", self.affine(condition, -1, 1), if_false))
+
+    def power(self, x: Any, exponent: Any) -> str:
+        if isinstance(exponent, str) or np.size(exponent) != 1:
+            raise Unsupported("its exponent must be one constant")
+        exponent = float(np.ravel(exponent)[0])
+        if exponent < 0:
+            return self.activation(self.power(x, -exponent), "reciprocal")
+        if exponent == 0.5:
+            return self.activation(x, "sqrt")
+        if exponent not in range(1, _HIGHEST_POWER + 1):
+            raise Unsupported(f"its exponent is {exponent:g}, not 0.5 or a whole number from 1 to {_HIGHEST_POWER}")
+        return x if exponent == 1 else self.arithmetic("*", self.power(x, exponent - 1), x)
+
+    def activation(self, x: str, function: str, *parameters: float) -> str:
+        """A function of the table in `network.activations`."""
+        if not np.isfinite(parameters).all():
+            raise Unsupported("its settings are not finite")
+        return self.add(layers.Activation(function, tuple(map(float, parameters))), x)
+
+    def named_activation(self, x: str, framework: Framework, name: str, settings: Mapping[str, Any]) -> str:
+        """By its name and settings in that framework."""
+        if (found := function_named(framework, name, settings)) is None:
+            raise Unsupported(f"its activation is {name}, which is not converted with these settings")
+        return self.activation(x, found[0], *found[1])
+
+    def prelu(self, x: str, slope: Any) -> str:
+        slope = self._constant_for(x, slope)
+        return self.activation(x, "leaky-relu", slope.item()) if slope.size == 1 else self.add(layers.Prelu(slope), x)
 
     def batch_norm(self, x: str, axis: int, mean: Any, variance: Any, gamma: Any, beta: Any, epsilon: float) -> str:
         with np.errstate(invalid="ignore", divide="ignore"):
@@ -265,9 +411,17 @@ class Builder:
         return self.affine(x, gain.reshape(along), shift.reshape(along))
 
     def clamp(self, x: str, low: Any, high: Any = None) -> str:
-        if low is None or np.size(low) != 1 or low != 0 or (high is not None and (np.size(high) != 1 or high <= 0)):
-            raise Unsupported("only a clamp from zero upward is a ReLU")
-        return self.add(layers.Relu(None if high is None or high > 1e38 else float(np.ravel(high)[0])), x)
+        """A bound may be None, a constant or a node."""
+        if any(isinstance(bound, str) or np.size(bound) != 1 for bound in (low, high)):
+            x = x if low is None else self.extreme("max", x, low)
+            return x if high is None else self.extreme("min", x, high)
+        low, high = (
+            float(np.clip(np.ravel(default if bound is None else bound).astype(float)[0], -UNBOUNDED, UNBOUNDED))
+            for bound, default in ((low, -UNBOUNDED), (high, UNBOUNDED))
+        )
+        if low == 0 < high:
+            return self.add(layers.Relu(None if high > 1e38 else high), x)
+        return x if min(-low, high) > 1e38 else self.activation(x, "clip", min(low, high), high)
 
     def pad(self, x: str, before: Sequence[int], after: Sequence[int]) -> str:
         """With zeros, on each axis; a negative amount crops."""
@@ -290,26 +444,58 @@ class Builder:
         x = self.slice(x, axis, slice(index, index + 1 or None))
         return self.reshape(x, np.delete(self.shape(x), axis).tolist())
 
-    def build(self, output: str) -> tuple[Network, Network]:
-        """The network up to its logits, and the whole one. Nodes that the output ignores are dropped."""
-        needed = {output}
-        for node in reversed(self._nodes.values()):
-            if node.name in needed:
-                needed.update(node.inputs)
-        nodes = [node for node in self._nodes.values() if node.name in needed]
-        skipped = {node.name: node.inputs for node in nodes if isinstance(node.layer, Head)}
-        body = [
-            replace(node, inputs=skipped.get(node.inputs[0], node.inputs)) for node in nodes if node.name not in skipped
-        ]
-        if not body:
+    def build(self, outputs: str | Mapping[str, str]) -> tuple[Network, Network]:
+        """The network up to its logits, and the whole one, given the node of the one output or of each by name.
+
+        Chains of element-wise operations become single activations, and nodes that no output needs are dropped.
+        """
+        ends = {"": outputs} if isinstance(outputs, str) else dict(outputs)
+        if list(ends.values()) == [INPUT]:
             raise SpikewrightError("the model has no layers: its output is its input")
-        head = next((node.layer.kind.removeprefix("log_") for node in nodes if isinstance(node.layer, Head)), None)
-        return Network(self.shape(INPUT), tuple(body), head), Network(self.shape(INPUT), tuple(nodes))
+        self._heads = {}
+        logits, heads = zip(*map(self._without_head, ends.values()), strict=True)
+        body = self._network(dict(zip(ends, logits, strict=True)), heads, joins_chains=True)
+        for node in body.nodes:
+            if isinstance(node.layer, layers.Activation) and not is_defined_everywhere(node.layer):
+                raise SpikewrightError(
+                    f"unsupported {self._places[node.name]}: it divides by an activation, or takes its root or "
+                    "logarithm, and so is not defined for every value"
+                )
+        return body, self._network(ends, (None,) * len(ends), joins_chains=False)
+
+    def _without_head(self, output: str) -> tuple[str, str | None]:
+        """The node of an output's logits, and the name of what followed them."""
+        if output == INPUT:
+            return output, None
+        node = self._nodes[output]
+        layer: Layer | Head = node.layer
+        if isinstance(layer, Head):
+            return node.inputs[0], "softmax"
+        if isinstance(layer, layers.Activation) and layer.function == "sigmoid":
+            return node.inputs[0], "sigmoid"
+        if isinstance(layer, layers.Reshape | Transpose):
+            source, head = self._without_head(node.inputs[0])
+            self.name = f"{output}:logits"
+            return (self.add(layer, source), head) if head else (output, None)
+        return output, None
+
+    def _network(self, ends: dict[str, str], heads: tuple[str | None, ...], joins_chains: bool) -> Network:
+        last, *others = ends.values()
+        if others:
+            self.name = "outputs"
+            last = self.add(layers.Outputs(tuple(ends), heads), last, *others)
+        if last == INPUT:
+            raise SpikewrightError("the model has no layers: its output is its input")
+        # Even an input that nothing reads has its place among the samples.
+        nodes = (joined_chains if joins_chains else needed_nodes)(list(self._nodes.values()), [*self.inputs, last])
+        nodes.sort(key=lambda node: node.name == last)
+        is_shared = not others or set(heads) == {"sigmoid"}  # A softmax of each is no softmax of all.
+        return Network(self.shape(INPUT), tuple(nodes), heads[0] if is_shared else None)
 
 
 def require_same_outputs(whole: Network, x: np.ndarray, expected: np.ndarray, hint: str, tolerance: float) -> None:
     """The check of an imported network against what its own framework computes."""
-    found = whole.run(x).ravel()
+    found, expected = whole.run(x).ravel(), expected.astype(float)
     gap = (
         np.abs(found - expected.ravel()).max() / max(np.abs(expected).max(), 1e-12)
         if found.size == expected.size

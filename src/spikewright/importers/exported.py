@@ -6,33 +6,35 @@ The graph is JSON and the weights are raw bytes. Only operations that can be con
 import json
 import operator
 import zipfile
+from collections.abc import Iterator
 from pathlib import Path
 from typing import IO, Any
 
-import numpy as np
 import torch
 from torch import Tensor, nn
 
 from spikewright.errors import SpikewrightError
 from spikewright.importers.aten import OPERATIONS
 from spikewright.importers.builder import NO_SPIKING_FORM, reading
+from spikewright.importers.inputs import fitted_inputs
 from spikewright.importers.pytorch import import_module
-from spikewright.network.batches import checked_samples
+from spikewright.network.batches import Inputs
 from spikewright.network.float_network import Network
 
 _DTYPES = {1: torch.uint8, 2: torch.int8, 3: torch.int16, 4: torch.int32, 5: torch.int64, 6: torch.float16}
 _DTYPES |= {7: torch.float32, 8: torch.float64, 12: torch.bool, 13: torch.bfloat16}
 _ON_SIZES = {"add": operator.add, "sub": operator.sub, "mul": operator.mul, "floordiv": operator.floordiv}
 _CONSTANTS = ("zeros", "ones")  # A recurrent layer makes its first state so, and it is the layer that should be named.
+_DECOMPOSED = ("sym_size", "t", "chunk", "split", "split_with_sizes", "scalar_tensor")
 # Where and how a tensor is stored changes no value.
 _IGNORED_ARGUMENTS = ("as_device", "as_layout", "as_memory_format")
 
 
-def import_exported(file: Path | IO[bytes], samples: np.ndarray) -> Network:
+def import_exported(file: Path | IO[bytes], samples: Inputs) -> Network:
     with reading("torch.export file of a recent PyTorch"), zipfile.ZipFile(file) as archive:
         program = _Program(archive)
-    batch, *shape = program.input_shape
-    return import_module(program, checked_samples(samples, tuple(shape), "calibration data"), batch)
+    arrays = fitted_inputs({name: shape[1:] for name, shape in program.shapes.items()}, samples)
+    return import_module(program, arrays, next(iter(program.shapes.values()))[0])
 
 
 def _size(size: dict[str, Any]) -> int:
@@ -69,16 +71,18 @@ class _Program(nn.Module):
                 self._constants[fields["arg"]["name"]] = stored[fields[f"{kind}_name"]]
         for node in self._graph["nodes"]:
             _refuse_if_unknown(node)
-        if len(inputs) != 1 or len(self._graph["outputs"]) != 1:
-            raise SpikewrightError("it must have one input and one output, and be exported in evaluation mode")
-        self._input, meta = inputs[0], self._graph["tensor_values"][inputs[0]]
-        self.input_shape, self._dtype = [_size(size) for size in meta["sizes"]], _DTYPES[meta["dtype"]]
+        if not inputs or any("user_output" not in spec for spec in module["signature"]["output_specs"]):
+            raise SpikewrightError("it must take tensors, and be exported in evaluation mode")
+        metas = {name: self._graph["tensor_values"][name] for name in inputs}
+        self.shapes = {name: [_size(size) for size in meta["sizes"]] for name, meta in metas.items()}
+        self._dtypes = {name: _DTYPES[meta["dtype"]] for name, meta in metas.items()}
+        self._output_names = list(_leaf_names(json.loads(module["module_call_graph"][0]["signature"]["out_spec"])[1]))
         self.current_layer = "", ""
 
-    def forward(self, x: Tensor) -> Tensor:
-        values: dict[str, Any] = self._constants | {
-            self._input: x.to(self._dtype) if self._dtype.is_floating_point else x
-        }
+    def forward(self, *only: Tensor, **several: Tensor) -> dict[str, Tensor]:
+        values: dict[str, Any] = dict(self._constants)
+        for (name, dtype), x in zip(self._dtypes.items(), (*only, *several.values()), strict=True):
+            values[name] = x.to(dtype) if dtype.is_floating_point else x
         for node in self._graph["nodes"]:
             if _is_assertion(node):
                 continue
@@ -93,8 +97,21 @@ class _Program(nn.Module):
                 named = dict(zip((each["name"] for each in given), arguments, strict=True))
                 result = getattr(getattr(torch.ops.aten, name), overload)(**named)
             (output,) = node["outputs"][0].values()
-            values[output.get("name") or output["as_name"]] = result[0] if isinstance(result, tuple) else result
-        return _argument(self._graph["outputs"][0], values)
+            if isinstance(output, list):  # the parts of a split
+                values |= {each["name"]: part for each, part in zip(output, result, strict=True)}
+            else:
+                values[output.get("name") or output["as_name"]] = result[0] if isinstance(result, tuple) else result
+        outputs = (_argument(each, values) for each in self._graph["outputs"])
+        return dict(zip(self._output_names, outputs, strict=True))
+
+
+def _leaf_names(spec: dict[str, Any]) -> Iterator[str]:
+    """Of the tensors in a nest of tuples, lists and dicts: their keys and indices."""
+    if spec["type"] is None:
+        yield ""
+    for index, child in enumerate(spec["children_spec"]):
+        key = json.loads(spec["context"])[index] if spec["type"].lower().endswith(("s.dict", "ordereddict")) else index
+        yield from (f"{key}.{inner}".rstrip(".") for inner in _leaf_names(child))
 
 
 def _target(node: dict[str, Any]) -> tuple[str, str, str]:
@@ -117,7 +134,7 @@ def _is_assertion(node: dict[str, Any]) -> bool:
 def _refuse_if_unknown(node: dict[str, Any]) -> None:
     namespace, name, overload = _target(node)
     is_arithmetic = name == "_operator" and overload in _ON_SIZES
-    is_known = namespace == "torch.ops.aten" and name.strip("_") in (*OPERATIONS, "sym_size", "t", *_CONSTANTS)
+    is_known = namespace == "torch.ops.aten" and name.strip("_") in (*OPERATIONS, *_DECOMPOSED, *_CONSTANTS)
     if not (is_arithmetic or is_known or _is_assertion(node)):
         layer, kind = _layer(node)
         where = f"layer {layer!r} ({kind})" if layer else "forward()"

@@ -6,8 +6,9 @@ from typing import Any
 import numpy as np
 
 Config = dict[str, Any]
-Source = tuple[str, int]
-"""A tensor, as the name of the layer that gave it and the number of that layer's call."""
+Source = tuple[str, int, int]
+"""A tensor, as the name of the layer that gave it, the number of that layer's call, and that of the call's output."""
+_CONSTANT = "_CONSTANT_VALUE"  # Keras 2's stand-in for a layer's name, before a call's constant first argument
 MODELS = ("Sequential", "Functional", "Model")
 _FRAMEWORKS = ("keras", "tf_keras", "tensorflow", "torch", "jax")
 
@@ -33,6 +34,11 @@ def name_of(layer: Config) -> str:
     return layer.get("name") or layer["config"]["name"]
 
 
+def plain_name(name: str) -> str:
+    """One name for "LeakyReLU", "leaky_relu" and "nn.leaky_relu"."""
+    return name.rsplit(".", 1)[-1].replace("_", "").lower()
+
+
 def all_layers(model: Config) -> Iterator[Config]:
     """Also those of the models inside it."""
     for layer in layers_of(model):
@@ -41,12 +47,37 @@ def all_layers(model: Config) -> Iterator[Config]:
             yield from all_layers(layer)
 
 
-def input_shape(model: Config) -> list[int | None] | None:
+def input_shapes(model: Config) -> dict[str, list[int | None] | None]:
+    """By each input's name, without the batch axis."""
+    if model["class_name"] == "Sequential":
+        stated = {"input": _input_shape(model)}
+    else:
+        layers = {name_of(layer): layer for layer in layers_of(model)}
+        stated = {name: _stated_shape(layers[source[0]]) for name, source in ends(model, "input_layers").items()}
+    return {name: shape and shape[1:] for name, shape in stated.items()}
+
+
+def ends(model: Config, key: str) -> dict[str, Source]:
+    """A functional model's inputs or outputs, named by their keys if they are a dict, and else by their layers."""
+    saved = plain(model["config"][key])
+    found = sources(saved)
+    names = list(saved) if isinstance(saved, dict) and len(saved) == len(found) else [name for name, *_ in found]
+    return {
+        f"{name}:{index}" if names.count(name) > 1 else name: source
+        for index, (name, source) in enumerate(zip(names, found, strict=True))
+    }
+
+
+def _stated_shape(layer: Config) -> list[int | None] | None:
+    return plain(layer["config"].get("batch_shape") or layer["config"].get("batch_input_shape"))
+
+
+def _input_shape(model: Config) -> list[int | None] | None:
     first = layers_of(model)[0]
     if first["class_name"] in MODELS:
-        return input_shape(first)
+        return _input_shape(first)
     built = model["config"].get("build_input_shape") if isinstance(model["config"], dict) else None
-    return first["config"].get("batch_shape") or first["config"].get("batch_input_shape") or built
+    return _stated_shape(first) or built
 
 
 def _references(value: Any) -> Iterator[list[Any]]:
@@ -59,7 +90,10 @@ def _references(value: Any) -> Iterator[list[Any]]:
 
 def sources(value: Any) -> list[Source]:
     """Each tensor in a call's arguments, in Keras 2's form or Keras 3's."""
-    return [(name, call) for name, call, *_ in _references(value)]
+    found: list[Source] = []
+    for name, call, index, *keywords in _references(value):
+        found += [(name, call, index)] * (name != _CONSTANT) + sources(keywords)
+    return found
 
 
 def plain(value: Any) -> Any:
@@ -83,7 +117,10 @@ def arguments(call: Any, nodes: dict[Source, str]) -> tuple[list[Any], Config]:
         operands = [operand for each in flat for operand in [nodes[one] for one in sources(each)] or [plain(each)]]
     else:  # Keras 2 repeats the keyword arguments after each input.
         keywords = {key: value for each in _references(call) for extra in each[3:] for key, value in extra.items()}
-        operands = [nodes[source] for source in sources(call)]
+        keywords = {
+            key: nodes[sources(value)[0]] if sources(value) else plain(value) for key, value in keywords.items()
+        }
+        operands = [plain(each[2]) if each[0] == _CONSTANT else nodes[tuple(each[:3])] for each in _references(call)]
     return operands, {key: value for key, value in keywords.items() if _is_set(value)}
 
 

@@ -14,6 +14,7 @@ from spikewright.errors import SpikewrightError
 from spikewright.files.hdf5 import require_whole_heaps
 from spikewright.importers.builder import reading
 from spikewright.importers.keras_graph import Place, build_network
+from spikewright.network.batches import Inputs
 from spikewright.network.float_network import Network
 
 _MOST_WEIGHTS = 1 << 29
@@ -21,11 +22,12 @@ _WEIGHT_ORDER = ["kernel", "depthwise_kernel", "pointwise_kernel", "bias"]
 _WEIGHT_ORDER += ["gamma", "beta", "moving_mean", "moving_variance"]
 
 
-def import_keras(path: Path, samples: np.ndarray) -> Network:
+def import_keras(path: Path, samples: Inputs) -> Network:
     with reading("Keras model"):
         if zipfile.is_zipfile(path):
             with zipfile.ZipFile(path) as archive, h5py.File(io.BytesIO(archive.read("model.weights.h5"))) as file:
-                return build_network(json.loads(archive.read("config.json")), partial(_by_folder, file), False, samples)
+                model, metadata = (json.loads(archive.read(f"{name}.json")) for name in ("config", "metadata"))
+                return build_network(model, partial(_by_folder, file), False, metadata["keras_version"], samples)
         require_whole_heaps(path)
         with h5py.File(path) as file:
             if "model_config" not in file.attrs:
@@ -35,12 +37,12 @@ def import_keras(path: Path, samples: np.ndarray) -> Network:
                     "it is an HDF5 file that holds no architecture: load any weights into their model, and save that "
                     "whole with model.save('model.keras')"
                 )
-            if _text(_attribute(file, "keras_version", "1")).startswith("1"):
+            if (version := _text(_attribute(file, "keras_version", "1"))).startswith("1"):
                 raise SpikewrightError("it was saved by Keras 1; save it again with Keras 2 or 3")
             # Theano convolves where the others correlate, so its kernels are stored flipped.
             is_flipped = _text(_attribute(file, "backend", "")) == "theano"
             model = json.loads(_attribute(file, "model_config", ""))
-            return build_network(model, partial(_by_name, file), is_flipped, samples)
+            return build_network(model, partial(_by_name, file), is_flipped, version, samples)
 
 
 def _attribute(group: h5py.Group, name: str, default: Any) -> Any:

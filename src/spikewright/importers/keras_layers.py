@@ -1,15 +1,16 @@
 """Keras layers in the builder's terms."""
 
+import re
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial, reduce
 from math import prod
 from typing import Any
 
 import numpy as np
 
-from spikewright.importers.builder import NO_SPIKING_FORM, Builder, Head, Padding, Pool, Unsupported, broadcasts_to
-from spikewright.importers.keras_configs import is_built_in, plain
+from spikewright.importers.builder import Builder, Head, Padding, Pool, Unsupported, broadcasts_to
+from spikewright.importers.keras_configs import is_built_in, plain, plain_name
 from spikewright.network.layers import AvgPool, Concat, MaxPool
 
 
@@ -21,6 +22,7 @@ class KerasLayer:
     is_flipped: bool = False
     is_training: bool = False  # whether the model calls it with training=True
     data_formats: frozenset[str] = frozenset()  # of all the model's layers
+    version: str = "3"  # of the Keras that saved it
 
     @property
     def inputs(self) -> list[str]:
@@ -48,7 +50,8 @@ class KerasLayer:
         return self.expect(kernels + has_bias) + [None] * (not has_bias)
 
 
-Handler = Callable[[Builder, KerasLayer], str]
+Handler = Callable[[Builder, KerasLayer], str | list[str]]
+_ACTIVATION_LAYERS = ("LeakyReLU", "ELU", "ThresholdedReLU")
 
 
 def _activated(builder: Builder, layer: KerasLayer, x: str) -> str:
@@ -58,25 +61,36 @@ def _activated(builder: Builder, layer: KerasLayer, x: str) -> str:
         # Keras 2 states no true module for a function, but this name is TensorFlow's own.
         if not is_built_in(saved) and name != "softmax_v2":
             raise Unsupported(f"its activation is a custom {name}, and code in a model file is never run")
-        if name in ("ReLU", "Softmax", "Activation"):
-            return LAYERS[name](builder, KerasLayer(saved["config"], [x]))
-    if name in ("relu", "relu6"):
+        if name in ("ReLU", "Softmax", "Activation", *_ACTIVATION_LAYERS):
+            return str(LAYERS[name](builder, replace(layer, config=saved["config"], operands=[x])))
+    return activated(builder, layer, x, name, {})
+
+
+def activated(builder: Builder, layer: KerasLayer, x: str, name: str, settings: dict[str, Any]) -> str:
+    if (name := plain_name(name)) in ("relu", "relu6"):
         return builder.clamp(x, 0, 6 if name == "relu6" else None)
-    if name in ("softmax", "softmax_v2", "log_softmax", "sigmoid"):
-        return builder.add(Head(name.removesuffix("_v2"), len(builder.shape(x)) - 1), x)
-    if name != "linear":
-        raise Unsupported(f"its activation is {name}, and {NO_SPIKING_FORM}")
-    return x
+    if name in ("softmax", "softmaxv2", "logsoftmax"):
+        return builder.add(Head("softmax", len(builder.shape(x)) - 1), x)
+    if name == "hardsigmoid" and layer.version.startswith("2"):  # Keras 3 changed its slope to a sixth.
+        return builder.activation(x, "hard-sigmoid", 0.2, 0.5)
+    renamed = {"alpha": settings["negative_slope"]} if "negative_slope" in settings else {}
+    return x if name == "linear" else builder.named_activation(x, "keras", name, settings | renamed)
+
+
+def _activation_layer(name: str, builder: Builder, layer: KerasLayer) -> str:
+    return activated(builder, layer, layer.x, name, {key: plain(value) for key, value in layer.config.items()})
 
 
 def _relu(builder: Builder, layer: KerasLayer) -> str:
     slope, threshold, cap = (plain(layer.config.get(key)) for key in ("negative_slope", "threshold", "max_value"))
-    if slope or threshold:
-        raise Unsupported(f"it has a slope or a threshold, and {NO_SPIKING_FORM}")
-    return builder.clamp(layer.x, 0, cap)
+    x, threshold = layer.x, threshold or 0
+    above = builder.clamp(builder.activation(x, "thresholded-relu", threshold, 0) if threshold else x, 0, cap)
+    if not slope:
+        return above
+    return builder.sum(above, builder.affine(builder.clamp(builder.affine(x, -1, threshold), 0), -slope))
 
 
-def _on_channels_first(work: Callable[[Builder, KerasLayer, str], str]) -> Handler:
+def _on_channels_first(work: Callable[[Builder, KerasLayer, str], str]) -> Callable[[Builder, KerasLayer], str]:
     def handler(builder: Builder, layer: KerasLayer) -> str:
         x, last = layer.x, len(builder.shape(layer.x)) - 1
         y = work(builder, layer, builder.transpose(x, [last, *range(last)]) if layer.is_channels_last else x)
@@ -105,6 +119,43 @@ def _separable(builder: Builder, layer: KerasLayer, x: str) -> str:
     depthwise, pointwise, bias = layer.kernels_and_bias(2)
     x = _convolve(builder, layer, x, depthwise, None, is_depthwise=True)
     return builder.conv(x, np.moveaxis(pointwise, (-1, -2), (0, 1)), bias, 1, 1, (0, 0), 1)
+
+
+def _conv_transpose(builder: Builder, layer: KerasLayer, x: str) -> str:
+    (kernel, bias), config = layer.kernels_and_bias(1), layer.config
+    stride, dilation, extra = np.array(config["strides"]), config.get("dilation_rate", 1), config.get("output_padding")
+    extent, is_same = (np.array(kernel.shape[:-2]) - 1) * dilation + 1, config["padding"] == "same"
+    if extra is None:  # How much longer the full output is than Keras's:
+        excess = extent - stride if is_same else np.minimum(extent - stride, 0)
+    else:
+        excess = extent // 2 * 2 * is_same - np.array(extra)
+    before, kernel = (
+        np.maximum(excess, 0) // 2,
+        np.flip(kernel, tuple(range(len(extent)))) if layer.is_flipped else kernel,
+    )
+    weight = np.moveaxis(kernel, (-1, -2), (0, 1))
+    return builder.conv_transpose(x, weight, bias, stride, dilation, (before, excess - before), 1)
+
+
+def _resize(size: Any, coordinates: str | None, builder: Builder, layer: KerasLayer, x: str) -> str:
+    config, mode = layer.config, layer.config.get("interpolation", "nearest").removeprefix("bi")
+    if any(config.get(f"{how}_aspect_ratio") for how in ("crop_to", "pad_to", "preserve")):
+        raise Unsupported("it keeps the aspect ratio")
+    if config.get("antialias") and np.less(size, builder.shape(x)[1:]).any():
+        raise Unsupported("it smooths before it shrinks (antialias)")
+    rounding = "round_prefer_ceil" if coordinates == "align_corners" else "floor"
+    centres = "tf_half_pixel_for_nn" if mode == "nearest" else "half_pixel"
+    return builder.resize(x, size, mode, coordinates or centres, rounding)
+
+
+def resized(builder: Builder, layer: KerasLayer, size: Any, coordinates: str | None = None) -> str:
+    return _on_channels_first(partial(_resize, size, coordinates))(builder, layer)
+
+
+def _upsample(builder: Builder, layer: KerasLayer, x: str) -> str:
+    # Before Keras became part of TensorFlow, it interpolated as TensorFlow 1 did.
+    coordinates = "asymmetric" if re.fullmatch(r"2\.[0-3]\.\d+", layer.version) else None
+    return _resize(np.multiply(builder.shape(x)[1:], layer.config["size"]).tolist(), coordinates, builder, layer, x)
 
 
 def _pool(kind: Pool, builder: Builder, layer: KerasLayer, x: str) -> str:
@@ -200,6 +251,7 @@ _SPATIAL: dict[str, Callable[[Builder, KerasLayer, str], str]] = {
     "GlobalMaxPooling": partial(_global_pool, MaxPool),
     "GlobalAveragePooling": partial(_global_pool, AvgPool),
     "ZeroPadding": partial(_pad, "padding", 1),
+    "UpSampling": _upsample,
     "Cropping": partial(_pad, "cropping", -1),
 }
 _ONLY_IN_TRAINING = (
@@ -212,7 +264,13 @@ IDLE_LAYERS: dict[str, Handler] = {
 }
 LAYERS: dict[str, Handler] = {
     **{f"{name}{axes}D": _on_channels_first(work) for name, work in _SPATIAL.items() for axes in (1, 2)},
+    **{f"Conv{axes}DTranspose": _on_channels_first(_conv_transpose) for axes in (1, 2)},
+    **{name: partial(_activation_layer, name) for name in _ACTIVATION_LAYERS},
     **IDLE_LAYERS,
+    "PReLU": lambda builder, layer: builder.prelu(layer.x, layer.expect(1)[0]),
+    "Resizing": lambda builder, layer: resized(builder, layer, (layer.config["height"], layer.config["width"])),
+    "Maximum": lambda builder, layer: reduce(partial(builder.extreme, "max"), layer.inputs),
+    "Minimum": lambda builder, layer: reduce(partial(builder.extreme, "min"), layer.inputs),
     "Dense": _dense,
     "Activation": lambda builder, layer: _activated(builder, layer, layer.x),
     "ReLU": _relu,
@@ -229,13 +287,15 @@ LAYERS: dict[str, Handler] = {
     "Average": lambda builder, layer: builder.affine(builder.sum(*layer.inputs), 1 / len(layer.inputs)),
     "Add": lambda builder, layer: builder.sum(*layer.inputs),
     "Subtract": lambda builder, layer: builder.arithmetic("-", *layer.inputs),
-    "Multiply": lambda builder, layer: reduce(partial(builder.arithmetic, "*"), layer.inputs),
+    "Multiply": lambda builder, layer: reduce(partial(builder.arithmetic, "*"), layer.operands),
 }
 _SETTINGS = (
     "name trainable dtype autocast batch_input_shape batch_shape input_shape input_dim units activation use_bias "
     "filters kernel_size strides padding data_format dilation_rate groups depth_multiplier rank pool_size keepdims "
     "cropping max_value negative_slope threshold axis momentum epsilon center scale offset fused synchronized renorm "
-    "renorm_clipping renorm_momentum mean variance invert target_shape dims lora_rank lora_alpha quantization_config"
+    "renorm_clipping renorm_momentum mean variance invert target_shape dims lora_rank lora_alpha quantization_config "
+    "alpha theta shared_axes output_padding size interpolation height width crop_to_aspect_ratio pad_to_aspect_ratio "
+    "fill_mode fill_value antialias"
 )
 SETTINGS = frozenset(_SETTINGS.split())
 """Of the layers that are not idle, in Keras 2 and 3, but for initialisers, regularisers and constraints."""

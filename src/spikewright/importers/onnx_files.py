@@ -9,10 +9,11 @@ from onnx import helper, numpy_helper
 
 from spikewright.errors import SpikewrightError, warn
 from spikewright.importers.builder import NO_SPIKING_FORM, Builder, Unsupported, reading, require_same_outputs
+from spikewright.importers.inputs import fitted_inputs
 from spikewright.importers.onnx_operators import OPERATORS, Operator
 from spikewright.importers.onnx_runtime import onnx_session
-from spikewright.network.batches import as_float32, checked_samples
-from spikewright.network.float_network import INPUT, Network
+from spikewright.network.batches import Inputs, as_float32, packed, spans
+from spikewright.network.float_network import Network
 
 _OLDEST_OPSET = 7
 _MOST_BATCH = 4096
@@ -20,12 +21,12 @@ _CHECKED_SAMPLES = 4
 _OF_SHAPE = ("Shape", "Size")
 
 
-def import_onnx(path: Path, samples: np.ndarray) -> Network:
+def import_onnx(path: Path, samples: Inputs) -> Network:
     with reading("ONNX model"):
         return _import_model(onnx.load(path, format="protobuf"), samples)
 
 
-def _import_model(model: onnx.ModelProto, samples: np.ndarray) -> Network:
+def _import_model(model: onnx.ModelProto, samples: Inputs) -> Network:
     graph = model.graph
     opset = max((each.version for each in model.opset_import if each.domain in ("", "ai.onnx")), default=0)
     if not (opset and graph.node):
@@ -35,19 +36,19 @@ def _import_model(model: onnx.ModelProto, samples: np.ndarray) -> Network:
     values: dict[str, Any] = {tensor.name: numpy_helper.to_array(tensor) for tensor in graph.initializer}
     inputs = [each for each in graph.input if each.name not in values]
     _refuse_unknown_operators(graph, {each.name for each in inputs})
-    if len(inputs) != 1 or len(graph.output) != 1:
-        raise SpikewrightError(f"it has {len(inputs)} inputs and {len(graph.output)} outputs, not one of each")
+    if not (inputs and graph.output):
+        raise SpikewrightError("it has no input or no output")
 
-    stated = inputs[0].type.tensor_type
-    batch, *sizes = [max(dimension.dim_value, 0) for dimension in stated.shape.dim] or [0] * samples.ndim
-    if not all(sizes) and len(sizes) == samples.ndim - 1:
-        sizes = [size or found for size, found in zip(sizes, samples.shape[1:], strict=True)]
-    samples, batch = checked_samples(samples, tuple(sizes), "calibration data"), batch or 1
+    stated = {each.name: [max(size.dim_value, 0) for size in each.type.tensor_type.shape.dim] for each in inputs}
+    arrays = fitted_inputs({name: sizes[1:] if sizes else None for name, sizes in stated.items()}, samples)
+    batch, *others = {sizes[0] for sizes in stated.values() if sizes and sizes[0]} or {1}
+    if others:
+        raise SpikewrightError(f"its inputs must share their first axis, the batch, but have the shapes {stated}")
     if batch > _MOST_BATCH:
         raise SpikewrightError(f"its batch size is fixed at {batch:,}, above the limit of {_MOST_BATCH:,}")
-    builder = Builder(tuple(sizes))
-    values[inputs[0].name] = INPUT
-    read = {name for node in graph.node for name in node.input if name} | {graph.output[0].name}
+    builder = Builder({name: x.shape[1:] for name, x in arrays.items()})
+    values |= zip(arrays, builder.inputs, strict=True)
+    read = {name for node in graph.node for name in node.input if name} | {each.name for each in graph.output}
     for node in graph.node:
         builder.name, builder.where = node.name or node.output[0], _where(node)
         try:
@@ -58,13 +59,15 @@ def _import_model(model: onnx.ModelProto, samples: np.ndarray) -> Network:
             raise
         except (LookupError, TypeError, ValueError, RuntimeError) as error:
             raise SpikewrightError(f"cannot read {builder.where}: {error!r}") from error
-    if not isinstance(values.get(graph.output[0].name), str):
-        raise SpikewrightError("its output does not depend on its input")
-    network, whole = builder.build(values[graph.output[0].name])
+    for output in graph.output:
+        if not isinstance(values.get(output.name), str):
+            raise SpikewrightError(f"its output {output.name!r} does not depend on its input")
+    network, whole = builder.build({each.name: values[each.name] for each in graph.output})
     # Several samples, even where the file takes one at a time.
-    picks = np.arange(-(-_CHECKED_SAMPLES // batch) * batch) % len(samples)
-    examples = as_float32(samples[picks], what="calibration data")
-    _check(model, inputs[0].name, examples.astype(helper.tensor_dtype_to_np_dtype(stated.elem_type)), batch, whole)
+    picks = np.arange(-(-_CHECKED_SAMPLES // batch) * batch)
+    types = {each.name: helper.tensor_dtype_to_np_dtype(each.type.tensor_type.elem_type) for each in inputs}
+    examples = {name: as_float32(x[picks % len(x)], what="calibration data") for name, x in arrays.items()}
+    _check(model, {name: x.astype(types[name]) for name, x in examples.items()}, batch, whole)
     return network
 
 
@@ -110,17 +113,19 @@ def _constant(node: onnx.NodeProto, opset: int, inputs: list[Any]) -> list[Any]:
     return list(evaluator.run(None, feeds))
 
 
-def _check(model: onnx.ModelProto, input_name: str, examples: np.ndarray, batch: int, whole: Network) -> None:
+def _check(model: onnx.ModelProto, inputs: dict[str, np.ndarray], batch: int, whole: Network) -> None:
+    examples = packed(inputs.values())
     try:
         # Its optimiser merges a Pad into a following pool, which then fails or gives other values.
         session = onnx_session(model.SerializeToString(), optimise=False)
-        batches = np.split(examples, len(examples) // batch)
-        expected = np.stack([session.run(None, {input_name: each})[0] for each in batches])
+        feeds = ({name: x[rows] for name, x in inputs.items()} for rows in spans(len(examples), batch))
+        results = [session.run(None, each) for each in feeds]
     except Exception as error:  # Its errors share no base class.
         # The file may be damaged, or only newer than the runtime. Working files leave their output's shape out.
         del model.graph.output[:]
         onnx.checker.check_model(model)
         warn(f"the import was not checked against the file, which ONNX Runtime cannot run: {error}")
     else:
+        expected = np.stack([packed(y.reshape(batch, -1) for y in outputs) for outputs in results])
         tolerance = 5e-2 if expected.dtype == np.float16 else 1e-3
         require_same_outputs(whole, examples, expected, "ONNX Runtime reads the file otherwise", tolerance)

@@ -10,6 +10,7 @@ import numpy as np
 from onnx import helper
 
 from spikewright.importers.builder import Builder, Head, Padding, Pool, Unsupported
+from spikewright.network.activations import names_in
 from spikewright.network.layers import AvgPool, Concat, MaxPool
 
 
@@ -31,7 +32,11 @@ class Operator:
         """Later opsets turned many attributes into inputs; this finds either."""
         value = self.inputs[position] if position is not None and position < len(self.inputs) else None
         if isinstance(value, str):
-            raise Unsupported("it multiplies two activations")
+            raise Unsupported(
+                "it multiplies two activations as matrices, as attention does"
+                if name in ("B", "W")
+                else f"an activation stands where a constant is expected, as its {name or 'statistics'}"
+            )
         return self.attributes.get(name, default) if value is None else value
 
 
@@ -45,6 +50,75 @@ def _padding(op: Operator) -> Padding:
 def _conv(builder: Builder, op: Operator) -> str:
     stride, dilation, groups = (op.get(name, default=1) for name in ("strides", "dilations", "group"))
     return builder.conv(op.x, op.get("W", 1), op.get("B", 2), stride, dilation, _padding(op), groups)
+
+
+def _conv_transpose(builder: Builder, op: Operator) -> str:
+    weight, lengths = op.get("W", 1), np.array(builder.shape(op.x)[1:])
+    stride, dilation, groups = (op.get(name, default=1) for name in ("strides", "dilations", "group"))
+    extra, padding = np.array(op.get("output_padding", default=0)), _padding(op)
+    if isinstance(padding, str) or op.get("output_shape"):
+        full = (lengths - 1) * stride + (np.array(weight.shape[2:]) - 1) * dilation + 1 + extra
+        excess = full - np.array(op.get("output_shape", default=lengths * stride))[-len(lengths) :]
+        before = np.maximum(excess + (padding != "same"), 0) // 2
+        padding = before, excess - before
+    return builder.conv_transpose(
+        op.x, weight, op.get("B", 2), stride, dilation, (padding[0], padding[1] - extra), groups
+    )
+
+
+def _resize(builder: Builder, op: Operator) -> str:
+    """Also Upsample, which is like Resize before opset 11."""
+    is_old, shape = op.opset < 11, np.array([op.batch, *builder.shape(op.x)])
+    dims, scales, size = op.get("axes", default=slice(None)), np.ones(len(shape), np.float32), shape.copy()
+    if np.size(given := op.get("scales", 1 if is_old else 2, [])):
+        scales[dims] = given
+        size = np.floor(shape.astype(np.float32) * scales).astype(int)
+    else:
+        size[dims] = op.get("sizes", 3)
+        scales[dims] = size[dims] / shape[dims]
+        if (policy := op.get("keep_aspect_ratio_policy", default=b"stretch")) != b"stretch":
+            scales[dims] = (min if policy == b"not_larger" else max)(scales[dims])
+            size = np.floor(shape * scales + 0.5).astype(int)
+    mode = op.get("mode", default=b"nearest").decode().removeprefix("bi")
+    if scales[0] != 1:
+        raise Unsupported("it works along the batch axis")
+    if op.get("antialias") and scales.min() < 1:
+        raise Unsupported("it smooths before it shrinks (antialias)")
+    coordinates = op.get("coordinate_transformation_mode", default=b"asymmetric" if is_old else b"half_pixel").decode()
+    old_rounding = b"floor" if scales.min() >= 1 else b"ceil"
+    rounding = op.get("nearest_mode", default=old_rounding if is_old else b"round_prefer_floor").decode()
+    # An axis that keeps its length serves as the channels: the first, or else the last.
+    axes = np.roll(np.arange(len(shape) - 1), int(scales[1] != 1))
+    if scales[1:][axes[0]] != 1:
+        raise Unsupported("it resizes the channels, or more than two axes")
+    x, size, scales = builder.transpose(op.x, axes.tolist()), size[1:][axes[1:]], scales[1:][axes[1:]]
+    y = builder.resize(x, size.tolist(), mode, coordinates, rounding, scales=scales.tolist(), divides=True)
+    return builder.transpose(y, np.argsort(axes).tolist())
+
+
+def _activation(name: str, builder: Builder, op: Operator) -> str:
+    settings = {key: value.decode() if isinstance(value, bytes) else value for key, value in op.attributes.items()}
+    return builder.named_activation(op.x, "onnx", name, settings)
+
+
+def _swish(builder: Builder, op: Operator) -> str:
+    gate = builder.activation(builder.affine(op.x, op.get("alpha", default=1)), "sigmoid")
+    return builder.arithmetic("*", op.x, gate)
+
+
+def _expand(builder: Builder, op: Operator) -> str:
+    shape = np.broadcast_shapes((op.batch, *builder.shape(op.x)), tuple(op.get("shape", 1)))
+    if shape[0] != op.batch or (op.batch > 1 and len(shape) > len(builder.shape(op.x)) + 1):
+        raise Unsupported("it works along the batch axis")
+    return builder.expand(op.x, shape[1:])
+
+
+def _extreme(kind: Any, builder: Builder, op: Operator) -> str:
+    return reduce(partial(builder.extreme, kind), sorted(op.inputs, key=lambda each: not isinstance(each, str)))
+
+
+def _compare(symbol: str, builder: Builder, op: Operator) -> str:
+    return builder.compare(symbol, *op.inputs)
 
 
 def _gemm(builder: Builder, op: Operator) -> str:
@@ -166,6 +240,21 @@ def _softmax(kind: str, builder: Builder, op: Operator) -> str:
 
 
 OPERATORS: dict[str, Callable[[Builder, Operator], str | list[str]]] = {
+    **{name: partial(_activation, name) for name in names_in("onnx")},
+    "Swish": _swish,
+    "PRelu": lambda builder, op: builder.prelu(op.x, op.get("slope", 1)),
+    "Pow": lambda builder, op: builder.power(*op.inputs),
+    "Max": partial(_extreme, "max"),
+    "Min": partial(_extreme, "min"),
+    "Greater": partial(_compare, ">"),
+    "GreaterOrEqual": partial(_compare, ">="),
+    "Less": partial(_compare, "<"),
+    "LessOrEqual": partial(_compare, "<="),
+    "Where": lambda builder, op: builder.choose(*op.inputs),
+    "Expand": _expand,
+    "Resize": _resize,
+    "Upsample": _resize,
+    "ConvTranspose": _conv_transpose,
     "Conv": _conv,
     "Gemm": _gemm,
     "MatMul": lambda builder, op: builder.dense(op.x, op.get("B", 1).T),
@@ -199,5 +288,4 @@ OPERATORS: dict[str, Callable[[Builder, Operator], str | list[str]]] = {
     "Cast": _cast,
     "Softmax": partial(_softmax, "softmax"),
     "LogSoftmax": partial(_softmax, "log_softmax"),
-    "Sigmoid": lambda builder, op: builder.add(Head("sigmoid", 0), op.x),
 }

@@ -11,7 +11,6 @@ from spikewright.engine.base import Engine
 from spikewright.engine.choice import compiled_engine, tensor_engine
 from spikewright.engine.result import Recording, Result, Shapes
 from spikewright.errors import SpikewrightError, require_choice, require_count
-from spikewright.network.batches import checked_samples
 from spikewright.network.circuit import Circuit
 from spikewright.network.float_network import Network
 from spikewright.network.neurons import IntegrateAndFire
@@ -131,7 +130,7 @@ class SpikingNetwork:
             raise SpikewrightError(f'only engine="tensor" runs on the device {device!r}')
         if record and early_exit:
             raise SpikewrightError("a recording has every step, so it cannot be combined with early_exit")
-        x = checked_samples(x, self.input_shape)
+        x = self.float_network.checked_input(x)
         if engine == "cpu":
             chosen: Engine = self.exiting if early_exit else self.compiled
         else:

@@ -1,6 +1,7 @@
 """Checking users' samples, and walking through them a batch at a time so that memory stays flat."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
+from math import prod
 from typing import Any
 
 import numpy as np
@@ -8,12 +9,27 @@ import numpy as np
 from spikewright.errors import SpikewrightError
 from spikewright.runtime.progress import progress
 
+Inputs = np.ndarray | Mapping[str, np.ndarray]
+"""Samples for a model's one input, or for each of several by name."""
 _VALUES_A_BATCH = 1 << 19
 _LARGEST = np.finfo(np.float32).max
 
 
 class ShapeError(SpikewrightError):
     shape: tuple[int, ...]  # of one sample, as it should be
+
+
+class SeveralInputs(SpikewrightError):
+    names: list[str]
+
+    @staticmethod
+    def of(names: Sequence[str], what: str, found: str = "one array") -> "SeveralInputs":
+        error = SeveralInputs(
+            f"the model has {len(names)} inputs, {', '.join(map(repr, names))}, so the {what} must be a tuple of as "
+            f"many arrays, or a dict or .npz file with those names, not {found}"
+        )
+        error.names = list(names)
+        return error
 
 
 def as_numbers(x: Any, what: str = "input") -> np.ndarray:
@@ -45,12 +61,50 @@ def batches_in(x: Any, what: str) -> list[np.ndarray] | None:
     return parts or None
 
 
+def inputs_named(x: Any, names: Sequence[str], what: str) -> list[np.ndarray]:
+    """An array for each of a model's inputs, from a dict, a tuple, or a DataLoader or list of batches of those."""
+    if hasattr(x, "shape") or isinstance(x, str | bytes) or not isinstance(x, Iterable):
+        raise SeveralInputs.of(names, what)
+    if isinstance(x, Mapping):
+        if not all(name in x for name in names):
+            raise SeveralInputs.of(names, what, f"one with {list(x)}")
+        arrays = [as_numbers(x[name], f"{what} for {name!r}") for name in names]
+    elif isinstance(x, tuple) or (isinstance(x, list) and all(hasattr(each, "shape") for each in x)):
+        if len(x) != len(names):
+            raise SeveralInputs.of(names, what, f"{len(x)} of them")
+        arrays = [as_numbers(each, f"{what} for {name!r}") for name, each in zip(names, x, strict=True)]
+    else:
+        parts = [inputs_named(_without_labels(batch, len(names)), names, what) for batch in x]
+        if len({tuple(array.shape[1:] for array in part) for part in parts}) != 1:
+            raise SpikewrightError(f"the {what} is empty, or has batches of unlike shapes")
+        arrays = [np.concatenate(each) for each in zip(*parts, strict=True)]
+    if len({len(array) for array in arrays}) > 1:
+        counts = ", ".join(f"{len(array):,} for {name!r}" for name, array in zip(names, arrays, strict=True))
+        raise SpikewrightError(f"the {what} must have as many samples for each input, and has {counts}")
+    return arrays
+
+
+def _without_labels(batch: Any, inputs: int) -> Any:
+    """A batch may be (inputs, labels) or (first input, second input, labels)."""
+    if not isinstance(batch, list | tuple) or not batch:
+        return batch
+    return batch[0] if isinstance(batch[0], list | tuple | Mapping) else batch[:inputs]
+
+
+def packed(arrays: Iterable[np.ndarray]) -> np.ndarray:
+    """Several inputs or outputs as one: each sample's are flattened, and laid side by side. One stays as it is."""
+    first, *others = arrays
+    return np.concatenate([x.reshape(len(x), prod(x.shape[1:])) for x in (first, *others)], 1) if others else first
+
+
 def _fits(array: np.ndarray, shape: tuple[int, ...]) -> bool:
     return [n for n in array.shape[1:] if n != 1] == [n for n in shape if n != 1]
 
 
 def checked_samples(x: Any, shape: tuple[int, ...], what: str = "input") -> np.ndarray:
     """`x` as (samples, *shape). Axes of length one may be missing or extra, as they change no value's place."""
+    if isinstance(x, Mapping) and len(x) == 1:  # by the name of the one input
+        (x,) = x.values()
     parts = batches_in(x, what)
     array = np.concatenate(parts) if parts and _fits(parts[0], shape) else as_numbers(x, what)
     if not _fits(array, shape):

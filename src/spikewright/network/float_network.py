@@ -4,11 +4,12 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from math import prod
+from typing import Any
 
 import numpy as np
 
 from spikewright.errors import SpikewrightError, require_choice
-from spikewright.network.batches import as_float32, batches, checked_samples
+from spikewright.network.batches import as_float32, batches, checked_samples, inputs_named, packed
 from spikewright.network.layers import Conv, ConvTranspose, Dense, InputPart, Layer, Multiply, Outputs, Shape
 from spikewright.network.storage.records import stored_as
 
@@ -56,11 +57,19 @@ class Network:
                 readers[name].append(node)
         return readers
 
-    @property
+    @cached_property
     def input_parts(self) -> list[InputPart]:
         """Empty for a model with one input."""
         parts = (node.layer for node in self.nodes if isinstance(node.layer, InputPart))
         return sorted(parts, key=lambda part: part.start)
+
+    def checked_input(self, x: Any, what: str = "input") -> np.ndarray:
+        """Users' samples as (samples, *input_shape). Those for several inputs are packed, unless they already are."""
+        parts = self.input_parts
+        if not parts or getattr(x, "shape", ())[1:] == self.input_shape:
+            return checked_samples(x, self.input_shape, what)
+        arrays = zip(parts, inputs_named(x, [part.name for part in parts], what), strict=True)
+        return packed(checked_samples(array, part.shape, f"{what} for {part.name!r}") for part, array in arrays)
 
     @property
     def output_shapes(self) -> list[Shape]:
@@ -95,9 +104,9 @@ class Network:
                 if self.readers[name][-1] is node:
                     del values[name]
 
-    def run(self, x: np.ndarray) -> np.ndarray:
+    def run(self, x: Any) -> np.ndarray:
         """The float logits."""
-        x = checked_samples(x, self.input_shape)
+        x = self.checked_input(x)
         last = self.nodes[-1].name
         logits = np.empty((len(x), *self.shapes[last]), np.float32)
         for rows in batches(len(x), max(map(prod, self.shapes.values())) // 8 + 1, "Running the float network"):

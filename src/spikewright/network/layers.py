@@ -3,7 +3,7 @@
 Arrays are channel-first with a leading batch axis. Shapes and axis numbers leave the batch axis out.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from math import prod
 
@@ -216,19 +216,54 @@ class Concat:
         return np.concatenate(inputs, self.axis + 1)
 
 
-@stored_as("activation", "function parameters")
-@dataclass(frozen=True, eq=False)
-class Activation:
-    """An element-wise function from the table in `activations`."""
+CHAIN = "chain"
+_ARITHMETIC: dict[str, Callable[..., np.ndarray]] = {
+    "affine": lambda x, gain, shift: x * gain + shift,
+    "add": Add().apply,
+    "multiply": np.multiply,
+}
 
-    function: str
+
+@stored_as("step", "operation inputs parameters")
+@dataclass(frozen=True)
+class Step:
+    """One operation of a chain. Input 0 is the chain's own, and input n is the result of its nth step."""
+
+    operation: str
+    inputs: tuple[int, ...]
     parameters: tuple[float, ...] = ()
 
     def __post_init__(self) -> None:
-        require_choice("the activation", self.function, tuple(FUNCTIONS))
+        require_choice("the operation", self.operation, (*FUNCTIONS, *_ARITHMETIC))
+
+    def apply(self, values: Sequence[np.ndarray]) -> np.ndarray:
+        operation = _ARITHMETIC.get(self.operation) or FUNCTIONS[self.operation].apply
+        return operation(*(values[place] for place in self.inputs), *self.parameters)
+
+
+@stored_as("activation", "function parameters steps")
+@dataclass(frozen=True, eq=False)
+class Activation:
+    """An element-wise function from the table in `activations`, or a "chain" of `steps` that the table lacks."""
+
+    function: str
+    parameters: tuple[float, ...] = ()
+    steps: tuple[Step, ...] = ()
+
+    def __post_init__(self) -> None:
+        require_choice("the activation", self.function, (CHAIN,) if self.steps else tuple(FUNCTIONS))
+
+    @property
+    def bends(self) -> tuple[float, ...] | None:
+        """None unless it is continuous, and straight between these places."""
+        bends = None if self.steps else FUNCTIONS[self.function].bends
+        return bends(*self.parameters) if bends else None
 
     def apply(self, x: np.ndarray) -> np.ndarray:
-        return FUNCTIONS[self.function].apply(x, *self.parameters)
+        values = [x]
+        for step in self.steps:
+            values.append(step.apply(values))
+        return values[-1] if self.steps else FUNCTIONS[self.function].apply(x, *self.parameters)
 
 
 @stored_as("prelu", "slope")
@@ -239,7 +274,7 @@ class Prelu:
     slope: np.ndarray
 
     def apply(self, x: np.ndarray) -> np.ndarray:
-        return np.where(x > 0, x, x * self.slope)
+        return FUNCTIONS["leaky-relu"].apply(x, self.slope)
 
 
 @stored_as("multiply")
@@ -298,12 +333,13 @@ class InputPart:
         return x[:, self.start : self.start + prod(self.shape)].reshape(len(x), *self.shape)
 
 
-@stored_as("outputs", "names")
+@stored_as("outputs", "names heads")
 @dataclass(frozen=True, eq=False)
 class Outputs:
     """The last layer of a model with several outputs: all of them, flattened and side by side."""
 
     names: tuple[str, ...]
+    heads: tuple[str | None, ...] = ()  # for each, the softmax or sigmoid that followed it in the model
 
     def apply(self, *inputs: np.ndarray) -> np.ndarray:
         return np.concatenate([x.reshape(len(x), prod(x.shape[1:])) for x in inputs], axis=1)

@@ -17,7 +17,7 @@ from spikewright.evaluation.metrics import Confusion
 from spikewright.evaluation.tasks import CLASSIFICATION, MULTI_LABEL, REGRESSION
 from spikewright.evaluation.wording import amount, energy_rows, neurobench_rows, times, where_spikes_lose
 from spikewright.models.spiking import SpikingNetwork
-from spikewright.network.batches import checked_samples, evenly
+from spikewright.network.batches import evenly
 from spikewright.report.charts import chart, lines, plain
 from spikewright.report.costs import energy_by_layer, energy_by_prices, operations_by_layer
 from spikewright.report.layers import (
@@ -36,7 +36,7 @@ _DIAGNOSED_SAMPLES = 512
 
 def accuracy_against_steps(snn: SpikingNetwork, x: Any, y: Any = None) -> Figure:
     """Without labels, the agreement with the float network. For values or label sets, the output error."""
-    x = checked_samples(x, snn.input_shape)
+    x = snn.float_network.checked_input(x)
     task, truth = (snn.task, None) if y is None else checked_truth(y, len(x), snn.circuit.output_order.size, snn.task)
     if task in (MULTI_LABEL, REGRESSION):
         return error_against_steps(snn, x)
@@ -122,7 +122,7 @@ def network_page(
     snn: SpikingNetwork, x: Any, y: Any = None, title: str = "Spiking network", result: Evaluation | None = None
 ) -> str:
     """The HTML of `spikewright report`. `result` saves evaluating again, and brings its prices."""
-    x, result = checked_samples(x, snn.input_shape), result or evaluate(snn, x, y)
+    x, result = snn.float_network.checked_input(x), result or evaluate(snn, x, y)
     page, is_classifier = Page(title, *_verdict(result)), result.task == CLASSIFICATION
     unknown = "" if result.task else " If the outputs are class scores, give labels to have them scored as such."
     page.section("Accuracy" if is_classifier else "Outputs", f"Measured. {snn.description}.{unknown}")

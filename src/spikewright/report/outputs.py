@@ -9,7 +9,7 @@ from matplotlib.ticker import MaxNLocator
 
 from spikewright.evaluation.metrics import output_spreads
 from spikewright.models.spiking import SpikingNetwork
-from spikewright.network.batches import checked_samples, evenly
+from spikewright.network.batches import evenly
 from spikewright.report.charts import BLACK, BLUE, add_legend, chart, lines, named
 
 _MOST_SAMPLES, _MOST_POINTS, _MOST_VALUES = 512, 4000, 1 << 22
@@ -20,7 +20,7 @@ def _few(snn: SpikingNetwork, x: Any) -> tuple[np.ndarray, np.ndarray, np.ndarra
     """Some of the samples, their float outputs as rows, and what each output's error is measured against."""
     values = max(prod(snn.input_shape), snn.circuit.output_order.size)
     most = int(np.clip(_MOST_VALUES // values, _FEWEST_FOR_SPREADS, _MOST_SAMPLES))
-    x = evenly(checked_samples(x, snn.input_shape), most)
+    x = evenly(snn.float_network.checked_input(x), most)
     expected = snn.float_network.run(x).reshape(len(x), -1).astype(np.float64)
     return x, expected, output_spreads(expected.mean(axis=0), expected.var(axis=0), snn.float_network.output_shapes)
 
