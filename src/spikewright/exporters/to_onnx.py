@@ -1,31 +1,43 @@
-"""The float network as an ONNX file, whose input is "x" and output "logits"."""
+"""The float network as an ONNX file, whose input is "x" and output "logits". Several of either are packed."""
 
-from functools import reduce
-from typing import Any
+from functools import partial, reduce
+from math import prod
+from typing import Any, assert_never
 
 import numpy as np
 from onnx import TensorProto, helper, numpy_helper
 
-from spikewright.errors import SpikewrightError
+from spikewright.exporters.formulas import written
 from spikewright.exporters.geometry import padded_slice
+from spikewright.network.activations import operation_for
 from spikewright.network.float_network import INPUT, Network
 from spikewright.network.layers import (
+    Activation,
     Add,
     Affine,
     AvgPool,
     Concat,
     Conv,
+    ConvTranspose,
     Dense,
+    InputPart,
     Layer,
     MaxPool,
+    Multiply,
+    Outputs,
+    Prelu,
     Relu,
     Reshape,
+    Resize,
     Shape,
     Slice,
     Transpose,
 )
+from spikewright.network.resampling import Taps
 
-_OPSET, _IR_VERSION = 17, 8
+_OPSET, _IR_VERSION = 20, 9
+_UFUNCS = {"subtract": "Sub", "multiply": "Mul", "divide": "Div", "negative": "Neg", "absolute": "Abs"}
+_UFUNCS |= {"maximum": "Max", "minimum": "Min"}  # The rest have NumPy's names.
 
 
 def to_onnx(network: Network, batch: int | None = None, half: bool = False) -> bytes:
@@ -71,6 +83,34 @@ class _Writer:
     def _padded(self, x: str, before: Shape, after: Shape, fill: float = 0.0) -> str:
         return self._node("Pad", x, [0, *before, 0, *after], fill) if any(before + after) else x
 
+    def _ufunc(self, name: str, *operands: Any) -> str:
+        y = self._node(_UFUNCS.get(name, name.title()), *operands)
+        return self._node("Cast", y, to=TensorProto.FLOAT) if name == "greater" else y
+
+    def _native(self, layer: Activation, x: str) -> str | None:
+        if layer.function == "clip":
+            return self._node("Clip", x, *map(float, layer.parameters))
+        found = operation_for("onnx", layer.function, tuple(map(float, layer.parameters)))
+        return self._node(found[0], x, **found[1]) if found else None
+
+    def _resampled(self, x: str, taps: Taps, axis: int, later_axes: int) -> str:
+        parts = []
+        for sources, weights in zip(taps.sources.T, taps.weights.T.astype(float), strict=True):
+            picked = self._node("Gather", x, sources, axis=axis)
+            parts.append(
+                picked if (weights == 1).all() else self._node("Mul", picked, weights.reshape(-1, *[1] * later_axes))
+            )
+        return reduce(partial(self._node, "Add"), parts)
+
+    def _conv_transpose(self, x: str, layer: ConvTranspose) -> str:
+        conv, (before, after) = layer.conv, layer.margins
+        weight = layer.turned(conv.weight, conv.groups)
+        form = {"strides": layer.spacing, "dilations": conv.window.dilation, "group": conv.groups}
+        if max(before + after) <= 0:
+            return self._node("ConvTranspose", x, weight, conv.bias, pads=np.negative(before + after).tolist(), **form)
+        y = self._padded(self._node("ConvTranspose", x, weight, **form), (0, *before), (0, *after))
+        return self._node("Add", y, conv.bias.reshape(-1, *[1] * len(before)))
+
     def layer(self, layer: Layer, inputs: list[str], shape: Shape) -> str:
         x = inputs[0]
         match layer:
@@ -113,5 +153,22 @@ class _Writer:
                 return reduce(lambda total, other: self._node("Add", total, other), inputs)
             case Concat():
                 return self._node("Concat", *inputs, axis=layer.axis + 1)
+            case Activation():
+                return written(layer, x, self._native, self._ufunc)
+            case Prelu():
+                return self._node("PRelu", x, layer.slope.astype(float))
+            case Multiply():
+                return self._node("Mul", *inputs)
+            case Resize():
+                for axis, taps in enumerate(layer.axes, 2):
+                    x = self._resampled(x, taps, axis, len(shape) - axis)
+                return x
+            case ConvTranspose():
+                return self._conv_transpose(x, layer)
+            case InputPart():
+                part = self._node("Slice", x, [layer.start], [layer.start + prod(layer.shape)], [1])
+                return self._node("Reshape", part, [-1, *layer.shape])
+            case Outputs():
+                return self._node("Concat", *(self._node("Flatten", each) for each in inputs), axis=1)
             case _:
-                raise SpikewrightError(f"a {type(layer).__name__} layer cannot be exported")
+                assert_never(layer)

@@ -1,36 +1,52 @@
 """The float network as an INT8 TFLite file that takes and gives float32, one sample a call.
 
 It follows LiteRT's quantisation: symmetric weights scaled by channel, and activations scaled to their range on
-calibration data. Google's converter would do the same, but needs TensorFlow.
+calibration data. Google's converter would do the same, but needs TensorFlow. An activation that has no
+INT8 operator is computed in float, as are a PReLU and interpolation.
 """
 
 from dataclasses import replace
+from functools import partial, reduce
 from math import prod
+from typing import Any, assert_never
 
 import numpy as np
 
 from spikewright.errors import SpikewrightError
+from spikewright.exporters.formulas import written
 from spikewright.exporters.geometry import padded_slice
 from spikewright.exporters.tflite_file import File, Scale, Tensor, scale_of, schema
+from spikewright.network.activations import operation_for
 from spikewright.network.batches import as_float32, batches
 from spikewright.network.float_network import INPUT, Network, Node
 from spikewright.network.kernel import Kernel, as_grid
 from spikewright.network.layers import (
+    Activation,
     Add,
     Affine,
     AvgPool,
     Concat,
     Conv,
+    ConvTranspose,
     Dense,
+    InputPart,
     MaxPool,
+    Multiply,
+    Outputs,
+    Prelu,
     Relu,
     Reshape,
+    Resize,
     Shape,
     Slice,
     Transpose,
 )
 
 _MOST_SAMPLES = 1000
+_UFUNCS = {"subtract": "SUB", "multiply": "MUL", "divide": "DIV", "negative": "NEG", "absolute": "ABS"}
+_FIXED_SCALES = {"LOGISTIC": (1 / 256, -128), "TANH": (1 / 128, 0)}  # of the output, as LiteRT demands
+_INT8_ACTIVATIONS = ("HARD_SWISH", "LEAKY_RELU", "GELU", "ELU", *_FIXED_SCALES)
+_OPTIONS = {"LEAKY_RELU": "LeakyRelu", "GELU": "Gelu"} | {name: name.title() for name in ("ADD", "SUB", "MUL", "DIV")}
 
 
 def to_tflite(network: Network, x: np.ndarray) -> bytes:
@@ -63,6 +79,12 @@ def _ranges(network: Network, x: np.ndarray) -> dict[str, tuple[float, float]]:
     return ranges
 
 
+def _as_stored(values: np.ndarray, shape: Shape, is_image: bool) -> np.ndarray:
+    """A constant that is broadcast over a tensor of that shape."""
+    values = np.reshape(values, (1,) * (len(shape) - np.ndim(values)) + np.shape(values)[-len(shape) :])
+    return values.reshape(as_grid(values.shape)).transpose(1, 2, 0) if is_image else values
+
+
 class _Writer:
     """A tensor is kept in the network's own order of axes or, around windows, as (1, height, width, channels)."""
 
@@ -73,12 +95,13 @@ class _Writer:
             x = self._file.operator(
                 name, [x, self._file.constant(values[None], np.float32)], x.shape, None, name.title()
             )
-        self._plain = {INPUT: self._file.operator("QUANTIZE", [x], source.shape, scale_of(*ranges[INPUT]))}
+        # Each of several inputs gets a scale of its own, once it is cut out.
+        self._plain = {INPUT: x if network.input_parts else self._rescaled(x, scale_of(*ranges[INPUT]))}
         self._images: dict[str, Tensor] = {}
         for node in network.nodes:
             self._write(node)
         last = self._as_plain(network.nodes[-1].name)
-        self.content = self._file.finished(source, self._file.operator("DEQUANTIZE", [last], last.shape, None))
+        self.content = self._file.finished(source, self._floats(last))
 
     def _reshaped(self, x: Tensor, shape: Shape) -> Tensor:
         return (
@@ -93,6 +116,51 @@ class _Writer:
 
     def _rescaled(self, x: Tensor, scale: Scale) -> Tensor:
         return x if x.scale == scale else self._file.operator("QUANTIZE", [x], x.shape, scale)
+
+    def _floats(self, x: Tensor) -> Tensor:
+        return self._file.operator("DEQUANTIZE", [x], x.shape, None) if x.scale else x
+
+    def _ufunc(self, name: str, *operands: Any) -> Tensor:
+        """In float. An operand may be a constant that is broadcast."""
+        name, shape = _UFUNCS.get(name, name.upper()), next(each.shape for each in operands if isinstance(each, Tensor))
+        inputs = [each if isinstance(each, Tensor) else self._file.constant(each, np.float32) for each in operands]
+        if name == "GREATER":  # Its own result would be of a third type.
+            return self._ufunc("maximum", self._ufunc("sign", self._ufunc("subtract", *inputs)), 0.0)
+        return self._file.operator(name, inputs, shape, None, _OPTIONS.get(name, ""))
+
+    def _native(self, scale: Scale | None, layer: Activation, x: Tensor) -> Tensor | None:
+        """In INT8 if there is a `scale`."""
+        found = operation_for("tflite", layer.function, layer.parameters)
+        if found is None or (scale and found[0] not in _INT8_ACTIVATIONS):
+            return None
+        name, options = found
+        return self._file.operator(
+            name, [x], x.shape, scale and _FIXED_SCALES.get(name, scale), _OPTIONS.get(name, ""), **options
+        )
+
+    def _activation(self, x: Tensor, layer: Activation, scale: Scale) -> Tensor:
+        return self._native(scale, layer, x) or self._rescaled(
+            written(layer, self._floats(x), partial(self._native, None), self._ufunc), scale
+        )
+
+    def _resized(self, x: Tensor, layer: Resize, scale: Scale) -> Tensor:
+        """`x` is an image."""
+        moving = layer.resampling
+        x = x if moving.only_copies else self._floats(x)
+        for axis, taps in ((1, moving.rows), (2, moving.columns)):
+            shape = (*x.shape[:axis], len(taps.sources), *x.shape[axis + 1 :])
+            sources = np.where(taps.weights == 0, x.shape[axis], taps.sources) if x.scale else taps.sources
+            if sources.max() == x.shape[axis]:  # Zeros are copied from one more row or column.
+                x = self._padded(x, (0,) * 4, tuple(int(each == axis) for each in range(4)))
+            parts = [
+                self._file.operator("GATHER", [x, self._file.constant(each)], shape, x.scale, "Gather", axis=axis)
+                for each in sources.T
+            ]
+            if not x.scale:
+                weights = taps.weights.T.reshape(len(parts), -1, *[1] * (3 - axis))
+                parts = [self._ufunc("multiply", *pair) for pair in zip(parts, weights, strict=True)]
+            x = reduce(partial(self._ufunc, "add"), parts)
+        return x if x.scale else self._rescaled(x, scale)
 
     def _padded(self, x: Tensor, before: Shape, after: Shape, lowest: bool = False) -> Tensor:
         if not any(before + after):
@@ -143,12 +211,19 @@ class _Writer:
             self._file.constant(bias, np.int32, steps * x.scale[0]),
         ]
 
-    def _window(self, node: Node, layer: Conv | AvgPool | MaxPool) -> Tensor:
+    def _window(self, node: Node, layer: Conv | ConvTranspose | AvgPool | MaxPool) -> Tensor:
         x, shape, write = self._as_image(node.inputs[0]), self._network.shapes[node.inputs[0]], self._file.operator
+        if isinstance(layer, ConvTranspose):
+            x, layer = self._resized(x, layer.spreading(shape), self._scale(node)), layer.conv
+            shape = (shape[0], *x.shape[1:3][3 - len(shape) :])
         kernel: Kernel = layer.kernel(shape) if isinstance(layer, Conv) else layer.window.mean_kernel(shape)
         (top, bottom), (left, right) = kernel.margins(*x.shape[1:3])
-        if min(top, left) < 0 or (max(kernel.dilation) > 1 and not isinstance(layer, Conv)):
-            raise SpikewrightError(f"TFLite has no form of layer {node.name!r}")
+        if max(kernel.dilation) > 1 and not isinstance(layer, Conv):
+            raise SpikewrightError(f"TFLite has no form of layer {node.name!r}, a dilated pool")
+        if isinstance(layer, Conv) and min(top, left, *layer.window.padding_after) < 0:
+            size = (1, x.shape[1] + top + bottom, x.shape[2] + left + right, x.shape[3])
+            x = self._sliced(x, Slice((0, -top, -left, 0), (1,) * 4, size))
+            top = bottom = left = right = 0
         x = self._padded(x, (0, top, left, 0), (0, max(bottom, 0), max(right, 0), 0), isinstance(layer, MaxPool))
         size, taps = (1, *kernel.size, len(kernel.weight)), kernel.weight.shape[2:]
         form = {"padding": schema.Padding.VALID, "strideH": kernel.stride[0], "strideW": kernel.stride[1]}
@@ -167,8 +242,7 @@ class _Writer:
     def _affine(self, x: Tensor, layer: Affine, node: Node, is_image: bool) -> Tensor:
         shape, (low, high) = self._network.shapes[node.name], self._ranges[node.name]
         for name, values in (("MUL", layer.gain), ("ADD", layer.shift)):
-            values = np.reshape(values, (1,) * (len(shape) - np.ndim(values)) + np.shape(values)[-len(shape) :])
-            values = values.reshape(as_grid(values.shape)).transpose(1, 2, 0) if is_image else values
+            values = _as_stored(values, shape, is_image)
             scale = scale_of(low - layer.shift.max(), high - layer.shift.min()) if name == "MUL" else self._scale(node)
             operand = self._file.constant(values[None], np.int8, *scale_of(values.min(), values.max()))
             x = self._file.operator(name, [x, operand], x.shape, scale, name.title())
@@ -181,13 +255,20 @@ class _Writer:
             (1, *self._network.shapes[node.name]),
             self._file.operator,
         )
-        if isinstance(layer, Conv | AvgPool | MaxPool):
+        if isinstance(layer, Conv | ConvTranspose | AvgPool | MaxPool):
             self._images[node.name] = self._window(node, layer)
             return
-        same_shapes = isinstance(layer, Concat | Slice) or all(
+        if isinstance(layer, Resize):
+            self._images[node.name] = self._resized(self._as_image(node.inputs[0]), layer, scale)
+            return
+        same_shapes = isinstance(layer, Concat | Slice | Multiply) or all(
             self._network.shapes[name] == shape[1:] for name in node.inputs
         )
-        is_image = node.inputs[0] in self._images and same_shapes and not isinstance(layer, Dense | Reshape | Transpose)
+        is_image = (
+            node.inputs[0] in self._images
+            and same_shapes
+            and not isinstance(layer, Dense | Reshape | Transpose | Outputs)
+        )
         inputs = [(self._as_image if is_image else self._as_plain)(name) for name in node.inputs]
         # For each stored axis, the network's axis with the batch as 0; an image's missing ones are like the batch.
         axes = (0, *(0, 0, *range(2, len(shape)))[-2:], 1) if is_image else range(len(shape))
@@ -226,4 +307,20 @@ class _Writer:
             case Concat():
                 parts = [self._rescaled(each, scale) for each in inputs]
                 y = write("CONCATENATION", parts, stored, scale, "Concatenation", axis=list(axes).index(layer.axis + 1))
+            case Activation():
+                y = self._activation(x, layer, scale)
+            case Prelu():
+                x, slope = self._floats(x), _as_stored(layer.slope, shape[1:], is_image)
+                below = self._ufunc("multiply", self._ufunc("minimum", x, 0.0), slope)
+                y = self._rescaled(self._ufunc("add", self._ufunc("maximum", x, 0.0), below), scale)
+            case Multiply():
+                y = write("MUL", inputs, stored, scale, "Mul")
+            case InputPart():
+                part = self._sliced(x, Slice((0, layer.start), (1, 1), (1, prod(shape))))
+                y = self._rescaled(self._reshaped(part, shape), scale)
+            case Outputs():
+                parts = [self._reshaped(self._floats(each), (1, prod(each.shape))) for each in inputs]
+                y = write("CONCATENATION", parts, shape, None, "Concatenation", axis=1)
+            case _:
+                assert_never(layer)
         (self._images if is_image else self._plain)[node.name] = y

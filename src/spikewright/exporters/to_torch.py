@@ -2,30 +2,41 @@
 
 from collections.abc import Callable
 from functools import partial, reduce
+from math import prod
+from typing import Any, assert_never
 
 import numpy as np
 import torch
 from torch import Tensor
 from torch.nn import functional
 
-from spikewright.errors import SpikewrightError
+from spikewright.exporters.formulas import written
 from spikewright.exporters.geometry import padded_slice
+from spikewright.network.activations import operation_for
 from spikewright.network.float_network import INPUT, Network
 from spikewright.network.layers import (
+    Activation,
     Add,
     Affine,
     AvgPool,
     Concat,
     Conv,
+    ConvTranspose,
     Dense,
+    InputPart,
     Layer,
     MaxPool,
+    Multiply,
+    Outputs,
+    Prelu,
     Relu,
     Reshape,
+    Resize,
     Shape,
     Slice,
     Transpose,
 )
+from spikewright.network.resampling import Taps
 
 
 def to_torch(network: Network, device: torch.device) -> Callable[[Tensor], Tensor]:
@@ -45,6 +56,41 @@ def _padded(
 ) -> Callable[..., Tensor]:
     margins = [margin for pair in reversed(list(zip(before, after, strict=True))) for margin in pair]
     return (lambda x: operation(functional.pad(x, margins, value=fill))) if any(margins) else operation
+
+
+def _ufunc(name: str, *operands: Any) -> Tensor:
+    like = next(each for each in operands if isinstance(each, Tensor))
+    return getattr(torch, name)(*(torch.as_tensor(each, dtype=like.dtype) for each in operands)).to(like.dtype)
+
+
+def _activation(layer: Activation) -> Callable[[Tensor], Tensor]:
+    if layer.function == "clip":
+        return lambda x: torch.clamp(x, *layer.parameters)
+    if found := operation_for("aten", layer.function, layer.parameters):
+        return partial(getattr(torch.ops.aten, found[0]), **found[1])
+    return lambda x: written(layer, x, lambda *_: None, _ufunc)
+
+
+def _resampling(taps: Taps, axis: int, later_axes: int, device: torch.device) -> Callable[[Tensor], Tensor]:
+    sources = torch.tensor(taps.sources.T, device=device)
+    weights = torch.tensor(taps.weights.T, dtype=torch.float32, device=device).reshape(
+        *sources.shape, *[1] * later_axes
+    )
+    if len(sources) == 1 and (taps.weights == 1).all():
+        return lambda x: x.index_select(axis, sources[0])
+    return lambda x: reduce(torch.add, (x.index_select(axis, at) * by for at, by in zip(sources, weights, strict=True)))
+
+
+def _conv_transpose(layer: ConvTranspose, device: torch.device) -> Callable[[Tensor], Tensor]:
+    conv, axes = layer.conv, len(layer.spacing)
+    weight, bias = (
+        torch.tensor(each, dtype=torch.float32, device=device)
+        for each in (layer.turned(conv.weight, conv.groups), conv.bias.reshape(-1, *[1] * axes))
+    )
+    convolve, finish = getattr(functional, f"conv_transpose{axes}d"), _padded(lambda y: y + bias, *layer.margins)
+    return lambda x: finish(
+        convolve(x, weight, stride=layer.spacing, groups=conv.groups, dilation=conv.window.dilation)
+    )
 
 
 def _operation(layer: Layer, shape: Shape, device: torch.device) -> Callable[..., Tensor]:
@@ -89,5 +135,20 @@ def _operation(layer: Layer, shape: Shape, device: torch.device) -> Callable[...
             return lambda *inputs: reduce(torch.add, inputs)
         case Concat():
             return lambda *inputs: torch.cat(inputs, layer.axis + 1)
+        case Activation():
+            return _activation(layer)
+        case Prelu():
+            return lambda x: torch.where(x > 0, x, x * arrays["slope"])
+        case Multiply():
+            return torch.mul
+        case Resize():
+            steps = [_resampling(taps, axis, len(shape) - axis, device) for axis, taps in enumerate(layer.axes, 2)]
+            return lambda x: reduce(lambda y, step: step(y), steps, x)
+        case ConvTranspose():
+            return _conv_transpose(layer, device)
+        case InputPart():
+            return lambda x: x[:, layer.start : layer.start + prod(layer.shape)].reshape(-1, *layer.shape)
+        case Outputs():
+            return lambda *inputs: torch.cat([x.reshape(len(x), -1) for x in inputs], 1)
         case _:
-            raise SpikewrightError(f"a {type(layer).__name__} layer cannot be exported")
+            assert_never(layer)

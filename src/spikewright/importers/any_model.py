@@ -83,7 +83,8 @@ def input_names(model: Any, samples: Any = None) -> list[str]:
 
         return pytorch.input_names(model, samples)
     try:
-        return [part.name for part in import_model(model, _FITS_NOTHING).network.input_parts]
+        network = _import_file(_locate(model), _FITS_NOTHING) if isinstance(model, str | Path) else None
+        return [part.name for part in (network or import_model(model, _FITS_NOTHING).network).input_parts]
     except SeveralInputs as error:
         return error.names
     except SpikewrightError:  # The import proper reports any other fault.

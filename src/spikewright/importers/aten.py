@@ -53,8 +53,9 @@ def _transposed_convolution(builder: Builder, call: Call) -> str:
 def _upsample(mode: str, coordinates: str, builder: Builder, call: Call) -> str:
     given = [call[name] for name in ("scales", "scales_h", "scales_w") if name in call]
     scales = call.get("scale_factors") or given or [None] * len(call.shape[1:])
-    # PyTorch copies an axis that keeps its length, and doubles one exactly, whatever the scale was.
-    exact = (1, 2) if coordinates == "asymmetric" else (1,) if mode == "linear" else ()
+    # Whatever the scale was, PyTorch's linear resizing copies an axis that keeps its length. Its 2-D nearest one does
+    # too, and doubles an axis exactly.
+    exact = (1,) if mode == "linear" else (1, 2) if coordinates == "asymmetric" and len(scales) == 2 else ()
     ratios = np.divide(call.shape[1:], builder.shape(call.x)[1:])
     scales = [None if ratio in exact else scale for scale, ratio in zip(scales, ratios, strict=True)]
     coordinates = "align_corners" if call.get("align_corners") else coordinates

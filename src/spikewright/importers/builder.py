@@ -209,8 +209,7 @@ class Builder:
         stated = self._window(x, weight.shape[2:], stride, dilation, crop)
         if len(weight) != self.shape(x)[0] or len(weight) % groups:
             raise Unsupported(f"its weights {weight.shape} do not fit {self.shape(x)[0]} channels")
-        by_group = weight.reshape(groups, -1, *weight.shape[1:]).swapaxes(1, 2)
-        flipped = np.flip(by_group.reshape(-1, *by_group.shape[2:]), tuple(range(2, weight.ndim))).copy()
+        flipped = layers.ConvTranspose.turned(weight, groups)
         reach = (np.array(stated.size) - 1) * stated.dilation
         window = self._window(
             x, stated.size, 1, dilation, (reach - stated.padding_before, reach - stated.padding_after)

@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import is_dataclass
 from functools import partial
+from itertools import accumulate, pairwise
 from typing import Any
 
 import numpy as np
@@ -143,6 +144,12 @@ def _output_or_error(run: Callable[[dict[str, Tensor]], Any], x: dict[str, Tenso
         return error
 
 
+def _split(x: Tensor, sizes: int | Sequence[int], dim: int = 0) -> list[Tensor]:
+    """As slices, each of which is traced."""
+    ends = range(sizes, x.shape[dim] + sizes, sizes) if isinstance(sizes, int) else accumulate(sizes)
+    return [torch.ops.aten.slice(x, dim, start, end) for start, end in pairwise([0, *ends])]
+
+
 @contextmanager
 def _evaluating(module: nn.Module) -> Iterator[None]:
     modes = [(part, part.training) for part in module.modules()]
@@ -221,6 +228,8 @@ class _Tracer(TorchDispatchMode):
                 self._builder.name = path if path and not list(part.children()) else f"{path}.{operation}".lstrip(".")
                 return self._record(operation, func, args, kwargs)
             with self:
+                if operation in ("split", "split_with_sizes"):
+                    return _split(*args, **kwargs)
                 result = func.decompose(*args, **kwargs)
             if result is NotImplemented:
                 raise Unsupported(NO_SPIKING_FORM)

@@ -312,6 +312,19 @@ class ConvTranspose:
     conv: Conv
     spacing: Shape
 
+    @staticmethod
+    def turned(weight: np.ndarray, groups: int) -> np.ndarray:
+        """The frameworks' (inputs, outputs of a group, *size) as the weight of `conv`, and the other way round."""
+        by_group = weight.reshape(groups, -1, *weight.shape[1:]).swapaxes(1, 2)
+        return np.flip(by_group.reshape(-1, *by_group.shape[2:]), tuple(range(2, weight.ndim))).copy()
+
+    @property
+    def margins(self) -> tuple[Shape, Shape]:
+        """What it adds before and after each axis of the frameworks' unpadded output; a negative amount is cut."""
+        window = self.conv.window
+        reach = (np.array(window.size) - 1) * window.dilation
+        return tuple((window.padding_before - reach).tolist()), tuple((window.padding_after - reach).tolist())
+
     def spreading(self, shape: Shape) -> Resize:
         places = (np.divmod(np.arange((n - 1) * gap + 1), gap) for n, gap in zip(shape[1:], self.spacing, strict=True))
         return Resize(tuple(Taps.picking(np.where(between, -1, source)) for source, between in places))
