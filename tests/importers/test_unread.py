@@ -53,8 +53,7 @@ def folder_of(member):
 @pytest.mark.parametrize(
     ("name", "write", "message"),
     [
-        ("m", holding(b"\x1c\0\0\0TFL3"), "a TFLite model.*tf2onnx.convert --tflite"),
-        ("m", folder_of("saved_model.pb"), "a TensorFlow SavedModel.*--saved-model"),
+        ("m", folder_of("saved_model.pb"), "a TensorFlow SavedModel.*tflite_convert"),
         ("m", folder_of("model.weights.h5"), "an unzipped Keras model"),
         ("m.pb", holding(b"\n\x04\n\x02in"), "a TensorFlow graph.*--graphdef"),
         ("m.mlmodel", holding(b"\x08\x04\x12\0"), "a Core ML model.*ONNX"),
@@ -95,15 +94,12 @@ def test_samples_of_an_unread_format_are_named(name, write, message, tmp_path):
         read_samples(tmp_path / name)
 
 
-@pytest.mark.parametrize(
-    ("name", "option"),
-    [("mlp.tflite", "tflite"), ("mlp_saved_model", "saved-model"), ("mlp_saved_model/saved_model.pb", "saved-model")],
-)
-def test_tensorflows_own_files_get_the_command_that_turns_them_into_onnx(cases, name, option, tmp_path):
+@pytest.mark.parametrize("name", ["mlp_saved_model", "mlp_saved_model/saved_model.pb"])
+def test_a_savedmodel_gets_the_command_that_turns_it_into_a_file(cases, name, tmp_path):
     folder = cases / "models"
     done = spikewright("convert", folder / name, "--calibration", folder / "mlp_calibration.npz", cwd=tmp_path)
     assert done.returncode == 1
-    assert f"tf2onnx.convert --{option} {folder / name.split('/')[0]} --output" in done.stderr
+    assert f"tflite_convert --saved_model_dir {folder / 'mlp_saved_model'} --output_file model.tflite" in done.stderr
 
 
 @pytest.mark.parametrize("name", [*(f"a_{number}.onnx" for number in range(1, 6)), "a_2.h5", "c_1.npz"])

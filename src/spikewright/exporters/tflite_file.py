@@ -3,12 +3,12 @@
 from dataclasses import dataclass
 from typing import Any
 
+import flatbuffers
 import numpy as np
 
 from spikewright.errors import import_extra
 
 schema = import_extra("ai_edge_litert.schema_py_generated", "bench", "Writing TFLite")
-flatbuffers = import_extra("flatbuffers", "bench", "Writing TFLite")
 Scale = tuple[float, int]
 """A value is scale * (integer - zero)."""
 

@@ -84,6 +84,7 @@ _FOLDER_MEMBERS = {
 _NAMES = {
     Format.ONNX: "*.onnx",
     Format.KERAS: "*.keras",
+    Format.TFLITE: "*.tflite *.lite",
     Format.EXPORTED: "*.pt2",
     Format.HDF5: "*.h5 *.hdf5",
     Format.NUMPY: "*.npy *.npz",

@@ -112,6 +112,10 @@ def _import_file(path: Path, samples: Inputs) -> Network | None:
         from spikewright.importers.onnx_files import import_onnx
 
         return import_onnx(path, samples)
+    if kind is Format.TFLITE:
+        from spikewright.importers.tflite_files import import_tflite
+
+        return import_tflite(path, samples)
     if kind is None or (kind is Format.SAFETENSORS and not _holds_bare_weights(path)):
         return None
     raise unread_format(path, kind)

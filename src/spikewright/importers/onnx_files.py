@@ -8,10 +8,12 @@ import onnx
 from onnx import helper, numpy_helper
 
 from spikewright.errors import SpikewrightError, warn
-from spikewright.importers.builder import NO_SPIKING_FORM, Builder, Unsupported, reading, require_same_outputs
+from spikewright.importers.builder import NO_SPIKING_FORM, Unsupported, reading, require_same_outputs
 from spikewright.importers.inputs import fitted_inputs
 from spikewright.importers.onnx_operators import OPERATORS, Operator
+from spikewright.importers.onnx_quantised import QUANTISED_OPERATORS, RUNTIME_DOMAIN
 from spikewright.importers.onnx_runtime import onnx_session
+from spikewright.importers.quantised import QuantisedBuilder
 from spikewright.network.batches import Inputs, as_float32, packed, spans
 from spikewright.network.float_network import Network
 
@@ -46,7 +48,7 @@ def _import_model(model: onnx.ModelProto, samples: Inputs) -> Network:
         raise SpikewrightError(f"its inputs must share their first axis, the batch, but have the shapes {stated}")
     if batch > _MOST_BATCH:
         raise SpikewrightError(f"its batch size is fixed at {batch:,}, above the limit of {_MOST_BATCH:,}")
-    builder = Builder({name: x.shape[1:] for name, x in arrays.items()})
+    builder = QuantisedBuilder(arrays)
     values |= zip(arrays, builder.inputs, strict=True)
     read = {name for node in graph.node for name in node.input if name} | {each.name for each in graph.output}
     for node in graph.node:
@@ -63,6 +65,8 @@ def _import_model(model: onnx.ModelProto, samples: Inputs) -> Network:
         if not isinstance(values.get(output.name), str):
             raise SpikewrightError(f"its output {output.name!r} does not depend on its input")
     network, whole = builder.build({each.name: values[each.name] for each in graph.output})
+    if builder.is_quantised:  # The file's own outputs differ by its rounding, which has no bound to check against.
+        return network
     # Several samples, even where the file takes one at a time.
     picks = np.arange(-(-_CHECKED_SAMPLES // batch) * batch)
     types = {each.name: helper.tensor_dtype_to_np_dtype(each.type.tensor_type.elem_type) for each in inputs}
@@ -78,10 +82,13 @@ def _where(node: onnx.NodeProto) -> str:
 def _refuse_unknown_operators(graph: onnx.GraphProto, activations: set[str]) -> None:
     """Before all else, as the shapes and transposes around a recurrent layer would otherwise take the blame."""
     for node in graph.node:
-        if node.domain not in ("", "ai.onnx") or any(each.type == each.GRAPH for each in node.attribute):
+        is_quantised = node.op_type in QUANTISED_OPERATORS
+        if node.domain not in ("", "ai.onnx", RUNTIME_DOMAIN * is_quantised) or any(
+            each.type == each.GRAPH for each in node.attribute
+        ):
             raise SpikewrightError(f"unsupported {_where(node)}: custom operators and control flow are never run")
         if node.op_type not in _OF_SHAPE and activations.intersection(node.input):
-            if node.op_type not in OPERATORS:
+            if node.op_type not in OPERATORS and not is_quantised:
                 raise SpikewrightError(f"unsupported {_where(node)}: {NO_SPIKING_FORM}")
             activations.update(filter(None, node.output))
         elif node.op_type.startswith("Random") or node.op_type in ("Bernoulli", "Multinomial"):
@@ -89,18 +96,24 @@ def _refuse_unknown_operators(graph: onnx.GraphProto, activations: set[str]) -> 
 
 
 def _outputs(
-    node: onnx.NodeProto, opset: int, batch: int, values: dict[str, Any], read: set[str], builder: Builder
+    node: onnx.NodeProto, opset: int, batch: int, values: dict[str, Any], read: set[str], builder: QuantisedBuilder
 ) -> list[Any]:
     """A node's name for an activation, an array for a constant. `read` names the tensors that anything takes."""
     inputs = [values[name] if name else None for name in node.input]
     if node.op_type in _OF_SHAPE and isinstance(inputs[0], str):
         inputs = [np.broadcast_to(np.float32(0), (batch, *builder.shape(inputs[0])))]
+    attributes = {each.name: helper.get_attribute_value(each) for each in node.attribute}
+    op = Operator(inputs, attributes, opset, batch, len(node.output))
+    if node.op_type in QUANTISED_OPERATORS:
+        made = QUANTISED_OPERATORS[node.op_type](builder, op)
+        return made if isinstance(made, list) else [made]
+    if node.op_type == "Cast" and isinstance(inputs[0], str) and builder.holds_integers(inputs[0]):
+        return inputs
     if not any(isinstance(each, str) for each in inputs):
         return _constant(node, opset, inputs)
     if node.op_type != "Split" and read.intersection(node.output[1:]):
         raise Unsupported("only its first output is converted")
-    attributes = {each.name: helper.get_attribute_value(each) for each in node.attribute}
-    result = OPERATORS[node.op_type](builder, Operator(inputs, attributes, opset, batch, len(node.output)))
+    result = OPERATORS[node.op_type](builder, op)
     return result if isinstance(result, list) else [result]
 
 

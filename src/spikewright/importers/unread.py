@@ -10,8 +10,8 @@ _TF2ONNX = "turn it into ONNX with `python -m tf2onnx.convert {} --output model.
 _AS_MODULE = "pass the module to spikewright.convert, or save it with torch.export.save"
 _NO_ARCHITECTURE = "it holds no architecture. Load any weights into their model, and"
 _ADVICE = CONTAINER_ADVICE | {
-    Format.TFLITE: _TF2ONNX.format("--tflite {path}"),
-    Format.SAVED_MODEL: _TF2ONNX.format("--saved-model {path}"),
+    Format.SAVED_MODEL: "where TensorFlow is installed, turn it into a file with "
+    "`tflite_convert --saved_model_dir {path} --output_file model.tflite`, and convert that",
     Format.GRAPH_DEF: _TF2ONNX.format("--graphdef {path} --inputs NAME:0 --outputs NAME:0"),
     Format.TF_CHECKPOINT: "restore it into its model, and save that with model.save('model.keras') or as ONNX",
     Format.KERAS_FOLDER: "load it with keras.saving.load_model, and save it with model.save('model.keras')",
@@ -25,7 +25,7 @@ _ADVICE = CONTAINER_ADVICE | {
     + _TF2ONNX.format("--tfjs {path}"),
     Format.MATLAB: "export the network with MATLAB's exportONNXNetwork",
 }
-_ANY_OTHER = "give the trained model as an ONNX, Keras or torch.export file"
+_ANY_OTHER = "give the trained model as an ONNX, TFLite, Keras or torch.export file"
 
 
 def unread_format(path: Path, kind: Format) -> SpikewrightError:
