@@ -40,6 +40,7 @@ from spikewright.network.populations import Projection, input_name
 from spikewright.network.resampling import Taps
 
 _FOR_RATES = Relays()
+_WIDE_MEAN = range(65, 2**14 + 1)  # positions; the levels of more could overflow their sum
 _FLOOR_SAMPLES = 256
 _FLOOR_MARGIN = 0.1  # of the range seen
 
@@ -112,6 +113,9 @@ class _Lowering(Merger):
                 layer = replace(layer, window=Window.tiling(x.grid[1:]))
                 pooled = self._max_pool(node, layer, x) if isinstance(layer, MaxPool) else self._through(name, x, layer)
                 return pooled.through(Reshape(shape))
+            case AvgPool() if self._is_wide_mean(x, layer):
+                means = (Taps(np.arange(n)[None], np.full((1, n), 1 / n)) for n in x.order.shape[1:])
+                return self._resized(name, x, Resize(tuple(means)))
             case MaxPool():
                 return self._max_pool(node, layer, self._on_its_grid(name, x))
             case Dense() if x.order.size > x.order.shape[-1] and x.order.ndim <= 3:
@@ -143,6 +147,13 @@ class _Lowering(Merger):
             case InputPart() | Outputs():
                 raise SpikewrightError("it belongs at an end of the network")
         return self._through(name, x, layer)
+
+    def _is_wide_mean(self, x: Linear, layer: AvgPool) -> bool:
+        """A global mean of one population. As a kernel, it would repeat one weight for every position."""
+        window = layer.window
+        is_global = window.size == x.order.shape[1:] and not any(window.padding_before + window.padding_after)
+        is_wide = prod(window.size) in _WIDE_MEAN and x.is_in_grid_order
+        return self._relays.are_signed and is_global and is_wide and self._channel_gains(x) is not None
 
     def _as_relus(self, name: str, x: Linear, layer: Activation) -> Linear:
         """A function that is straight between its bends, as a ReLU for each sloping piece."""

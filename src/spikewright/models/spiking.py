@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, field
 from functools import cached_property
+from math import prod
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, overload
 
@@ -72,7 +73,7 @@ class SpikingNetwork:
 
     @property
     def class_count(self) -> int:
-        return max(2, self.circuit.output_order.size)
+        return max(2, prod(self._several_shapes[0]) if self._several_shapes else self.circuit.output_order.size)
 
     @cached_property
     def _several_shapes(self) -> Shapes:

@@ -11,10 +11,11 @@ from spikewright.network.codes import MOST_TIMESTEPS, RateCode, TemporalCode
 from spikewright.network.kernel import Grid
 from spikewright.network.neurons import IntegrateAndFire
 from spikewright.network.populations import (
-    LADDER_DIGITS,
+    LADDER_REACH,
     LEVEL_SUM_LIMIT,
     NEVER,
     POTENTIAL_LIMIT,
+    THRESHOLD_DIGITS,
     Population,
     Projection,
     is_input,
@@ -90,10 +91,8 @@ def _check_levels(circuit: "Circuit", code: TemporalCode, population: Population
     _require(
         level_reach(population, circuit.levels).max() <= LEVEL_SUM_LIMIT, f"potentials that could overflow {where}"
     )
-    divisions = [] if population.is_readout else [(population.threshold, population.rungs + 1)]
-    divisions += [(population.ladder.spacing, len(population.ladder.potentials))] if population.ladder else []
-    for threshold, rungs in divisions:
-        _require(rungs * int(threshold_parts(threshold)[0].max()) <= 2**LADDER_DIGITS, f"too fine a threshold {where}")
+    mantissa = 0 if population.is_readout else int(threshold_parts(population.threshold)[0].max())
+    _require((population.rungs + 1) * mantissa <= 2**THRESHOLD_DIGITS, f"too fine a threshold {where}")
     if population.is_max_pool:
         sources = [circuit.named[p.source] for p in population.projections]
         _require(
@@ -116,8 +115,7 @@ def level_reach(population: Population, levels: dict[str, int]) -> np.ndarray:
         reach = reach + prod(levels[p.source] for p in population.projections)
     after = np.abs(population.start, dtype=float) + _span(population)
     if ladder := population.ladder:
-        before = reach + (abs(ladder.first) + len(ladder.potentials) + 1.0) * ladder.spacing
-        return np.maximum(before, after + np.abs(ladder.potentials, dtype=float).max())
+        return np.maximum(reach, after + np.abs(ladder.potentials, dtype=float).max())
     return reach + after
 
 
@@ -153,17 +151,19 @@ def _check_shapes(population: Population, sources: dict[str, Grid]) -> None:
     _require(population.name not in sources and not is_input(population.name), f"a name used twice {where}")
     for projection in projections:
         _check_projection(projection, grid, sources, where)
-    spacing = [population.ladder.spacing] if population.ladder else []
-    by_channel = (population.threshold, population.start, population.unit, *spacing)
+    scaling = [population.ladder.shift, population.ladder.multiplier] if population.ladder else []
+    by_channel = (population.threshold, population.start, population.unit, *scaling)
     _require(all(array.shape == grid[:1] for array in by_channel), f"bad shapes {where}")
     _require(population.bias.shape in (grid, (grid[0], 1, 1)), f"a bad bias {where}")
-    integers = (population.threshold, population.start, population.bias, *spacing)
+    integers = (population.threshold, population.start, population.bias, *scaling)
     _require(all(array.dtype == np.int32 for array in integers), f"numbers that are not int32 {where}")
-    is_positive = min(each.min() for each in (population.threshold, *spacing)) > 0
+    is_positive = population.threshold.min() > 0
     _require(is_positive and np.isfinite(population.unit).all(), f"a bad scale {where}")
     if ladder := population.ladder:
         is_row = ladder.potentials.ndim == 1 and 0 < len(ladder.potentials) <= 2**16
-        _require(is_row and ladder.potentials.dtype == np.int32, f"a bad ladder {where}")
+        is_scaled = _indexes(ladder.shift, 31) and _indexes(ladder.multiplier, LADDER_REACH)
+        is_placed = 1 <= ladder.digits <= 11 and abs(ladder.first) < 2**16
+        _require(is_row and is_scaled and is_placed and ladder.potentials.dtype == np.int32, f"a bad ladder {where}")
     passes_spikes = all(
         p.kernel.is_depthwise
         and p.kernel.weight.shape[2:] == (1, 1)

@@ -17,7 +17,8 @@ NEVER = POTENTIAL_LIMIT + 1
 """The threshold of a neuron that does not fire."""
 LEVEL_SUM_LIMIT = 2**30
 """In a temporal code, a bound on a potential's distance from its lowest rung."""
-LADDER_DIGITS = 21
+LADDER_REACH = 2**24 - 1  # float32 holds every whole number up to here
+THRESHOLD_DIGITS = 21
 """In a temporal code, a threshold's mantissa times its rungs has at most these bits, so float32 divides exactly."""
 INPUT_LIMIT = 2**15 - 1
 INPUT_FRACTION_BITS = 12
@@ -120,23 +121,40 @@ def threshold_parts(threshold: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     return threshold // power, np.bitwise_count(power - 1).astype(np.int32)
 
 
-@stored_as("ladder", "spacing first potentials")
+@stored_as("ladder", "shift multiplier digits first potentials")
 @dataclass(frozen=True, eq=False)
 class Ladder:
-    """Any activation, for neurons that know their whole sum before they send.
+    """Any activation, for neurons that know their whole sum before they send: the sum's rung picks the potential.
 
-    The sum v reaches rung round(v / spacing), and the potential becomes potentials[rung - first], or the nearer end.
-    With the population's threshold after it, that is a ladder of thresholds on v for each channel.
+    Rungs are spaced as floating-point numbers are, so that one table suits channels of very unlike sizes.
+    With the population's threshold after it, that is a ladder of thresholds on the sum for each channel.
     """
 
-    spacing: np.ndarray  # a channel
-    first: int
+    shift: np.ndarray  # a channel: with the multiplier, it brings a sum to the unit that all channels share
+    multiplier: np.ndarray
+    digits: int  # There are 2**digits rungs to each doubling.
+    first: int  # the rung of the first potential. Sums beyond either end take that end's.
     potentials: np.ndarray
 
+    def rungs(self, sums: np.ndarray) -> np.ndarray:
+        size = (np.abs(sums).astype(np.int64) >> self.shift[:, None, None]) * self.multiplier[:, None, None]
+        return np.sign(sums).astype(np.int64) * ladder_rung(size, self.digits)
+
     def apply(self, sums: np.ndarray) -> np.ndarray:
-        spacing = self.spacing[:, None, None]
-        rungs = ((sums + spacing // 2) // spacing).astype(np.int64)
-        return self.potentials.take(rungs - self.first, mode="clip")
+        return self.potentials.take(self.rungs(sums) - self.first, mode="clip")
+
+
+def ladder_rung(size: np.ndarray, digits: int) -> np.ndarray:
+    """For sums in the shared unit that are not negative."""
+    size = np.minimum(size + 2**digits, LADDER_REACH)
+    doublings = np.frexp(size)[1] - 1 - digits
+    return (doublings.astype(np.int64) - 1) * 2**digits + (size >> doublings)
+
+
+def ladder_middle(rungs: np.ndarray, digits: int) -> np.ndarray:
+    """The sum, in the shared unit, in the middle of each rung."""
+    doublings, place = np.divmod(np.abs(rungs), 2**digits)
+    return np.sign(rungs) * ((2**digits + place + 0.5) * 2.0**doublings - 2**digits - 0.5)
 
 
 @stored_as(
@@ -182,7 +200,7 @@ class Population:
     @property
     def divisor(self) -> np.ndarray:
         """What its sums are first divided by."""
-        return self.ladder.spacing if self.ladder else self.threshold
+        return 2.0**self.ladder.shift / self.ladder.multiplier if self.ladder else self.threshold
 
     @property
     def is_readout(self) -> bool:

@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from spikewright.engine.rate.tensor import fire
 from spikewright.network.codes import RadixCode, TemporalCode
 from spikewright.network.neurons import IntegrateAndFire
-from spikewright.network.populations import Population
+from spikewright.network.populations import Population, ladder_middle, ladder_rung
 
 _SPIKE_WIDTH = 0.25  # standard deviations of a channel's current
 
@@ -51,11 +51,13 @@ def spiking_rate(
 def spiking_level(current: Tensor, start: Tensor, population: Population, code: TemporalCode) -> tuple[Tensor, Tensor]:
     """The true levels of neurons with a threshold of one, and their true numbers of spikes, each with a gradient."""
     if ladder := population.ladder:
-        rungs = ((current.detach() + 0.5).floor() - ladder.first).clamp(0, len(ladder.potentials) - 1).long()
-        # The slope is zero at the ends, where the ladder stops.
-        padded = np.pad(ladder.potentials.astype(float), 1, mode="edge")
-        slopes = current.new_tensor((padded[2:] - padded[:-2]) / 2).index_fill(0, torch.tensor([0, len(padded) - 3]), 0)
-        potential = current.new_tensor(ladder.potentials)[rungs] + slopes[rungs] * (current - current.detach())
+        sums = current.detach().cpu().numpy()
+        places = np.sign(sums).astype(int) * ladder_rung(np.abs(sums).astype(np.int64), ladder.digits) - ladder.first
+        # Beyond its ends the ladder is flat.
+        middles = ladder_middle(ladder.first + np.arange(-2, len(ladder.potentials) + 2), ladder.digits)
+        slopes = np.gradient(np.pad(ladder.potentials.astype(float), 2, mode="edge"), middles)
+        potential, slope = ladder.potentials.take(places, mode="clip"), slopes.take(places + 2, mode="clip")
+        potential = current.new_tensor(potential) + current.new_tensor(slope) * (current - current.detach())
         current = potential / current.new_tensor(population.threshold)[:, None, None]
     clipped = current.clamp(population.lowest_level, population.highest_level)
     levels = (current.detach() + start).floor_().clamp_(population.lowest_level, population.highest_level)

@@ -5,63 +5,54 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from spikewright.network.populations import LADDER_DIGITS, Ladder
+from spikewright.network.populations import LADDER_REACH, THRESHOLD_DIGITS, Ladder, ladder_middle, ladder_rung
 from spikewright.network.resampling import Taps
 
-TAP_SCALE = 64
-"""The weights of an interpolation add up to this along each axis."""
-_MOST_RUNGS = 1 << 14
-_LARGEST_POTENTIAL = 1 << 22
+_TAP_SCALE = 64  # what the weights of an interpolation add up to along each axis
+_LARGEST_POTENTIAL = 1 << 27
+_LEAST_MULTIPLIER = 8  # so that rounding it up costs the weights little of their range
 
 
 @dataclass(frozen=True)
 class Curve:
-    """An activation, the currents between which it changes, and how finely it is to be followed."""
+    """An activation, the currents between which it is to be followed, and the binary digits of them that count."""
 
     function: Callable[[np.ndarray], np.ndarray]
     lowest: float
     highest: float
-    step: float
-
-    @staticmethod
-    def of(function: Callable[[np.ndarray], np.ndarray], lowest: float, highest: float, tolerance: float) -> "Curve":
-        """Without the ends at which it is flat to within `tolerance`."""
-        currents = np.linspace(lowest, highest, 4 * _MOST_RUNGS)
-        values = function(currents)
-        first = max(int(np.argmax(np.abs(values - values[0]) > tolerance / 4)) - 1, 0)
-        last = len(values) - max(int(np.argmax(np.abs(values[::-1] - values[-1]) > tolerance / 4)), 1)
-        slope = np.abs(np.diff(values)).max() / (currents[1] - currents[0])
-        span = currents[last] - currents[first]
-        step = np.clip(tolerance / max(slope, 1e-30), span / (_MOST_RUNGS - 2), span / 16)
-        return Curve(function, currents[first], currents[last], float(step))
-
-    @property
-    def reach(self) -> float:
-        """A bound on the distance of a current within it from the lowest rung, and of that from zero."""
-        return abs(self.lowest) + self.highest - self.lowest + 3 * self.step
+    digits: int
 
 
 def few_digits(wanted: np.ndarray, rungs: int, rounded: Callable[[np.ndarray], np.ndarray]) -> np.ndarray:
     """Whole thresholds whose mantissas are as short as a layer with that many rungs needs them."""
-    power = 2 ** np.ceil(np.log2(np.maximum(wanted / (2**LADDER_DIGITS // rungs), 1)))
+    power = 2 ** np.ceil(np.log2(np.maximum(wanted / (2**THRESHOLD_DIGITS // rungs), 1)))
     return np.maximum(rounded(wanted / power) * power, 1)
 
 
 def ladder_of(curve: Curve, gain: np.ndarray) -> tuple[Ladder, np.ndarray, float]:
     """For sums with at most `gain` integers for one unit of current. Returns the ladder, the gain that it takes, and
     the activation that one unit of its potentials stands for."""
-    step = max(curve.step, 1 / gain.min())
-    rungs = np.arange(np.floor(curve.lowest / step), np.ceil(curve.highest / step) + 1)
-    values = curve.function(rungs * step)
-    unit, spacing = float(np.abs(values).max() or 1) / _LARGEST_POTENTIAL, few_digits(gain * step, len(rungs), np.floor)
+    step = max(-curve.lowest, curve.highest) / (LADDER_REACH // 2)  # the shared unit, as a current
+    below, above = ladder_rung(
+        (np.array([-curve.lowest, curve.highest]) / step).astype(np.int64), curve.digits
+    ).tolist()
+    values = curve.function(ladder_middle(np.arange(-below, above + 1), curve.digits) * step)
+    unit = float(np.abs(values).max() or 1) / _LARGEST_POTENTIAL
+    potentials = np.rint(values / unit).astype(np.int32)
+    changes = np.flatnonzero(np.diff(potentials))  # Flat ends need no rungs.
+    first, last = (int(changes[0]), int(changes[-1]) + 1) if len(changes) else (0, 0)
+    shift = np.clip(np.ceil(np.log2(_LEAST_MULTIPLIER * gain * step)), 0, 30)
+    multiplier = np.clip(np.ceil(2**shift / (gain * step)), 1, LADDER_REACH - 1)
+    scaling = shift.astype(np.int32), multiplier.astype(np.int32)
     return (
-        Ladder(spacing.astype(np.int32), int(rungs[0]), np.rint(values / unit).astype(np.int32)),
-        spacing / step,
+        Ladder(*scaling, curve.digits, first - below, potentials[first : last + 1]),
+        2**shift / (multiplier * step),
         unit,
     )
 
 
-def whole_taps(taps: Taps) -> Taps:
-    """Each position's weights keep their sum."""
-    totals = np.rint(taps.weights.cumsum(axis=1) * TAP_SCALE)
-    return Taps(taps.sources.astype(np.int32), np.diff(totals, prepend=0).astype(np.int32))
+def whole_taps(taps: Taps) -> tuple[Taps, float]:
+    """And what their weights were multiplied by. Each position's weights keep their sum."""
+    gain = 1 / taps.weights.max() if np.ptp(taps.weights) == 0 else _TAP_SCALE  # Those of a mean are all one.
+    totals = np.rint(taps.weights.cumsum(axis=1) * gain)
+    return Taps(taps.sources.astype(np.int32), np.diff(totals, prepend=0).astype(np.int32)), gain

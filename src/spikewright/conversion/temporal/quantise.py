@@ -6,7 +6,7 @@ import numpy as np
 
 from spikewright.conversion.rounding import loihi_thresholds, max_pool, whole_bias, whole_weights, with_weights
 from spikewright.conversion.stages import Stage
-from spikewright.conversion.temporal.ladders import TAP_SCALE, Curve, few_digits, ladder_of, whole_taps
+from spikewright.conversion.temporal.ladders import Curve, few_digits, ladder_of, whole_taps
 from spikewright.engine.temporal import winograd
 from spikewright.errors import SpikewrightError
 from spikewright.network import loihi
@@ -97,10 +97,10 @@ def _gathered(stage: Stage, scale: Scale, units: dict[str, np.ndarray]) -> Popul
     for projection in stage.projections:
         unit = unit * units[projection.source]
         if projection.resampling and projection.interpolates:
-            whole = Resampling(
-                *(whole_taps(each) for each in (projection.resampling.rows, projection.resampling.columns))
+            (rows, down), (columns, across) = map(
+                whole_taps, (projection.resampling.rows, projection.resampling.columns)
             )
-            projection, unit = replace(projection, resampling=whole), unit / TAP_SCALE**2
+            projection, unit = replace(projection, resampling=Resampling(rows, columns)), unit / (down * across)
         projections.append(with_weights(projection, np.ones(projection.kernel.weight.shape, np.int16)))
     most = LEVEL_SUM_LIMIT // 4 // scale.rungs
     threshold = few_digits(np.minimum(scale.unit / unit, most), scale.rungs, np.ceil)
@@ -145,11 +145,11 @@ def _population(
                 gain,
                 np.maximum(
                     _room(_INPUT_WEIGHT_LIMIT, largest),
-                    _LEAST_THRESHOLD / (scale.curve.step / 4 if scale.curve else scale.unit),
+                    _LEAST_THRESHOLD / scale.unit,
                 ),
             )
-    if scale:
-        gain = np.minimum(gain, limit / (2 * scale.curve.reach if scale.curve else (scale.rungs + 1) * scale.unit))
+    if scale and not scale.curve:
+        gain = np.minimum(gain, limit / ((scale.rungs + 1) * scale.unit))
 
     for _ in range(_MOST_SHRINKINGS):
         population = _rounded(stage, scale, gain, widths, mean_levels, arithmetic)

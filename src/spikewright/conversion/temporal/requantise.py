@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from spikewright.conversion.stages import Stage
-from spikewright.conversion.temporal.ladders import TAP_SCALE, Curve
+from spikewright.conversion.temporal.ladders import Curve
 from spikewright.conversion.temporal.quantise import Scale, Widths, quantise
 from spikewright.errors import SpikewrightError
 from spikewright.network import loihi
@@ -13,14 +13,14 @@ from spikewright.network.arithmetic import Arithmetic
 from spikewright.network.circuit import Circuit
 from spikewright.network.codes import Code, FirstSpikeCode
 from spikewright.network.layers import MaxPool, Window
-from spikewright.network.populations import INPUT_RANGE, Population, Projection
+from spikewright.network.populations import INPUT_RANGE, Population, Projection, ladder_middle
 from spikewright.network.resampling import Resampling
 
 MOST_LOIHI_LEVELS = 62  # A shortcut's spikes are held back for a window, and the longest delay is 62 steps.
 
 
 def in_levels(population: Population) -> Stage:
-    """The population with a threshold of one, or rungs one apart, or, in a readout, potentials that are logits."""
+    """The population with sums in levels, in the unit that its ladder shares or, for a readout, in logits."""
     if population.is_max_pool or population.is_gathered:
         pool = MaxPool(Window.tiling((1,))) if population.is_max_pool else None
         projections = tuple(_interpolating_in_float(p) if p.interpolates else p for p in population.projections)
@@ -32,22 +32,20 @@ def in_levels(population: Population) -> Stage:
 
 def _interpolating_in_float(projection: Projection) -> Projection:
     assert projection.resampling
-    axes = (
-        replace(each, weights=each.weights / TAP_SCALE)
-        for each in (projection.resampling.rows, projection.resampling.columns)
+    axes = projection.resampling.rows, projection.resampling.columns
+    return replace(
+        projection,
+        resampling=Resampling(*(replace(each, weights=each.weights / each.weights[0].sum()) for each in axes)),
     )
-    return replace(projection, resampling=Resampling(*axes))
 
 
 def _curve(population: Population) -> Curve | None:
-    """Its ladder as a function of the rung."""
+    """Its ladder as a function of the sum, in the unit that its channels share."""
     if not (ladder := population.ladder):
         return None
-    rungs, values = (
-        ladder.first + np.arange(len(ladder.potentials)),
-        ladder.potentials * (population.unit[0] / population.threshold[0]),
-    )
-    return Curve(lambda currents: np.interp(currents, rungs, values), rungs[0], rungs[-1], 1)
+    sums = ladder_middle(ladder.first + np.arange(len(ladder.potentials)), ladder.digits)
+    values = ladder.potentials * (population.unit[0] / population.threshold[0])
+    return Curve(lambda currents: np.interp(currents, sums, values), min(sums[0], -1), max(sums[-1], 1), ladder.digits)
 
 
 def requantised(

@@ -75,9 +75,10 @@ def _scale(profile: Profile, levels: np.ndarray, headroom: int) -> tuple[Scale, 
         return Scale(units, -highest * room * profile.stage.is_signed, highest * room), room
     (low, high), wider = profile.extent, max(headroom, 2)
     margin = (high - low) / 2 or 1
-    curve = Curve.of(profile.stage.activated, wider * low - margin, wider * high + margin, np.quantile(units, 0.1) / 3)
-    values = curve.function(np.linspace(curve.lowest, curve.highest, 4096))
-    ends = np.clip(np.array([values.min(), values.max()]) / units.min(), -highest * room, highest * room)
+    digits = min(max(highest.bit_length() - 1, 7), 10)
+    curve = Curve(profile.stage.activated, wider * low - margin, wider * high + margin, digits)
+    values = np.append(curve.function(np.linspace(curve.lowest, curve.highest, 4096)), profile.values)
+    ends = np.clip(1.01 * np.array([values.min(), values.max()]) / units.min(), -highest * room, highest * room)
     return Scale(units, min(int(np.floor(ends[0])), 0), max(int(np.ceil(ends[1])), 1), curve), room
 
 

@@ -21,6 +21,7 @@ from spikewright.engine.temporal.products import (
     add_step,
     by_channel,
     empty_tile,
+    ladder_rungs,
     lane_bit_counts,
     neighbour_products,
     saturated,
@@ -132,10 +133,8 @@ def _add_run(table: Pointer, run: Pointer, memory: Pointer, first: int, count: i
 
 
 @inlined
-def _rungs(potential: Lanes, constants: Pointer, highest: Lanes) -> Lanes:
-    """The circuit keeps its thresholds to few enough digits that float32 divides by them exactly."""
-    reciprocal = load(view(at(constants, plan.RECIPROCAL), np.float32), BLOCK)
-    return saturated(times_floats(potential >> load(at(constants, plan.SHIFT), BLOCK), reciprocal), highest)
+def _scaling(constants: Pointer) -> tuple[Lanes, Lanes]:
+    return load(at(constants, plan.SHIFT), BLOCK), load(view(at(constants, plan.FACTOR), np.float32), BLOCK)
 
 
 @inlined
@@ -147,10 +146,13 @@ def _climb(table: Pointer, layer: Pointer, block: int, memory: Pointer, first: i
     )
     sums, rungs = view(memory, np.int32), view(at(memory, plan.STRIP_LEVELS), np.uint16)
     kinds, highest = at(table, layer[plan.KINDS] + first), splat(layer[plan.LADDER_LENGTH] - 1, 16, BLOCK)
+    shift, multipliers = _scaling(constants)
+    digits, first_rung, zeros = layer[plan.LADDER_DIGITS], layer[plan.LADDER_FIRST], splat(0, 32, BLOCK)
     for position in range(count):
         keep_rolled()
         potential = load(at(sums, position * BLOCK), BLOCK) + load(at(constants, kinds[position]), BLOCK)
-        store(at(rungs, position * BLOCK), _rungs(potential, constants, highest))
+        sizes = ladder_rungs(where(potential < 0, zeros - potential, potential) >> shift, multipliers, digits)
+        store(at(rungs, position * BLOCK), saturated(where(potential < 0, zeros - sizes, sizes) - first_rung, highest))
     for start in range(0, count * BLOCK, BLOCK):
         keep_rolled()
         for lane in range(BLOCK):
@@ -162,6 +164,7 @@ def _send(table: Pointer, layer: Pointer, block: int, memory: Pointer, first: in
     """Turn a strip's sums into levels, which go to the layer's buffer and to the strip's own. Clears the sums."""
     constants, item_size = at(table, layer[plan.CONSTANTS] + block * layer[plan.BLOCK_SIZE]), layer[plan.ITEM_SIZE]
     targets, kinds = at(table, layer[plan.TARGETS] + first), at(table, layer[plan.KINDS] + first)
+    shift, reciprocal = _scaling(constants)
     lowest, rungs = splat(layer[plan.LOWEST], 16, BLOCK), splat(layer[plan.RUNGS], 16, BLOCK)
     channels, sent = at(memory, block * BLOCK * item_size), view(at(memory, plan.STRIP_LEVELS), np.int16)
     for position in range(count):
@@ -172,7 +175,8 @@ def _send(table: Pointer, layer: Pointer, block: int, memory: Pointer, first: in
         if item_size == 4:  # the readout
             store(target, potential)
             continue
-        levels = _rungs(potential, constants, rungs) + lowest
+        # The circuit keeps its thresholds to few enough digits that float32 divides by them exactly.
+        levels = saturated(times_floats(potential >> shift, reciprocal), rungs) + lowest
         store(at(sent, position * BLOCK), levels)
         if item_size == 1:
             store(target, resize(levels, 8))

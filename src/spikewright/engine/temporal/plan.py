@@ -45,16 +45,16 @@ LAYERS, INPUTS, LOGIT_PLACES, LOGIT_STRIDES, LOGIT_UNITS, _HEADER = range(6, 12)
 # An input: two sizes, and where its own sections start.
 INPUT_ROWS, ROW_CELLS, UNREMARKABLE, ORDER, OFFSETS, GAINS, ROW_PLACES, INPUT_FIELDS = range(8)
 # A layer: its sizes, and where its own sections start. The SQUARED fields describe the source of Winograd's method.
-POSITIONS, STRIP_LENGTH, BLOCKS, ITEM_SIZE, LOWEST, RUNGS, BLOCK_SIZE, LADDER_LENGTH = range(8)
-SQUARED_CHANNELS, SQUARED_ROW_SIZE, SQUARED_CORNERS = range(8, 11)
-TARGETS, KINDS, CONSTANTS, FIRST_RUNS, RUNS, LADDER, LADDER_CONSTANTS, LAYER_FIELDS = range(11, 19)
+POSITIONS, STRIP_LENGTH, BLOCKS, ITEM_SIZE, LOWEST, RUNGS, BLOCK_SIZE = range(7)
+LADDER_LENGTH, LADDER_DIGITS, LADDER_FIRST, SQUARED_CHANNELS, SQUARED_ROW_SIZE, SQUARED_CORNERS = range(7, 13)
+TARGETS, KINDS, CONSTANTS, FIRST_RUNS, RUNS, LADDER, LADDER_CONSTANTS, LAYER_FIELDS = range(13, 21)
 # A run of steps: how it reads and joins, and where its source positions, offsets and weights start. One that
 # gathers has its places and weights in SOURCES, its channels' offset in STEP_OFFSETS, and a step for each tap.
 # SUMS is where in the scratch memory it adds: zero, but for one of Winograd's terms.
 READING, JOINING, SOURCES, STEP_OFFSETS, WEIGHTS, STEP_COUNT, SUMS, RUN_FIELDS = range(8)
-# A block's constants are rows of BLOCK words: two that divide by the threshold, and then for each kind of position a
+# A block's constants are rows of BLOCK words: a shift and a factor for the sums, and then for each kind of position a
 # bias and a fan-out. A row of fan-outs holds their lowest 15 bits, and then their next 15.
-SHIFT, RECIPROCAL, BY_KIND = range(0, 3 * BLOCK, BLOCK)
+SHIFT, FACTOR, BY_KIND = range(0, 3 * BLOCK, BLOCK)
 FAN_OUT_BITS = 15
 
 
@@ -202,13 +202,11 @@ def _layer(
     # Rungs are counted from the lowest. Among integers, v > threshold is v - 1 >= threshold.
     start = population.start - population.lowest_level * population.threshold
     start = start - int(circuit.arithmetic.is_strict and not population.is_readout)
-    constants = _constants(population.threshold, start + bias * (ladder is None), fan_out)
-    climbing: Any = [], []
-    if ladder:
-        climbing = (
-            ladder.potentials,
-            _constants(ladder.spacing, bias + ladder.spacing // 2 - ladder.first * ladder.spacing, fan_out),
-        )
+    mantissa, shift = threshold_parts(population.threshold)
+    # The reciprocal is a little high, so that a whole multiple of the threshold is never rounded down.
+    constants = _constants(shift, (1 + 2.0**-22) / mantissa, start + bias * (ladder is None), fan_out)
+    climbing = (ladder.potentials, _constants(ladder.shift, ladder.multiplier, bias, fan_out)) if ladder else ([], [])
+    rungs = (len(ladder.potentials), ladder.digits, ladder.first) if ladder else (0, 0, 0)
 
     longest, tile = (SQUARE * MOST_SQUARES, SQUARE * ROWS) if layer.squared else (STRIP, lcm(ROWS, NARROW_ROWS))
     strips = -(-group * prod(size) // longest)
@@ -227,7 +225,7 @@ def _layer(
         by_block[:, 1:],
         *climbing,
     ]
-    return [*sizes, constants[0].size, len(climbing[0]), *squared, *map(table.add, sections)]
+    return [*sizes, constants[0].size, *rungs, *squared, *map(table.add, sections)]
 
 
 def _by_kind(bias: np.ndarray, fan_out: np.ndarray, beyond: Any) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
@@ -241,13 +239,10 @@ def _by_kind(bias: np.ndarray, fan_out: np.ndarray, beyond: Any) -> tuple[np.nda
     return column_kinds * len(rows) + row_kinds[:, None], bias, fan_out
 
 
-def _constants(threshold: np.ndarray, bias: np.ndarray, fan_out: np.ndarray) -> np.ndarray:
+def _constants(shift: np.ndarray, factor: np.ndarray, bias: np.ndarray, fan_out: np.ndarray) -> np.ndarray:
     """As (block, row, BLOCK)."""
-    mantissa, shift = threshold_parts(threshold)
-    # A little high, so that a whole multiple of the threshold is never rounded down.
-    reciprocal = ((1 + 2.0**-22) / mantissa).astype(np.float32).view(np.int32)
     by_kind = np.stack([bias, fan_out], axis=1).reshape(-1, len(shift))
-    constants = np.pad([shift, reciprocal, *by_kind], ((0, 0), (0, -len(shift) % BLOCK)))
+    constants = np.pad([shift, factor.astype(np.float32).view(np.int32), *by_kind], ((0, 0), (0, -len(shift) % BLOCK)))
     constants = constants.astype(np.int32).reshape(len(constants), -1, BLOCK).swapaxes(0, 1).copy()
     fan_outs = constants[:, BY_KIND // BLOCK + 1 :: 2]
     fan_outs[:] = np.dstack(np.divmod(fan_outs, 2**FAN_OUT_BITS)[::-1]).astype(np.int16).view(np.int32)

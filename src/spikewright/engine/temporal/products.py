@@ -12,6 +12,7 @@ from numba.core import cgutils
 from numba.extending import intrinsic
 
 from spikewright.engine.vectors import Vector, as_vector, multiply_neighbours
+from spikewright.network.populations import LADDER_REACH
 
 BLOCK = 16
 _HOST = llvmlite.binding.get_host_cpu_features().flatten() if config.CPU_FEATURES is None else config.CPU_FEATURES
@@ -136,3 +137,18 @@ def neighbour_products(_typing: Any, left: Any, right: Any) -> Any:
     """Of 16-bit lanes: the products, added up in pairs, in 32 bits."""
     sums = Vector(32, left.lanes // 2)
     return sums(left, right), lambda context, builder, _signature, args: multiply_neighbours(context, builder, *args)
+
+
+@intrinsic
+def ladder_rungs(_typing: Any, sizes: Any, multipliers: Any, digits: Any) -> Any:
+    """As `ladder_rung` of their products. A float32's exponent and leading digits are just such a rung."""
+
+    def generate(_context: Any, builder: Any, _signature: Any, args: Any) -> Any:
+        floats, word = multipliers.llvm, ir.IntType(32)
+        dropped = as_vector(builder, builder.sub(word(23), builder.trunc(args[2], word)), sizes)
+        least, most = builder.sitofp(builder.lshr(sizes.llvm(1 << 23), dropped), floats), floats(float(LADDER_REACH))
+        scaled = builder.fadd(builder.fmul(builder.sitofp(args[0], floats), args[1]), least)
+        scaled = builder.select(builder.fcmp_ordered("<", scaled, most), scaled, most)
+        return builder.lshr(builder.sub(*(builder.bitcast(each, sizes.llvm) for each in (scaled, least))), dropped)
+
+    return sizes(sizes, multipliers, types.int64), generate
