@@ -2,12 +2,14 @@ import os
 import subprocess
 import sys
 import warnings
+from dataclasses import replace
 
 import numpy as np
 import torch
 from torch import nn
 
 import spikewright as sw
+from spikewright.conversion.temporal.requantise import in_levels, requantised
 
 
 def normal(*shape, seed=0):
@@ -52,6 +54,13 @@ def convert_roughly(*args, **options):
     """For tests that want too few steps, or a hard reset, on purpose."""
     with warnings.catch_warnings(action="ignore", category=sw.SpikewrightWarning):
         return sw.convert(*args, **options)
+
+
+def with_few_levels(snn, most):
+    """The same kind of network with shorter windows, which the tensor engine steps through quickly."""
+    circuit = snn.circuit
+    stages = [in_levels(each) for each in circuit.populations]
+    return replace(snn, circuit=requantised(circuit, stages, circuit.code, circuit.arithmetic, most))
 
 
 def relative_error(found, expected):

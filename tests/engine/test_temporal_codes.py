@@ -1,10 +1,9 @@
 import warnings
-from dataclasses import replace
 
 import models
 import numpy as np
 import pytest
-from helpers import Wired, assert_same_recordings, convert_roughly, linear, normal, python
+from helpers import Wired, assert_same_recordings, convert_roughly, linear, normal, python, with_few_levels
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from torch import nn
@@ -19,15 +18,6 @@ from spikewright.network.populations import NEVER, InputCoding, Population, Proj
 
 CODES = ["first-spike", "radix"]
 ENGINES = ["cpu", "tensor"]
-
-
-def with_few_levels(snn, most):
-    """The same kind of network with shorter windows, which the tensor engine steps through quickly."""
-    from spikewright.conversion.temporal.requantise import in_levels, requantised
-
-    circuit = snn.circuit
-    stages = [in_levels(each) for each in circuit.populations]
-    return replace(snn, circuit=requantised(circuit, stages, circuit.code, circuit.arithmetic, most))
 
 
 @pytest.mark.parametrize("options", [{}, {"weight_bits": 8}])
