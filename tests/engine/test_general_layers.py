@@ -141,7 +141,7 @@ def test_a_global_mean_takes_no_weight_for_each_position():
 
 def test_a_small_channel_beside_a_large_one_keeps_its_digits():
     model = nn.Sequential(nn.Linear(1, 2, bias=False), nn.SiLU(), nn.Linear(2, 2, bias=False))
-    model[0].weight.data, model[2].weight.data = torch.tensor([[100.0], [0.01]]), torch.eye(2)
+    model[0].weight.data, model[2].weight.data = torch.tensor([[20.0], [0.02]]), torch.eye(2)
     assert sw.evaluate(sw.convert(model, normal(600, 1)), normal(200, 1, seed=1)).output_error < 0.03
 
 

@@ -11,8 +11,8 @@ from pathlib import Path
 import models
 import numpy as np
 import pytest
-from engine.test_temporal_codes import on_paper, with_few_levels
-from helpers import convert_roughly, linear, normal, spikewright
+from engine.test_temporal_codes import on_paper
+from helpers import convert_roughly, linear, normal, spikewright, with_few_levels
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from torch import nn

@@ -10,7 +10,7 @@ from spikewright.network.resampling import Taps
 
 _TAP_SCALE = 64  # what the weights of an interpolation add up to along each axis
 _LARGEST_POTENTIAL = 1 << 27
-_LEAST_MULTIPLIER = 8  # so that rounding it up costs the weights little of their range
+_LEAST_MULTIPLIER = 4  # so that rounding it up costs the weights little of their range
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,7 @@
 """Choosing a temporal code and each layer's levels: planned from the float network, and judged on held-out samples."""
 
 from dataclasses import dataclass, replace
+from itertools import takewhile
 
 import numpy as np
 
@@ -35,7 +36,7 @@ _NEAR_TIES = 0.15  # The closest answers show how many lie within any small dist
 _ROUGH = 5  # times the limits
 _MOST_TRIALS = 5
 _HEADROOMS = (8, 4, 2, 1)
-_HEADROOM_PRICE = 1.05  # times the least energy
+_HEADROOM_PRICE, _PRECISION_PRICE = 1.05, 1.04  # times the least energy
 _NARROW_SHARE = 0.25  # of the error budget, for weights of 8 bits
 # Multiplies, which bound the time that measuring takes.
 _PROFILED_WORK, _WEIGHED_WORK = 3e11, 2e10
@@ -53,6 +54,8 @@ def convert_to_levels(stages: Stages, calibration: Calibration, options: Options
     # Where the limits are out of reach, finer levels are not worth much more energy.
     enough = max(1, 1.05 * min(trial.excess for trial in trials))
     best = min((trial for trial in trials if trial.excess <= enough), key=lambda trial: trial.additions)
+    if best.excess <= 1 and (finer := search.nearly_free_budget(best)):
+        best = min(best, search.trial(finer), key=lambda trial: trial.excess)
     if not calibration.can_judge:
         warn("the calibration data is too little, or too much alike, to choose the levels by; using many")
     fidelity = best.converted.fidelity
@@ -63,6 +66,7 @@ def convert_to_levels(stages: Stages, calibration: Calibration, options: Options
 @dataclass(frozen=True)
 class _Trial:
     converted: Converted
+    budget: float
     additions: float
     excess: float  # the error as a multiple of its limit
 
@@ -143,6 +147,16 @@ class _Search:
             (each for each in found if each.additions <= affordable), key=lambda it: (it.headroom, -it.additions)
         )
 
+    def nearly_free_budget(self, kept: _Trial) -> float | None:
+        """A smaller budget whose energy is little above that of just meeting the limits, if there is one."""
+
+        def cost(budget: float) -> float:
+            return self._input_cost + self._allocation(budget - self._widths(budget)[1]).additions
+
+        affordable = _PRECISION_PRICE * cost(kept.budget / max(kept.excess, 0.5) ** 2)
+        budgets = kept.budget / 1.25 ** np.arange(1, 20)
+        return next(reversed(list(takewhile(lambda budget: cost(budget) <= affordable, budgets))), None)
+
     def trial(self, budget: float) -> _Trial:
         widths, spent = self._widths(budget)
         allocation = self._allocation(budget - spent)
@@ -165,7 +179,7 @@ class _Search:
         circuit = Circuit(first, populations, order, ListenThenFire(), allocation.code, self._arithmetic, tuple(more))
         fidelity = measure_fidelity(circuit, self._calibration)
         converted = Converted(circuit, fidelity, {"headroom": least_room})
-        return _Trial(converted, allocation.additions, self._excess(fidelity))
+        return _Trial(converted, budget, allocation.additions, self._excess(fidelity))
 
     def _excess(self, fidelity: Fidelity) -> float:
         shares = [fidelity.output_error[0] / MOST_OUTPUT_ERROR] * (fidelity.task != CLASSIFICATION)
