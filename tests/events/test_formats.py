@@ -304,6 +304,13 @@ def test_bad_files_are_named(tmp_path, name, content, message):
         sw.events.read(tmp_path / name)
 
 
+def test_a_folders_recordings_may_be_named_like_its_notices(tmp_path):
+    (tmp_path / "licence_plate.dat").write_bytes(event_files.dat(EVENTS))
+    (tmp_path / "license_plate.csv").write_text("t,x,y,p\n1,2,3,1\n5,3,2,0\n")
+    (tmp_path / "LICENSE.txt").write_text("Version 2.0, January 2004\n")
+    assert [path.name for path in files_in(tmp_path)] == ["licence_plate.dat", "license_plate.csv"]
+
+
 def test_bad_files_in_a_folder_are_refused_at_once_within_a_gigabyte_and_lose_nothing(tmp_path):
     for number, (name, content, _) in enumerate(BAD):
         (tmp_path / str(number)).mkdir()

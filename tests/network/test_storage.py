@@ -98,7 +98,17 @@ def test_changed_weights_fail_the_checksum(tmp_path):
         sw.load(rewritten(tmp_path / "model", lambda _, tensors: tensors[WEIGHT].fill(0), is_checksummed=False))
 
 
-@pytest.mark.parametrize("kept", [0, 5, 100, -1000, -1])
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [(b"", "is empty: save or download it again"), (b"version https://git-lfs.github.com/spec/v1", "git lfs pull")],
+)
+def test_a_file_that_stands_in_for_a_model_is_named(tmp_path, content, message):
+    (tmp_path / "model.safetensors").write_bytes(content)
+    with pytest.raises(sw.SpikewrightError, match=message):
+        sw.load(tmp_path / "model.safetensors")
+
+
+@pytest.mark.parametrize("kept", [5, 100, -1000, -1])
 def test_truncated_files_are_refused(tmp_path, kept):
     (tmp_path / "model").write_bytes(locate("heartbeat-thesis").read_bytes()[:kept])
     with pytest.raises(sw.SpikewrightError, match="truncated"):

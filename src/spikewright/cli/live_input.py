@@ -11,6 +11,8 @@ from spikewright.errors import warn
 class LiveInput:
     """From the first read on, Ctrl-C or a termination signal ends the input. A second one ends the process.
 
+    Losing the terminal, as when a remote login drops, also ends the input.
+
     Attributes:
         status: What to exit with once the work is saved; 0 if the input came to its own end.
     """
@@ -47,9 +49,18 @@ class LiveInput:
             for each, handler in handlers.items():
                 signal.signal(each, handler)
 
+        terminals = [stream for stream in (sys.stdout, sys.stderr) if stream.isatty()]
+
+        def hang_up(number: int, frame: object) -> None:  # It stays in place: the shell and the system each send one.
+            for stream in terminals:
+                _detach(stream)
+            end(number, frame)
+
         for number, handler in handlers.items():
             if handler is not signal.SIG_IGN:
                 signal.signal(number, end)
+        if hasattr(signal, "SIGHUP") and signal.getsignal(signal.SIGHUP) is not signal.SIG_IGN:
+            signal.signal(signal.SIGHUP, hang_up)
 
 
 def _detach(stream: TextIO) -> None:

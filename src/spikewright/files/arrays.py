@@ -18,12 +18,6 @@ from spikewright.errors import SpikewrightError
 _DAMAGE = (ValueError, EOFError, TokenError, SyntaxError, TypeError, NotImplementedError, RuntimeError, OverflowError)
 
 
-def is_numpy(path: Path) -> bool:
-    """By content or, so that a damaged one is called that, by name."""
-    with path.open("rb") as file:
-        return file.read(4) in (b"\x93NUM", b"PK\3\4") or path.suffix.lower() in (".npy", ".npz")
-
-
 @contextmanager
 def _reading(path: Path) -> Iterator[None]:
     try:

@@ -99,7 +99,7 @@ def read_in_order(path: Path) -> np.ndarray:
 def files_in(folder: Path) -> list[Path]:
     """A folder's own event files. Beside binary recordings, text without events is left out with a note."""
     files = [path for path in children(folder) if path.suffix.lower() in SUFFIXES + unread.SUFFIXES and path.is_file()]
-    files = [path for path in files if not path.stem.lower().startswith(("readme", "licen"))]
+    files = [path for path in files if not _is_notice(path)]
     binary = {path for path in files if path.suffix.lower() in SUFFIXES and path.suffix.lower() not in _TEXT_SUFFIXES}
     doubtful = [path for path in files if path not in binary and (binary or path.suffix.lower() in unread.SUFFIXES)]
     faults = {path: fault for path in doubtful if isinstance(fault := attempt(open_events, path), Exception)}
@@ -107,3 +107,9 @@ def files_in(folder: Path) -> list[Path]:
         others = f" (and {len(faults) - 1:,} more in its folder)" * (len(faults) > 1)
         note(f"Left out{others}: {describe(next(iter(faults.values())))}")
     return [path for path in files if path not in faults]
+
+
+def _is_notice(path: Path) -> bool:
+    """A data set's README or licence, and not a recording such as licence_plate.csv."""
+    is_named_so = path.suffix.lower() in _TEXT_SUFFIXES and path.stem.lower().startswith(("readme", "licen"))
+    return is_named_so and isinstance(attempt(open_events, path), Exception)

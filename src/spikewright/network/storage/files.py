@@ -9,7 +9,7 @@ import safetensors.numpy
 from safetensors import SafetensorError, safe_open
 
 from spikewright.errors import SpikewrightError
-from spikewright.files.formats import Format, format_of
+from spikewright.files.formats import CONTAINER_ADVICE, Format, format_of
 from spikewright.files.kinds import MODEL
 from spikewright.files.outputs import write_output
 from spikewright.network.storage import format1
@@ -50,7 +50,9 @@ def read_model(path: Path, kind: Any) -> Any:
                 raise SpikewrightError(f"{path} holds tensors, but is not a Spikewright model")
             tensors = {name: file.get_tensor(name) for name in file.offset_keys()}
     except (SafetensorError, TypeError) as error:  # NumPy raises the second for a type that it lacks.
-        if (found := format_of(path)) not in (None, Format.SAFETENSORS):
+        if (found := format_of(path)) in CONTAINER_ADVICE:
+            raise SpikewrightError(f"{path} is {found}: {CONTAINER_ADVICE[found]}") from error
+        if found not in (None, Format.SAFETENSORS):
             raise SpikewrightError(f"{path} is {found}, not a Spikewright model: convert it first") from error
         raise SpikewrightError(f"{path} is truncated, or is not a Spikewright model ({error})") from error
     try:
