@@ -2,6 +2,7 @@ import errno
 import os
 import resource
 import stat
+import struct
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -58,6 +59,7 @@ def test_no_kind_claims_a_users_file(old, kind):
         b'{"spikewright": 1}',
         b"sample,value\n0,1\n",
         b"\x89HDF\r\n\x1a\n" + bytes(99),
+        struct.pack("<I4s6HiI", 20, b"TFL3", 12, 8, 4, 0, 0, 0, 12, 3),  # a TFLite model without a description
         safetensors.numpy.save({"spikewright": np.zeros(1)}, {"format": "spikewright"}),
         np.random.default_rng(0).bytes(999),
     ):

@@ -53,7 +53,10 @@ def _is_nir_export(file: BinaryIO) -> bool:
 
 
 def _is_tflite_export(file: BinaryIO) -> bool:
-    """Other converters put their name in the model's description, the fourth field of the root table. Ours has none."""
+    """Ours numbers its tensors, and has no description: the root table's fourth field, which names other converters.
+
+    Models that were stripped for a microcontroller have no description either.
+    """
     try:
         root, identifier = struct.unpack("<I4s", file.read(8))
         file.seek(root)
@@ -61,7 +64,7 @@ def _is_tflite_export(file: BinaryIO) -> bool:
         *_, description = struct.unpack("<6H", file.read(12))
     except (struct.error, OSError):
         return False
-    return identifier == b"TFL3" and description == 0
+    return identifier == b"TFL3" and description == 0 and b"\7\0\0\0tensor0\0" in file.read()
 
 
 _C_OPENINGS = (
