@@ -28,9 +28,10 @@ OTHERS = {
     [
         (Claim.LEAD_II, ["MLII", "ii", "Lead II", "ECG_II", "ECG lead II", "Shimmer_0_ECG_LL-RA_24BIT_CAL"]),
         (Claim.ECG, ["V5", "aVF", "III", "ECG1", "EEG EKG1-REF", "rawEcg", "ECG III", "ECG (sample rate 250)"]),
-        (Claim.NOTHING, ["", "CH2", "value", "A1", "chest"]),
+        (Claim.NOTHING, ["", "CH2", "value", "A1", "chest", "C3", "P1"]),
         (Claim.READING, ["ECG HR", "ECG_EMG_Status1_CAL", "ECG_R_Peaks", "EcgQuality", "Heart Rate", "ECG_RESP_24BIT"]),
-        (Claim.OTHER_SENSOR, ["EEG Fpz-Cz", "EDA", "PLETH", "SpO2", "EMG1", "acc_x", "ABP", "EDABIT"]),
+        (Claim.OTHER_SENSOR, ["EEG Fpz-Cz", "EDA", "PLETH", "SpO2", "EMG1", "acc_x", "ABP", "EDABIT", "BCG"]),
+        (Claim.OTHER_SENSOR, ["Fp1", "Fpz-Cz", "F3-M2", "C3-A2", "O2", "T7", "Cz..", "FC5"]),
     ],
 )
 def test_what_names_say(claim, names):
@@ -79,6 +80,31 @@ def test_every_format_chooses_alike(tmp_path, form):
         with pytest.raises(sw.SpikewrightError, match=r"none of its signals .* --lead"):
             open_recording(write(tmp_path, form, signals), FS)
         assert open_recording(tmp_path / f"a.{form}", FS, "0").lead == next(iter(signals))
+
+
+@pytest.mark.parametrize("form", ["csv", "mat", "npz"])
+def test_times_are_never_the_ecg(tmp_path, form):
+    with pytest.raises(sw.SpikewrightError, match=r"none of its signals \(hr\)"):
+        open_recording(write(tmp_path, form, {"timer": 1000 * TIME, "hr": OTHERS["pulse wave"]}))
+
+
+def test_a_last_resort_says_that_it_does_not_look_like_an_ecg(tmp_path):
+    recording = open_recording(write(tmp_path, "mat", {"a": OTHERS["marker"], "b": OTHERS["drift"]}), FS)
+    assert recording.lead == "b"
+    assert "does not look like one" in recording.lead_reason
+
+
+def test_biosppy_labels_name_the_signals(tmp_path):
+    header = "Simple Text Format\nSampling Rate (Hz):= 360.00\nResolution:= 12\nLabels:= ECG\tEDA"
+    np.savetxt(tmp_path / "a.txt", np.column_stack([OTHERS["noise"], ECG]), "%.4f", "\t", header=header)
+    recording = open_recording(tmp_path / "a.txt")
+    assert (recording.lead, recording.signals, recording.fs) == ("ECG", ["ECG", "EDA"], FS)
+
+
+def test_an_edf_file_of_annotations_alone_is_not_called_damaged(tmp_path):
+    edfio.Edf([], annotations=[edfio.EdfAnnotation(0, 30, "Sleep stage W")]).write(tmp_path / "a.edf")
+    with pytest.raises(sw.SpikewrightError, match="only annotations"):
+        open_recording(tmp_path / "a.edf")
 
 
 def test_scoring_and_training_take_only_the_ecg(tmp_path):

@@ -30,6 +30,13 @@ def test_tables_of_samples(tmp_path, text, labels):
     assert (x.tolist(), y if y is None else y.tolist()) == (X, labels)
 
 
+def test_a_first_feature_of_whole_numbers_is_no_index(tmp_path):
+    rows = np.array([[40, 0.5, 1, 2, 1, 1, 0], [31, 0.25, 3, 4, 0, 0, 0], [40, 0.75, 5, 6, 0, 1, 1]])
+    np.savetxt(tmp_path / "a.csv", rows, "%g", ",")
+    x, y = read_samples(tmp_path / "a.csv", lambda: (4,))
+    assert (x.tolist(), y.tolist()) == (rows[:, :4].tolist(), rows[:, 4:].tolist())
+
+
 @pytest.mark.parametrize(
     ("text", "message"),
     [

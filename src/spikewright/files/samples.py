@@ -65,7 +65,8 @@ def _from_table(path: Path, shape: tuple[int, ...] | None) -> Samples:
     if size and x.shape[1] > size and not is_label.any():
         is_one_hot = np.isin(x[:, size:], (0, 1)).all() and (x[:, size:].sum(axis=1) == 1).all()
         is_counting = len(x) > 2 and np.array_equal(x[:, 0], np.arange(len(x)))
-        if is_counting or (x.shape[1] > size + 1 and not is_one_hot and _could_be_labels(x[:, 0])):
+        is_shuffled_index = _could_be_labels(x[:, 0]) and len(np.unique(x[:, 0])) == len(x)
+        if is_counting or (x.shape[1] > size + 1 and not is_one_hot and is_shuffled_index):
             x = x[:, 1:]  # an index without a header
         x, y = x[:, :size], x[:, size:]
         if (
@@ -74,7 +75,8 @@ def _from_table(path: Path, shape: tuple[int, ...] | None) -> Samples:
             and (not _could_be_labels(y) or np.ptp(y) == 0 < np.ptp(x[:, 0]))
         ):
             raise SpikewrightError(
-                f"{path} seems to start each row with its label: head that column 'label', or put it last"
+                f"{path} seems to start each row with its label: head that column 'label', or put it last. "
+                "If the last column is a value to predict, head it 'target'"
             )
     if shape and x.shape[1] != size:
         raise SpikewrightError(f"{path} has {x.shape[1]} values a row, but the network takes {size}")

@@ -33,11 +33,16 @@ def array_signals(variables: dict[str, np.ndarray]) -> list[Signal]:
         own_names = [f"{name} {index}" if name and len(leads) > 1 else name for index in range(len(leads))]
         names, units = _texts(fields, _LEAD_NAMES, len(leads)), _texts(fields, ("units", "unit"), len(leads))
         for values, lead, unit in zip(leads, names or own_names, units or [""] * len(leads), strict=True):
-            signals.append(Signal.of(values, lead, fs, unit))
+            if not _is_time(lead, values):
+                signals.append(Signal.of(values, lead, fs, unit))
     if not signals:
         found = ", ".join(f"{name} {value.shape}".strip() for name, value in list(variables.items())[:8]) or "none"
         raise SpikewrightError(f"it holds no recording of up to {MOST_LEADS} leads of numbers (its arrays: {found})")
     return signals
+
+
+def _is_time(name: str, values: np.ndarray) -> bool:
+    return bool(TIME_NAME.search(name.rpartition(".")[2]) and (values[1:] >= values[:-1]).all())
 
 
 def _texts(fields: dict[str, np.ndarray], names: tuple[str, ...], count: int) -> list[str]:

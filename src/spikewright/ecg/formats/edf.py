@@ -23,7 +23,9 @@ def edf_signals(path: Path) -> list[Signal]:
     import edfio
 
     with path.open("rb") as file:
-        header = file.read(256)
+        header, first_label = file.read(256), file.read(16)
+    if header[252:256].strip() == b"1" and first_label[1:].startswith(b"DF Annotations"):
+        raise SpikewrightError("it holds only annotations, as a hypnogram does: give the EDF file with the signals")
     try:
         stated_records, record_seconds = int(header[236:244]), float(header[244:252])
         if not record_seconds > 0:

@@ -37,7 +37,12 @@ _READING = _words(
 # Other sensors. A name that also says ECG is one: EDF files put "EEG" before every label of a montage.
 _SENSOR = _words(
     r"(?:eeg|[el]og|emg|egg|eda|acc|ppg)(?:bit)?|gsr|scl|scr|skin|conductance|pleth\w*|bvp|spo|sao|abp|art|n?i?bp|cvp"
-    r"|pap|icp|pressure|\w*flow|thor\w*|abdo|snore|breath\w*|temp(?:erature)?|accel\w*|gyro?\w*|mag|pcg|scg|icg|pzt"
+    r"|pap|icp|pressure|\w*flow|thor\w*|abdo|snore|breath\w*|temp(?:erature)?|accel\w*|gyro?\w*|mag|[bips]cg|pzt"
+)
+# EEG electrodes, named by their place on the scalp. C3 and C4 alone also name chest leads.
+_SCALP = re.compile(
+    r"(?:fp[12z]|(?:af|f[ct]|cp|tp|po)[1-9z]|[fp][3478z]|cz|o[12z]|t[3-8])(?:[\W_].*)?|c[34][\W_]+[amop][1-4]",
+    re.IGNORECASE,
 )
 _OTHER_UNIT = re.compile(
     r"bpm|/min|.?ohms?|.?ω|mmhg|kpa|cmh2o|%|[uµμ]s|°c|degc|m?g|m/s.*|deg/s|l/(s|min)", re.IGNORECASE
@@ -62,7 +67,7 @@ def claim_of(name: str) -> Claim:
         return Claim.LEAD_II
     if _ECG.search(words) or _STANDARD_LEAD.fullmatch(words):
         return Claim.ECG
-    return Claim.OTHER_SENSOR if _SENSOR.search(words) else Claim.NOTHING
+    return Claim.OTHER_SENSOR if _SENSOR.search(words) or _SCALP.fullmatch(words) else Claim.NOTHING
 
 
 @dataclass(frozen=True, eq=False)
@@ -140,8 +145,10 @@ def choose_lead(signals: Sequence[Signal], wanted: str | None = None) -> tuple[i
     if wanted is not None:
         return _find(signals, wanted), "it was asked for"
     named, unnamed = _claiming(signals, Claim.LEAD_II, Claim.ECG), _claiming(signals, Claim.NOTHING)
-    if len(named + unnamed) == 1 and (named or len(signals) == 1):
-        return (named + unnamed)[0], "the header names it as an ECG" if named else "it is the only signal"
+    if len(named) == 1 and not unnamed:
+        return named[0], "the header names it as an ECG"
+    if unnamed and len(signals) == 1:
+        return 0, "it is the only signal"
     for index in named:  # A later lead must be clearly better than the first to replace it.
         if signals[index].sharpness >= max(LEAST_SHARPNESS, 2 * signals[named[0]].sharpness * (index != named[0])):
             return index, "the header names it as an ECG, and it looks like one"
@@ -153,7 +160,7 @@ def choose_lead(signals: Sequence[Signal], wanted: str | None = None) -> tuple[i
             return sharp[0], "it looks like an ECG"
     varying = [index for index in unnamed if signals[index].is_varying] or unnamed
     if len(varying) == 1:
-        return varying[0], "no other signal could be an ECG"
+        return varying[0], "no other signal could be an ECG, though it does not look like one"
     names = ", ".join(signal_names(signals))
     raise SpikewrightError(f"none of its signals ({names}) seems to be an ECG; if one is, name it with --lead")
 

@@ -52,7 +52,7 @@ def column_signals(path: Path, fs: float | None) -> list[Signal]:
 
     def signal(column: int) -> Signal:
         heading = table.names[column]
-        name, sensor = described.get(column, (titles.without_unit(heading) * (not is_apples), ""))
+        name, sensor = described.get(column, (titles.signal_name(heading) * (not is_apples), ""))
         name = (len(columns) - len(clocks) == 1 and titles.stated_lead(table.titles)) or name
         if clock is None:
             read = partial(_in_row_order, table, column)

@@ -38,9 +38,9 @@ def unit_of(heading: str, titles: list[str]) -> str:
     return {"мкв": "uV", "мв": "mV", "\ufffdv": "uV"}.get(unit[1].lower(), unit[1]) if unit else ""
 
 
-def without_unit(heading: str) -> str:
-    """Without a voltage. A V that stands alone is the name of a chest lead."""
-    name = re.sub(rf"[(\[]?{VOLTS.pattern}[)\]]?|\bno_units\b", "", heading).strip(" _")
+def signal_name(heading: str) -> str:
+    """Without a voltage, or the key that BioSPPy puts first. A V that stands alone is the name of a chest lead."""
+    name = re.sub(rf"[(\[]?{VOLTS.pattern}[)\]]?|\bno_units\b|^\W*Labels:=", "", heading).strip(" _")
     return name or "V" * (heading.split()[:1] == ["V"])
 
 
