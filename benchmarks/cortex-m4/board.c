@@ -15,7 +15,7 @@ __attribute__((section(".vectors"), used)) static const struct {
 int main(void)
 {
     static snn_state state;
-    static float sample[SNN_INPUTS];
+    static float sample[SNN_SAMPLE_SIZE];
     static int16_t input[SNN_INPUTS];
     static int32_t output[SNN_OUTPUTS];
     FILE *samples = fopen("x", "rb"), *logits = fopen("logits", "wb");

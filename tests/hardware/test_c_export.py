@@ -11,11 +11,13 @@ from pathlib import Path
 import models
 import numpy as np
 import pytest
+import torch
 from engine.test_temporal_codes import on_paper
-from helpers import convert_roughly, linear, normal, spikewright, with_few_levels
+from helpers import Wired, convert_roughly, linear, normal, spikewright, with_few_levels
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from torch import nn
+from torch.nn import functional as F
 
 import spikewright as sw
 from spikewright.exporters.c.memory import shared_offsets
@@ -105,6 +107,79 @@ def test_every_kind_of_layer_gives_the_engines_spikes(build, code, tmp_path):
     assert_runs_as_the_engines(converted(model, shape, code), with_extremes(normal(3, *shape, seed=1)), tmp_path)
 
 
+def activations():
+    layers = [nn.Conv2d(2, 9, 3, padding=1), nn.SiLU(), nn.Conv2d(9, 5, 1), nn.LeakyReLU(0.1), nn.MaxPool2d(2)]
+    layers += [nn.Conv2d(5, 4, 2), nn.PReLU(4), nn.Conv2d(4, 3, 1), nn.Hardswish()]
+    return nn.Sequential(*layers), (2, 6, 7)
+
+
+def gates():
+    def wiring(m, x):
+        x = F.silu(m.stem(x))
+        x = x * m.by_channel(x.mean((2, 3), keepdim=True)).sigmoid()
+        x = m.by_place(x).sigmoid() * x
+        return m.head(m.left(x) * m.right(x).tanh())
+
+    sizes = {"stem": (2, 6), "by_channel": (6, 6), "by_place": (6, 1), "left": (6, 4), "right": (6, 4), "head": (4, 2)}
+    return Wired(wiring, **{name: nn.Conv2d(*size, 1) for name, size in sizes.items()}), (2, 4, 5)
+
+
+def upsampling():
+    def wiring(m, x):
+        x = m.stem(x).relu()
+        nearest = m.depthwise(F.interpolate(x, scale_factor=2.0)).relu()
+        return m.head(torch.cat([nearest, m.spread(x).relu(), F.interpolate(x, (6, 8), mode="bilinear")], dim=1))
+
+    parts = {"stem": nn.Conv2d(2, 4, 1), "depthwise": nn.Conv2d(4, 4, 3, padding=1, groups=4)}
+    return Wired(wiring, **parts, spread=nn.ConvTranspose2d(4, 3, 4, 2, 1), head=nn.Conv2d(11, 2, 3)), (2, 3, 4)
+
+
+def wide_mean():
+    layers = [nn.Conv2d(1, 2, 1), nn.SiLU(), nn.AdaptiveAvgPool2d(1), nn.Conv2d(2, 3, 1), nn.ReLU(), nn.Conv2d(3, 2, 1)]
+    return nn.Sequential(*layers), (1, 40, 33)
+
+
+class TwoInputsThreeOutputs(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.stem, self.boxes = nn.Conv2d(2, 4, 3), nn.Conv2d(4, 2, 1)
+        self.mix, self.scores = nn.Linear(9, 8), nn.Linear(8, 3)
+
+    def forward(self, image, features):
+        image = self.stem(image).relu()
+        mixed = self.mix(torch.cat([image.mean((2, 3)), features], dim=1)).relu()
+        return self.scores(mixed), self.boxes(image), 9 * mixed
+
+
+@pytest.mark.parametrize("code", ["first-spike", "radix"])
+@pytest.mark.parametrize("build", [activations, gates, upsampling, wide_mean])
+def test_activations_gates_and_upsampling_give_the_engines_spikes(build, code, tmp_path):
+    model, shape = build()
+    snn = converted(model, shape, code)
+    assert not snn.circuit.is_plain
+    assert_runs_as_the_engines(snn, with_extremes(normal(3, *shape, seed=1)), tmp_path)
+
+
+def test_channels_may_fire_differently_after_one_ladder(tmp_path):
+    model, shape = activations()
+    snn = converted(model, shape, "radix")
+    first, *rest = snn.circuit.populations
+    first = replace(first, start=first.start + first.threshold // 3 * np.arange(-4, 5, dtype=np.int32))
+    assert first.ladder
+    snn = replace(snn, circuit=replace(snn.circuit, populations=(first, *rest)))
+    assert_runs_as_the_engines(snn, with_extremes(normal(3, *shape, seed=1)), tmp_path)
+
+
+def test_several_inputs_and_outputs_lie_side_by_side(tmp_path):
+    images, features = normal(30, 2, 4, 5), 10 * normal(30, 5, seed=1)
+    snn = convert_roughly(TwoInputsThreeOutputs(), (images, features), task="classification")
+    x = np.hstack([images.reshape(30, -1), features])
+    assert_runs_as_the_engines(snn, with_extremes(x[:3]), tmp_path)
+    assert native_logits(snn, x, tmp_path)[1] == list(map(str, snn.run((images, features)).labels))
+    assert "output 2 starts at i = 3, and has shape (2, 2, 3)" in (tmp_path / "snn.h").read_text()
+    assert noise_for(snn, 2).all()
+
+
 @settings(max_examples=12)
 @given(models.generated_networks(), st.sampled_from(list(CODES)), st.sampled_from([8, 16]), st.sampled_from([9, 200]))
 def test_generated_networks_give_the_engines_spikes(network, code, bits, most_levels):
@@ -192,6 +267,12 @@ def test_c_on_a_cortex_m4_within_64_kb_of_flash_and_16_of_ram(name, tmp_path):
 def test_every_code_keeps_to_its_stated_memory_on_a_cortex_m4(build, code, optimisation, tmp_path):
     model, shape = build()
     stated_for_a_cortex_m4(converted(model, shape, code), normal(5, *shape) / 2, tmp_path, optimisation)
+
+
+@pytest.mark.parametrize("build", [activations, gates, upsampling])
+def test_activations_gates_and_upsampling_on_a_cortex_m4(build, tmp_path):
+    model, shape = build()
+    stated_for_a_cortex_m4(converted(model, shape, "radix"), normal(5, *shape) / 2, tmp_path)
 
 
 def test_names_stay_text_in_c(tmp_path):

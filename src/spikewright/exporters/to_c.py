@@ -2,9 +2,9 @@
 
 import re
 from dataclasses import dataclass, replace
+from itertools import accumulate
 from math import prod
 from pathlib import Path
-from typing import Any
 
 import jinja2
 import numpy as np
@@ -12,6 +12,7 @@ import numpy as np
 from spikewright.errors import SpikewrightError
 from spikewright.exporters.answers import has_classes
 from spikewright.exporters.c import literals
+from spikewright.exporters.c.inputs import coded_inputs, inputs_of
 from spikewright.exporters.c.layers import Layer, layers_of
 from spikewright.exporters.c.memory import memory_for_levels, memory_for_rates
 from spikewright.exporters.c.tables import Tables
@@ -19,7 +20,7 @@ from spikewright.models.spiking import SpikingNetwork
 from spikewright.network.arithmetic import EXACT
 from spikewright.network.circuit import Circuit
 from spikewright.network.codes import RateCode, TemporalCode
-from spikewright.network.populations import INPUT_FRACTION_BITS, INPUT_LIMIT
+from spikewright.network.populations import INPUT_FRACTION_BITS, INPUT_LIMIT, LADDER_REACH
 from spikewright.network.synapses import by_position
 
 EXAMPLE = "main.c"
@@ -61,12 +62,15 @@ def to_c(snn: SpikingNetwork, samples: np.ndarray, prefix: str = "snn") -> Expor
     else:
         memory = memory_for_levels(layers)
         _add_windows(circuit.code, layers, trace_tables)
-    _add_outputs(circuit, has_classes(snn), tables)
-    parts = sum(1 + len(each.from_input) + len(each.from_spikes) + len(each.pool_windows) for each in layers)
+    inputs, output_shapes = inputs_of(circuit).values(), snn.float_network.output_shapes
+    input_size = sum(each.order.size for each in inputs)
+    class_scores = prod(output_shapes[0]) * has_classes(snn)  # Of several outputs, the first gives the class.
+    _add_outputs(circuit, class_scores, tables)
+    parts = sum(1 + len(each.from_input) + len(each.heard) for each in layers)
     export = Export(
         {},
         tables.bytes + _CODE_BYTES * parts,
-        memory.bytes + 2 * circuit.input.order.size + 4 * circuit.output_order.size,
+        memory.bytes + 2 * input_size + 4 * circuit.output_order.size,
     )
     values = {
         "snn": snn,
@@ -78,9 +82,15 @@ def to_c(snn: SpikingNetwork, samples: np.ndarray, prefix: str = "snn") -> Expor
         "memory": memory,
         "tables": tables.declarations.values(),
         "trace_tables": trace_tables.declarations.values(),
-        "is_classifier": has_classes(snn),
+        "class_scores": class_scores,
+        "output_shapes": dict(zip(accumulate(map(prod, output_shapes), initial=0), output_shapes, strict=False)),
         "units": circuit.logit_units.ravel(),
-        **_input_values(circuit),
+        "inputs": inputs,
+        "input_size": input_size,
+        "sample_size": prod(snn.input_shape),
+        "fraction_bits": INPUT_FRACTION_BITS,
+        "input_limit": INPUT_LIMIT,
+        "ladder_reach": LADDER_REACH,
         **_test_vectors(snn, samples[:: -(-len(samples) // TEST_VECTORS)]),
     }
     # Each code's template extends network.c with its neurons.
@@ -92,8 +102,6 @@ def to_c(snn: SpikingNetwork, samples: np.ndarray, prefix: str = "snn") -> Expor
 
 
 def _require_exportable(circuit: Circuit) -> None:
-    if not circuit.is_plain:
-        raise SpikewrightError("only ReLU networks with one input and one output can be exported to C")
     if circuit.arithmetic != EXACT:
         raise SpikewrightError("this network has Loihi's arithmetic: export the one that it was converted from")
     if sum(p.kernel.weight.size for each in circuit.populations for p in each.projections) > _MOST_NUMBERS:
@@ -107,44 +115,30 @@ def _add_windows(code: TemporalCode, layers: list[Layer], tables: Tables) -> Non
         tables.add(f"rungs_of_{levels}", code.rungs(levels))
 
 
-def _add_outputs(circuit: Circuit, is_classifier: bool, tables: Tables) -> None:
-    grid, units = circuit.readout.grid, circuit.logit_units.ravel()
-    places = by_position(np.arange(prod(grid)).reshape(grid)).argsort()
+def _add_outputs(circuit: Circuit, class_scores: int, tables: Tables) -> None:
+    places = np.zeros(0, int)
+    for readout in circuit.readouts:
+        neurons = np.arange(prod(readout.grid)).reshape(readout.grid)
+        places = np.append(places, places.size + by_position(neurons).argsort())
     tables.add("output_places", places[circuit.output_order.ravel()])
-    if is_classifier and units.size > 1:
+    if class_scores > 1:
+        units = circuit.logit_units.ravel()[:class_scores]
         tables.add("output_ranks", np.rint(units / units.max() * (2**31 - 1)).astype(np.int64))
 
 
-def _input_values(circuit: Circuit) -> dict[str, Any]:
-    """The two usual orders of a sample, channels last and channels first, need no table."""
-    order, channels = by_position(circuit.input.order), len(circuit.input.order)
-    index, positions = np.arange(order.size), order.size // channels
-    formulas = {
-        "i": index,
-        f"c * {positions} + i / {channels}": index % channels * positions + index // channels,
-        "order[i]": order,
-    }
-    return {
-        "input_order": order,
-        "sample_index": next(formula for formula, places in formulas.items() if np.array_equal(places, order)),
-        "fraction_bits": INPUT_FRACTION_BITS,
-        "input_limit": INPUT_LIMIT,
-    }
-
-
 def _test_vectors(snn: SpikingNetwork, samples: np.ndarray) -> dict[str, np.ndarray]:
-    circuit, readout = snn.circuit, snn.circuit.readout
-    potentials = np.zeros((len(samples), circuit.run_steps, *readout.grid), np.int32)
+    circuit, last_potentials = snn.circuit, []
 
-    def trace_readout(batch: np.ndarray, rows: slice) -> int:  # A recording of every layer could take gigabytes.
-        snn.compiled.trace_batch(batch, "potentials", {readout.name: potentials[rows]})
+    def trace_readouts(batch: np.ndarray, _rows: slice) -> int:  # A recording of every layer could take gigabytes.
+        for sample in batch:
+            traces = {each.name: np.zeros((1, circuit.run_steps, *each.grid), np.int32) for each in circuit.readouts}
+            snn.compiled.trace_batch(sample[None], "potentials", traces)
+            last_potentials.append(np.concatenate([trace[0, -1].ravel() for trace in traces.values()]))
         return 0
 
-    snn.compiled.each_batch(samples, 1, trace_readout)
-    return {
-        "test_inputs": circuit.input.coded(samples).astype(int).transpose(0, 2, 3, 1),
-        "test_outputs": potentials[:, -1].reshape(len(samples), -1)[:, circuit.output_order.ravel()],
-    }
+    snn.compiled.each_batch(samples, 1, trace_readouts)
+    outputs = np.stack(last_potentials)[:, circuit.output_order.ravel()]
+    return {"test_inputs": coded_inputs(circuit, samples), "test_outputs": outputs}
 
 
 def _templates() -> jinja2.Environment:

@@ -51,10 +51,12 @@ class Benchmark:
 
 def noise_for(snn: SpikingNetwork, count: int) -> np.ndarray:
     """Uniform samples within the calibrated range, for want of real ones."""
-    coding, x = snn.circuit.input, np.zeros((count, int(np.prod(snn.input_shape))), np.float32)
-    reach = np.random.default_rng(0).random((count, *coding.order.shape)) * 2**INPUT_FRACTION_BITS / 2
-    # A channel that the network barely uses has a huge range, which would swamp an 8-bit input.
-    x[:, coding.order] = coding.offset[:, None, None] + reach / np.median(coding.gain).clip(coding.gain)[:, None, None]
+    x, random = np.zeros((count, int(np.prod(snn.input_shape))), np.float32), np.random.default_rng(0)
+    for coding in snn.circuit.inputs.values():
+        reach = random.random((count, *coding.order.shape)) * 2**INPUT_FRACTION_BITS / 2
+        # A channel that the network barely uses has a huge range, which would swamp an 8-bit input.
+        gain = np.median(coding.gain).clip(coding.gain)
+        x[:, coding.order] = coding.offset[:, None, None] + reach / gain[:, None, None]
     return x.reshape(count, *snn.input_shape)
 
 

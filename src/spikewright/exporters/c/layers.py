@@ -5,21 +5,30 @@ from math import prod
 
 import numpy as np
 
+from spikewright.exporters.c.inputs import inputs_of
 from spikewright.exporters.c.tables import Array, Tables
 from spikewright.network.circuit import Circuit
 from spikewright.network.codes import RateCode
-from spikewright.network.float_network import INPUT
 from spikewright.network.kernel import Grid, Kernel, Pair
-from spikewright.network.populations import Population, Projection
+from spikewright.network.populations import Ladder, Population, Projection
 from spikewright.network.synapses import synapse_matrix
+
+
+@dataclass(frozen=True)
+class Source:
+    """A layer or an input as a projection sees it."""
+
+    name: str  # a layer's or, for an input, the pointer to it
+    grid: Grid
+    seen_grid: Grid  # after any resampling
+    resampling: tuple[tuple[Array, Array], ...] = ()  # for rows and for columns: each position's sources, and weights
 
 
 @dataclass(frozen=True)
 class Link:
     """A projection. Weights from the input lie by output channel, and those from spikes by tap and source channel."""
 
-    source: str
-    grid: Grid  # the source's
+    source: Source
     kernel: Kernel
     weights: Array
     sparse_rows: tuple[Array, Array] | None = None  # where each channel's weights start, and the input of each
@@ -47,8 +56,7 @@ class Link:
 class PoolWindow:
     """The places that a max pool reads in one source, each given by its padding."""
 
-    source: str
-    grid: Grid  # the source's
+    source: Source
     stride: Pair
     tops: Array
     lefts: Array
@@ -58,11 +66,21 @@ class PoolWindow:
 class Layer:
     number: int
     population: Population
-    is_readout: bool
     from_input: list[Link]
     from_spikes: list[Link]
     pool_windows: list[PoolWindow]
+    gathered: list[Source]  # A gate's two factors, or what is interpolated.
     constants: dict[str, str]  # C expressions, for the neuron at channel c, row y and column x
+    ladder: Array | None  # by rung: the potential or, if `constants` has no threshold, the level
+
+    @property
+    def is_readout(self) -> bool:
+        return self.population.is_readout
+
+    @property
+    def heard(self) -> list[Source]:
+        """The layers that it listens to."""
+        return [link.source for link in self.from_spikes] + [each.source for each in self.pool_windows] + self.gathered
 
     @property
     def name(self) -> str:
@@ -83,21 +101,27 @@ def c_name(number: int) -> str:
 
 def layers_of(circuit: Circuit, tables: Tables, trace_tables: Tables) -> list[Layer]:
     """`trace_tables` gets what is needed only to report spikes."""
-    names = {INPUT: "input"} | {each.name: c_name(number) for number, each in enumerate(circuit.populations)}
+    names = {name: f"(input + {each.start})" if each.start else "input" for name, each in inputs_of(circuit).items()}
+    names |= {each.name: c_name(number) for number, each in enumerate(circuit.populations)}
     layers = []
     for number, population in enumerate(circuit.populations):
-        name, is_readout = c_name(number), population is circuit.readout
-        links = [
-            _link(f"{name}_{index}", each, names[each.source], circuit.grids[each.source], tables)
-            for index, each in enumerate(() if population.is_max_pool else population.projections)
+        name = c_name(number)
+        from_input: list[Link] = []
+        from_spikes: list[Link] = []
+        sources = [
+            _source(f"{name}_{index}", each, names[each.source], circuit.grids[each.source], tables)
+            for index, each in enumerate(population.projections)
         ]
+        if not (population.is_max_pool or population.is_gathered):  # Their kernels are ones.
+            for index, (each, source) in enumerate(zip(population.projections, sources, strict=True)):
+                (from_input if each.is_analogue else from_spikes).append(_link(f"{name}_{index}", each, source, tables))
+        windows = _pool_windows(name, population, sources, tables) if population.is_max_pool else []
+        gathered = sources if population.is_gathered else []
         constants = _add_grids(name, _neuron_constants(population, circuit), tables)
-        if not is_readout:
+        if not population.is_readout:
             constants |= _add_grids(name, {"fan_out": circuit.fan_outs[population.name]}, trace_tables)
-        from_input = [link for link in links if link.source == names[INPUT]]
-        from_spikes = [link for link in links if link.source != names[INPUT]]
-        windows = _pool_windows(population, circuit, names, tables) if population.is_max_pool else []
-        layers.append(Layer(number, population, is_readout, from_input, from_spikes, windows, constants))
+        ladder = population.ladder and tables.add(f"{name}_ladder", _by_rung(population, population.ladder))
+        layers.append(Layer(number, population, from_input, from_spikes, windows, gathered, constants, ladder))
     return layers
 
 
@@ -106,37 +130,61 @@ def _add_grids(layer: str, grids: dict[str, np.ndarray], tables: Tables) -> dict
 
 
 def _neuron_constants(population: Population, circuit: Circuit) -> dict[str, np.ndarray]:
-    start = population.start[:, None, None]
-    threshold = {} if population is circuit.readout else {"threshold": population.threshold[:, None, None]}
+    bias, start = population.bias, population.start[:, None, None]
+    threshold = {} if population.is_readout else {"threshold": population.threshold[:, None, None]}
     if isinstance(circuit.code, RateCode):
-        return {"bias": population.bias, "start": start} | threshold
+        return {"bias": bias, "start": start} | threshold
+    if population.ladder:
+        after_ladder = {} if _channels_fire_alike(population) else {"start": start} | threshold
+        shift, multiplier = population.ladder.shift[:, None, None], population.ladder.multiplier[:, None, None]
+        return {"bias": bias, "shift": shift, "multiplier": multiplier} | after_ladder
     # A temporal code adds the bias once, so the starting potential can be part of it.
-    return {} if population.is_max_pool else {"bias": population.bias + start} | threshold
+    return {} if population.is_max_pool else {"bias": bias + start} | threshold
 
 
-def _link(name: str, projection: Projection, source: str, grid: Grid, tables: Tables) -> Link:
+def _channels_fire_alike(population: Population) -> bool:
+    return not (np.ptp(population.threshold) or np.ptp(population.start))
+
+
+def _by_rung(population: Population, ladder: Ladder) -> np.ndarray:
+    """Levels where one table serves every channel, as they take less flash than potentials and save a division."""
+    if not _channels_fire_alike(population):
+        return ladder.potentials
+    levels = (ladder.potentials + population.start[0]) // population.threshold[0]
+    return levels.clip(population.lowest_level, population.highest_level)
+
+
+def _source(name: str, projection: Projection, source: str, grid: Grid, tables: Tables) -> Source:
+    resampling = projection.resampling
+    axes = {"row": resampling.rows, "column": resampling.columns} if resampling else {}
+    arrays = tuple(
+        (tables.add(f"{name}_{axis}_sources", taps.sources), tables.add(f"{name}_{axis}_weights", taps.weights))
+        for axis, taps in axes.items()
+    )
+    return Source(source, grid, projection.seen_grid(grid), arrays)
+
+
+def _link(name: str, projection: Projection, source: Source, tables: Tables) -> Link:
     kernel, weights, sparse_rows = projection.kernel, projection.kernel.weight, None
-    if projection.source != INPUT:  # A spike adds a row of weights, one for each channel that hears it.
+    if not projection.is_analogue:  # A spike adds a row of weights, one for each channel that hears it.
         weights = weights.reshape(kernel.groups, -1, *weights.shape[1:]).transpose(3, 4, 0, 2, 1)
     elif kernel.size == (1, 1) and 2 * np.count_nonzero(weights) < weights.size:
         # Slices of the input leave a dense layer mostly zeros.
-        matrix = synapse_matrix(kernel, grid)
+        matrix = synapse_matrix(kernel, source.grid)
         sparse_rows = tables.add(f"{name}_starts", matrix.indptr), tables.add(f"{name}_places", matrix.indices)
         weights = matrix.data
     else:
         weights = weights.transpose(0, 2, 3, 1)
-    return Link(source, grid, kernel, tables.add(f"{name}_weights", weights), sparse_rows)
+    return Link(source, kernel, tables.add(f"{name}_weights", weights), sparse_rows)
 
 
-def _pool_windows(pool: Population, circuit: Circuit, names: dict[str, str], tables: Tables) -> list[PoolWindow]:
-    paddings: dict[tuple[str, Pair], list[Pair]] = {}
-    for projection in pool.projections:
-        paddings.setdefault((projection.source, projection.kernel.stride), []).append(projection.kernel.padding)
+def _pool_windows(name: str, pool: Population, sources: list[Source], tables: Tables) -> list[PoolWindow]:
+    paddings: dict[tuple[Source, Pair], list[Pair]] = {}
+    for projection, source in zip(pool.projections, sources, strict=True):
+        paddings.setdefault((source, projection.kernel.stride), []).append(projection.kernel.padding)
     windows = []
     for index, ((source, stride), places) in enumerate(paddings.items()):
-        tops, lefts = (
-            tables.add(f"{names[pool.name]}_{index}_{side}", values)
-            for side, values in zip(("tops", "lefts"), np.transpose(places), strict=True)
-        )
-        windows.append(PoolWindow(names[source], circuit.grids[source], stride, tops, lefts))
+        tops, lefts = np.transpose(places)
+        arrays = tables.add(f"{name}_{index}_tops", tops), tables.add(f"{name}_{index}_lefts", lefts)
+        windows.append(PoolWindow(source, stride, *arrays))
     return windows

@@ -1,6 +1,7 @@
 """The working memory of an exported network."""
 
 from dataclasses import dataclass, field
+from itertools import accumulate
 
 import numpy as np
 
@@ -13,8 +14,9 @@ _INT8, _INT16, _INT32 = np.dtype(np.int8), np.dtype(np.int16), np.dtype(np.int32
 @dataclass(frozen=True)
 class Memory:
     fields: list[Array]  # of the state
+    readouts: str  # the field that holds their potentials, side by side
     levels: dict[str, Array] = field(default_factory=dict)  # by layer, in a temporal code
-    offsets: dict[str, int] = field(default_factory=dict)  # of those, in bytes from the start of the field `levels`
+    offsets: dict[str, int] = field(default_factory=dict)  # of those in `levels`, and of readouts in theirs; in bytes
 
     @property
     def bytes(self) -> int:
@@ -24,23 +26,25 @@ class Memory:
 
 def memory_for_rates(layers: list[Layer], is_signed: bool) -> Memory:
     """All layers run at once, so none can share."""
-    pooled = {window.source for layer in layers for window in layer.pool_windows}
+    pooled = {window.source.name for layer in layers for window in layer.pool_windows}
     fields = []
     for layer in layers:
-        parts = {"potential": _INT32} | ({"drive": _INT32} if layer.from_input else {})
+        parts: dict[str, np.dtype] = {"potential": _INT32} | ({"drive": _INT32} if layer.from_input else {})
         if not layer.is_readout:
             is_counted = is_signed or layer.pool_windows or layer.name in pooled
             parts |= {"spikes": _INT8} | ({"count": _INT16} if is_counted else {})
         fields += [Array(f"{layer.name}_{part}", dtype, layer.size) for part, dtype in parts.items()]
-    return Memory(sorted(fields, key=lambda each: -each.dtype.itemsize))
+    return Memory(sorted(fields, key=lambda each: -each.dtype.itemsize), f"{layers[-1].name}_potential")
 
 
 def memory_for_levels(layers: list[Layer]) -> Memory:
     """Potentials are held for one position at a time, and a layer's levels until its last listener has run."""
-    *hidden, readout = layers
-    fields = [Array(f"{readout.name}_potential", _INT32, readout.size)]
+    hidden, readouts = [each for each in layers if not each.is_readout], [each for each in layers if each.is_readout]
+    *starts, size = accumulate((each.size for each in readouts), initial=0)
+    fields = [Array("readouts", _INT32, size)]
+    offsets = {each.name: start * _INT32.itemsize for each, start in zip(readouts, starts, strict=True)}
     if not hidden:
-        return Memory(fields)
+        return Memory(fields, "readouts", {}, offsets)
     levels = {
         each.name: Array(
             each.name, narrowest_type(each.population.lowest_level, each.population.highest_level), each.size
@@ -49,13 +53,14 @@ def memory_for_levels(layers: list[Layer]) -> Memory:
     }
     lifetimes = {each.name: range(each.number, each.number + 1) for each in hidden}
     for layer in layers:
-        for source in [each.source for each in layer.from_spikes] + [each.source for each in layer.pool_windows]:
-            lifetimes[source] = range(lifetimes[source].start, layer.number + 1)
+        for source in layer.heard:
+            lifetimes[source.name] = range(lifetimes[source.name].start, layer.number + 1)
     sizes = {name: array.bytes for name, array in levels.items()}
-    offsets = shared_offsets(sizes, lifetimes)
+    offsets |= shared_offsets(sizes, lifetimes)
     channels = max(each.grid[0] for each in hidden if not each.pool_windows)
     end = max(offsets[name] + size for name, size in sizes.items())
-    return Memory([*fields, Array("potentials", _INT32, channels), Array("levels", _INT16, end // 2)], levels, offsets)
+    fields += [Array("potentials", _INT32, channels), Array("levels", _INT16, end // 2)]
+    return Memory(fields, "readouts", levels, offsets)
 
 
 def shared_offsets(sizes: dict[str, int], lifetimes: dict[str, range]) -> dict[str, int]:
