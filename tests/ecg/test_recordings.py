@@ -233,3 +233,17 @@ def test_three_forms_of_one_recording_give_the_same_beats(data):
     for form in forms[1:]:
         assert [label for _, label in form] == [label for _, label in forms[0]]
         assert [time for time, _ in form] == pytest.approx([time for time, _ in forms[0]], abs=0.02)
+
+
+def test_tables_named_like_a_databases_lists_are_read_or_named_as_left_out(tmp_path, capsys):
+    from spikewright.ecg.formats.recordings import recordings_in
+
+    (tmp_path / "100.hea").write_text("100 1 360 10\n100.dat 16\n")
+    for name in ("records-2024-03-01.csv", "reference lead.csv", "REFERENCE-v3.csv", "notes.txt"):
+        (tmp_path / name).write_text("0.1\n0.2\n")
+    assert {each.name for each in recordings_in(tmp_path)} == {
+        "100.hea",
+        "records-2024-03-01.csv",
+        "reference lead.csv",
+    }
+    assert "left out: REFERENCE-v3.csv, notes.txt" in capsys.readouterr().err

@@ -20,12 +20,13 @@ from spikewright.ecg.formats.wfdb_signals import WfdbSignals, parts_of
 from spikewright.errors import SpikewrightError, naming
 from spikewright.files.folders import children
 from spikewright.files.kinds import BEAT_TABLE
+from spikewright.runtime.progress import note
 
 _TEXT_SUFFIXES = (".csv", ".tsv", ".txt")
 _SUFFIXES = (".hea", ".edf", ".bdf", ".atc", ".mat", *_TEXT_SUFFIXES, ".npy", ".npz")
 # The lists and notes that PhysioNet's folders hold beside their records.
 _COMPANION = re.compile(
-    r"(sha\d*|md5)sums|licen[sc]e|readme|notes|changelog|(records|reference)(\W.*)?|\d+annotations", re.IGNORECASE
+    r"(?i:(sha\d*|md5)sums|licen[sc]e|readme|notes|changelog|\d+annotations)|(RECORDS|REFERENCE)(\W.*)?"
 )
 
 
@@ -51,6 +52,8 @@ def recordings_in(path: Path) -> list[Path]:
     parts = {part for header in headers for part in parts_of(header)}
     companions = {each for each in files if each.suffix.lower() in _TEXT_SUFFIXES and _COMPANION.fullmatch(each.stem)}
     passed_over = parts | companions if headers else set()
+    if headers and companions:
+        note(f"Taken for the database's notes, and left out: {', '.join(sorted(each.name for each in companions))}")
     files = [each for each in files if each not in passed_over and not _is_beat_table(each)]
     if not files:
         raise SpikewrightError(f"{path} holds no recordings ({', '.join(_SUFFIXES)})")
