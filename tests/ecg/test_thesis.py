@@ -116,9 +116,9 @@ def test_bad_rows_are_named(tmp_path, column, value, message):
     ("damage", "message"),
     [
         (lambda folder: (folder / "101.atr").unlink(), "101.atr is missing"),
-        (lambda folder: (folder / "101.dat").unlink(), "cannot read the record.*101"),
-        (lambda folder: (folder / "101.dat").write_bytes(b"\0" * 1000), "cannot read the record.*101"),
-        (lambda folder: (folder / "101.hea").write_text("not a header"), "cannot read the record.*101"),
+        (lambda folder: (folder / "101.dat").unlink(), "101.hea: .* damaged or missing"),
+        (lambda folder: (folder / "101.dat").write_bytes(b"\0" * 1000), "101.hea: .* damaged or missing"),
+        (lambda folder: (folder / "101.hea").write_text("not a header"), "101.hea: .* damaged or missing"),
         (lambda folder: [file.unlink() for file in folder.iterdir()], "neither WFDB records"),
     ],
 )
