@@ -40,7 +40,7 @@ def _rate(text: str) -> Any:
 
 def convert(
     model: Annotated[
-        str, Argument(help="An ONNX, Keras or torch.export file, a converted model, or an SNN-Toolbox config.")
+        str, Argument(help="An ONNX, TFLite, Keras or torch.export file, a converted model, or an SNN-Toolbox config.")
     ],
     calibration: Annotated[Path | None, Option(help="Typical samples: .npz (x), .npy or CSV.")] = None,
     output: Annotated[Path | None, Option("--output", "-o", help="[default: MODEL_spiking.safetensors]")] = None,
@@ -63,6 +63,7 @@ def convert(
     exit_loss: Annotated[
         float | None, _rate("The share of labels that early exit may change.  [default: 0.002]")
     ] = None,
+    threads: Threads = None,
     as_json: AsJson = False,
 ) -> None:
     """Convert a float network into a spiking one."""
@@ -70,6 +71,7 @@ def convert(
     from spikewright.importers.any_model import input_names, sample_shape
     from spikewright.importers.toolbox import is_config, read_job
     from spikewright.network.batches import evenly
+    from spikewright.runtime.parallel import limited_threads
 
     given: dict[str, Any] = {"timesteps": timesteps, "neuron": neuron, "reset": reset, "normalise": normalise}
     given |= {"percentile": percentile, "calibrate": calibrate, "exit_loss": exit_loss}
@@ -87,9 +89,10 @@ def convert(
     options: dict[str, Any] = (job.options if job else {}) | {
         name: value for name, value in given.items() if value is not None
     }
-    snn = sw.convert(source, x, **options)
-    scores = sw.evaluate(snn, *job.test).as_dict() if job and job.test else {}
-    layers = _diagnosis(snn, evenly(snn.float_network.checked_input(x), _DIAGNOSED_SAMPLES))
+    with limited_threads(threads):
+        snn = sw.convert(source, x, **options)
+        scores = sw.evaluate(snn, *job.test).as_dict() if job and job.test else {}
+        layers = _diagnosis(snn, evenly(snn.float_network.checked_input(x), _DIAGNOSED_SAMPLES))
     snn.save(path)
 
     check, circuit = snn.provenance["conversion"], snn.circuit

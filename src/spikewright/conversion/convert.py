@@ -20,6 +20,7 @@ from spikewright.importers.any_model import Imported
 from spikewright.models.spiking import EXIT_LOSS, SpikingNetwork
 from spikewright.network.codes import RateCode
 from spikewright.network.float_network import Network
+from spikewright.runtime.parallel import limited_threads
 
 _DIAGNOSED_SAMPLES = 64
 
@@ -39,12 +40,13 @@ def convert(
     percentile: float | None = None,
     calibrate: str | None = None,
     exit_loss: float | None = None,
+    threads: int | None = None,
 ) -> SpikingNetwork:
     """Convert a trained network. The model is left as it was.
 
     Args:
-        model: A PyTorch module; the path of an ONNX, Keras or torch.export file; or a converted model (or its
-            file or shipped name) to convert anew.
+        model: A PyTorch module; the path of an ONNX, TFLite, Keras or torch.export file; or a converted model (or
+            its file or shipped name) to convert anew.
         calibration: Typical samples in the layout and scale that the model takes: an array, a list of batches
             or a DataLoader. Two thirds set the thresholds; the rest check the result.
         code: "first-spike", "radix" or "rate". By default, whichever of the first two keeps the network at less
@@ -63,10 +65,16 @@ def convert(
         calibrate: How each layer's mean firing rates are corrected: by "gain", "bias", "potential" or "none".
             By default, by gain where thresholds are searched for, and otherwise not.
         exit_loss: The share of labels that `run(early_exit=True)` may change; by default 0.002.
+        threads: The most that the engines and the linear algebra use; by default, one a core.
     """
     options = Options(
         code, task, target, weight_bits, timesteps, neuron, reset, normalise, percentile, calibrate, exit_loss
     )
+    with limited_threads(threads):
+        return _convert(model, calibration, options)
+
+
+def _convert(model: Any, calibration: Any, options: Options) -> SpikingNetwork:
     imported, x = imported_with_samples(model, calibration)
     source = _source_to_narrow(imported.converted, options)
     is_rate_coded = source is not None or options.code == RateCode.name

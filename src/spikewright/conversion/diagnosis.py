@@ -14,6 +14,7 @@ from spikewright.models.loading import load_as
 from spikewright.models.spiking import SpikingNetwork
 from spikewright.network.batches import as_float32, batches, evenly
 from spikewright.network.codes import RateCode
+from spikewright.network.streams import is_lazy, subsample
 
 _MOST_NEURONS = 1 << 26  # over all samples
 
@@ -29,11 +30,15 @@ class LayerDiagnosis:
     least_scale: float  # of the activations that the most a neuron can send stands for
     greatest_scale: float
 
+    def __repr__(self) -> str:
+        return f"LayerDiagnosis({', '.join(f'{name}={value:.3g}' for name, value in vars(self).items())})"
+
 
 def diagnose(snn: SpikingNetwork | str | Path, x: Any) -> dict[str, LayerDiagnosis]:
     """By layer. Of more samples than are needed, an evenly spread part is used."""
     snn = load_as(SpikingNetwork, snn)
-    x = snn.float_network.checked_input(x)
+    names = [part.name for part in snn.float_network.input_parts]
+    x = snn.float_network.checked_input(subsample(x, names, "input") if is_lazy(x) else x)
     if len(x) == 0:
         raise SpikewrightError("there are no samples to diagnose with")
     circuit, hidden = snn.circuit, {each.name: each for each in snn.circuit.hidden}

@@ -13,6 +13,7 @@ from spikewright.evaluation.tasks import CLASSIFICATION, infer_task, probabiliti
 from spikewright.importers.any_model import Imported, import_model, input_names
 from spikewright.network.batches import Inputs, as_float32, as_numbers, batches, batches_in, evenly, inputs_named
 from spikewright.network.float_network import Network
+from spikewright.network.streams import is_lazy, subsample
 
 WHAT = "calibration data"
 _HELD_OUT_SHARE = 1 / 3
@@ -23,7 +24,10 @@ _CONFIDENT, _NEARLY_ONE_HOT, _FEWEST_TO_SUSPECT = 0.9, 0.05, 4
 
 def imported_with_samples(model: Any, calibration: Any) -> tuple[Imported, np.ndarray]:
     """The model, and the samples as one finite array of the shape that it takes."""
-    if not hasattr(calibration, "shape") and (names := input_names(model, calibration)):
+    names = [] if hasattr(calibration, "shape") else input_names(model, calibration)
+    if is_lazy(calibration):
+        return _imported(model, subsample(calibration, names, WHAT))
+    if names:
         return _imported(model, dict(zip(names, inputs_named(calibration, names, WHAT), strict=True)))
     if isinstance(calibration, Mapping) and len(calibration) == 1:
         (calibration,) = calibration.values()

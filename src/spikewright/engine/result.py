@@ -61,7 +61,7 @@ class Result:
         return tuple(part.reshape(len(part), *shape) for part, shape in zip(parts, self.shapes, strict=True))
 
     def __repr__(self) -> str:
-        return f"<{type(self).__name__} of {len(self.logits)} samples>"
+        return f"<{type(self).__name__} of {len(self.logits):,} samples: logits {self.logits.shape}>"
 
 
 class Recording(Result):

@@ -145,7 +145,10 @@ class Costs:
         }
 
     def __repr__(self) -> str:
-        return f"<Costs: {self.total}, at the prices {self.prices.name!r}>"
+        total = self.total
+        counts = f"{total.spikes:,.0f} spikes, {total.synops:,.0f} synops, {total.multiplies:,.0f} multiplies"
+        energy = f"{total.energy_nj:,.1f} nJ against {self.ann_energy_nj:,.1f} in float"
+        return f"<Costs a sample: {counts}; {energy}, at the prices {self.prices.name!r}>"
 
     @cached_property
     def _counted(self) -> dict[str, Operations]:

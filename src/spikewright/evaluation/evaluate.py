@@ -11,8 +11,9 @@ import numpy as np
 from spikewright.engine.choice import tensor_engine
 from spikewright.engine.result import labels_of
 from spikewright.errors import SpikewrightError
-from spikewright.evaluation.comparison import Comparison, checked_truth
+from spikewright.evaluation.comparison import Comparison
 from spikewright.evaluation.costs import Costs
+from spikewright.evaluation.labelled import labelled_chunks
 from spikewright.evaluation.metrics import Confusion
 from spikewright.evaluation.prices import load_prices
 from spikewright.evaluation.tally import Tally, run_counting
@@ -43,6 +44,18 @@ class Evaluation:
     scores: dict[str, float]  # against the true values or label sets, where those were given
     costs: Costs
 
+    def __repr__(self) -> str:
+        figures = (
+            {"accuracy": self.confusion.accuracy, "in float": self.ann_confusion.accuracy}
+            if self.confusion and self.ann_confusion
+            else {}
+        )
+        figures |= {} if self.task == REGRESSION else {"agreement": self.agreement}
+        parts = [f"{name} {value:.2%}" for name, value in figures.items()]
+        parts += [f"{name} {value:.4g}" for name, value in self.scores.items()]
+        parts += [f"output error {self.output_error:.2%}", f"{self.costs.total.energy_nj:,.1f} nJ a sample"]
+        return f"<Evaluation of {len(self.labels):,} samples: {', '.join(parts)}>"
+
     def as_dict(self) -> dict[str, Any]:
         figures: dict[str, Any] = {"samples": len(self.labels)}
         figures |= {name: getattr(self, name) for name in ("task", "code", "timesteps", "mean_steps", "output_error")}
@@ -69,42 +82,43 @@ def evaluate(
     """Run both networks on `x`, count the operations and, given the truth `y`, score them.
 
     `y` holds class numbers or one-hot rows; for a multi-label model, rows of 0 and 1; for regression, values.
+    `x` may be a DataLoader or other iterable of batches, whose labels are the truth unless `y` is given.
     `prices` is "papers", "integer", "memory" or a TOML file.
     The samples are spread over `threads` (by default one a core), or over the Dask scheduler at `cluster`.
     With a `device`, "cpu" or "cuda", the tensor engine runs there in place of the compiled one.
     """
     snn, workers = load_as(SpikingNetwork, snn), Workers(1 if device else threads, cluster)
-    x, price_set = snn.float_network.checked_input(x), load_prices(prices)
-    if len(x) == 0:
-        raise SpikewrightError("there are no samples to evaluate")
-    shapes, task, truth = snn.float_network.output_shapes, snn.task, None
-    scores = prod(shapes[0])  # Labels are those of the first output.
-    if y is not None:
-        task, truth = checked_truth(y, len(x), snn.circuit.output_order.size, task, scores)
+    network, price_set = snn.float_network, load_prices(prices)
+    shapes, scores = network.output_shapes, prod(network.output_shapes[0])  # Labels are those of the first output.
     size = max(
         min(
             _UPDATES_A_TASK * (64 if device else 8 if cluster else 1) // snn.circuit.updates,
-            _VALUES_A_TASK // x[0].size,
+            _VALUES_A_TASK // prod(snn.input_shape),
         ),
         1,
     )
-    tasks = [(rows.start, x[rows]) for rows in spans(len(x), size)]
-    answers, tally = [], Tally()
-    comparison = Comparison(task, snn.float_network.head, shapes)
-    results = workers.results(partial(_run_both, snn, early_exit, device), tasks, "Evaluating")
-    for (start, part), (outputs, counted) in zip(tasks, results, strict=True):
-        answers.append([labels_of(each.reshape(len(each), -1)[:, :scores]) for each in outputs])
-        comparison.add(*outputs, None if truth is None else truth[start : start + len(part)])
-        tally += counted
+    answers, classes, tally, comparison = [], [], Tally(), None
+    for samples, truth, task in labelled_chunks(snn, x, y):
+        comparison = comparison or Comparison(task, network.head, shapes)
+        tasks = [(rows.start, samples[rows]) for rows in spans(len(samples), size)]
+        results = workers.results(partial(_run_both, snn, early_exit, device), tasks, "Evaluating")
+        for (start, part), (outputs, counted) in zip(tasks, results, strict=True):
+            answers.append([labels_of(each.reshape(len(each), -1)[:, :scores]) for each in outputs])
+            comparison.add(*outputs, None if truth is None else truth[start : start + len(part)])
+            tally += counted
+        if truth is not None and task == CLASSIFICATION:
+            classes.append(truth)
+    if comparison is None or not answers:
+        raise SpikewrightError("there are no samples to evaluate")
     labels, ann_labels = np.concatenate(answers, axis=1)
     spiking, ann = (
-        Confusion.of(truth, each, max(scores, 2)) if truth is not None and task == CLASSIFICATION else None
+        Confusion.of(np.concatenate(classes), each, max(scores, 2)) if classes else None
         for each in (labels, ann_labels)
     )
     costs = Costs(snn.circuit, snn.float_network, tally, price_set)
     agreement = comparison.label_agreement if task == MULTI_LABEL else float((labels == ann_labels).mean())
     return Evaluation(
-        *(task, snn.code, snn.timesteps, tally.steps / len(x), labels, ann_labels),
+        *(task, snn.code, snn.timesteps, tally.steps / len(labels), labels, ann_labels),
         *(agreement, comparison.output_error, spiking, ann, comparison.scores, costs),
     )
 

@@ -48,6 +48,10 @@ class Estimate:
         latency, power = self.spiking_ms + self.management_ms + self.host_io_ms, self.neuron_mw + self.chip.host.x86_mw
         return DeviceFigures(self.chip.name, "estimated", latency, dynamic_w=power / 1000)
 
+    def __repr__(self) -> str:
+        figures = f"{self.figures.latency_ms:.3g} ms and {self.figures.energy_mj:.3g} mJ a sample"
+        return f"<Estimate for {self.chip.name}: {len(self.cores):,} cores, {figures}>"
+
     def as_dict(self) -> dict[str, Any]:
         parts = {name: getattr(self, f"{name}_ms") for name in ("spiking", "management", "host_io")}
         cores = [

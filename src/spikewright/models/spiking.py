@@ -17,10 +17,12 @@ from spikewright.network.float_network import Network
 from spikewright.network.neurons import IntegrateAndFire
 from spikewright.network.storage.files import write_model
 from spikewright.network.storage.records import stored_as
+from spikewright.network.streams import chunks, is_stream
 from spikewright.runtime.parallel import MOST_THREADS
 
 if TYPE_CHECKING:
     from spikewright.engine.compiled import CompiledEngine
+    from spikewright.engine.torch_view import SpikingModule
 
 
 EXIT_LOSS = 0.002
@@ -109,7 +111,8 @@ class SpikingNetwork:
         """Run each sample of `x` from a fresh state.
 
         Args:
-            x: Samples along the first axis, laid out and scaled as the calibration data was.
+            x: Samples along the first axis, laid out and scaled as the calibration data was; or a DataLoader or
+                other iterable of such batches.
             threads: How many to spread the samples over; by default, one a core.
             engine: "cpu" is compiled; "tensor" is the slow reference. Their results are identical.
             device: Where the tensor engine runs: "cpu" or "cuda".
@@ -131,14 +134,23 @@ class SpikingNetwork:
             raise SpikewrightError(f'only engine="tensor" runs on the device {device!r}')
         if record and early_exit:
             raise SpikewrightError("a recording has every step, so it cannot be combined with early_exit")
-        x = self.float_network.checked_input(x)
         if engine == "cpu":
             chosen: Engine = self.exiting if early_exit else self.compiled
         else:
             chosen, threads = tensor_engine(self.circuit, early_exit, device), threads if device == "cpu" else 1
-        result = chosen.record(x, threads) if record else chosen.run(x, threads)
+        if record or not is_stream(x, self.float_network):
+            result = (chosen.record if record else chosen.run)(self.float_network.checked_input(x), threads)
+        else:
+            parts = [chosen.run(samples, threads) for samples, _ in chunks(x, self.float_network)]
+            result = Result(np.concatenate([p.logits for p in parts]), np.concatenate([p.counts for p in parts]))
         result.shapes = self._several_shapes
         return result
+
+    def to_torch(self) -> "SpikingModule":
+        """A `torch.nn.Module` that gives the same logits, and whose layers NeuroBench's hooks can count."""
+        from spikewright.engine.torch_view import SpikingModule
+
+        return SpikingModule(self.circuit, self.float_network)
 
     def save(self, path: str | Path) -> None:
         """Write one safetensors file, whole or not at all."""

@@ -52,7 +52,7 @@ def batches_in(x: Any, what: str) -> list[np.ndarray] | None:
         return None
     parts = []
     for item in x:
-        inputs = item[0] if isinstance(item, list | tuple) and item else item  # (inputs, labels)
+        inputs = split_batch(item)[0]
         if isinstance(x, list | tuple) and getattr(inputs, "ndim", 0) < 2:
             return None
         parts.append(as_numbers(inputs, what))
@@ -74,7 +74,7 @@ def inputs_named(x: Any, names: Sequence[str], what: str) -> list[np.ndarray]:
             raise SeveralInputs.of(names, what, f"{len(x)} of them")
         arrays = [as_numbers(each, f"{what} for {name!r}") for name, each in zip(names, x, strict=True)]
     else:
-        parts = [inputs_named(_without_labels(batch, len(names)), names, what) for batch in x]
+        parts = [inputs_named(split_batch(batch, len(names))[0], names, what) for batch in x]
         if len({tuple(array.shape[1:] for array in part) for part in parts}) != 1:
             raise SpikewrightError(f"the {what} is empty, or has batches of unlike shapes")
         arrays = [np.concatenate(each) for each in zip(*parts, strict=True)]
@@ -84,11 +84,13 @@ def inputs_named(x: Any, names: Sequence[str], what: str) -> list[np.ndarray]:
     return arrays
 
 
-def _without_labels(batch: Any, inputs: int) -> Any:
-    """A batch may be (inputs, labels) or (first input, second input, labels)."""
+def split_batch(batch: Any, inputs: int = 1) -> tuple[Any, Any]:
+    """A batch's inputs and its labels, if any. Several inputs stand first, or together in the first place."""
     if not isinstance(batch, list | tuple) or not batch:
-        return batch
-    return batch[0] if isinstance(batch[0], list | tuple | Mapping) else batch[:inputs]
+        return batch, None
+    if inputs < 2 or isinstance(batch[0], list | tuple | Mapping):
+        return batch[0], [*batch, None][1]
+    return batch[:inputs], batch[inputs] if len(batch) > inputs else None
 
 
 def packed(arrays: Iterable[np.ndarray]) -> np.ndarray:

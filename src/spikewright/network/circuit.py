@@ -49,6 +49,10 @@ class Circuit:
     def __post_init__(self) -> None:
         check_circuit(self)
 
+    def __repr__(self) -> str:
+        size = f"{sum(prod(each.grid) for each in self.populations):,} neurons in {len(self.populations)} populations"
+        return f"<Circuit: {size}, {self.code.name} code, {self.timesteps:,} steps>"
+
     def potential_limit(self, population: Population) -> int | None:
         is_drained = population.is_readout and self.arithmetic.drains_readout
         return None if is_drained else self.arithmetic.potential_limit

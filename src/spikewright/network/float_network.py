@@ -23,6 +23,9 @@ class Node:
     layer: Layer
     inputs: tuple[str, ...]
 
+    def __repr__(self) -> str:
+        return f"<Node {self.name!r}: {type(self.layer).__name__} of {', '.join(map(repr, self.inputs))}>"
+
 
 @stored_as("float-network", "input_shape nodes head")
 @dataclass(frozen=True, eq=False)
@@ -42,6 +45,10 @@ class Network:
             for field, value in vars(node.layer).items():
                 if isinstance(value, np.ndarray) and not np.isfinite(value).all():
                     raise SpikewrightError(f"layer {node.name!r} has NaN or infinite weights (in its {field})")
+
+    def __repr__(self) -> str:
+        ends = f"{self.input_shape} to {' and '.join(map(str, self.output_shapes))}"
+        return f"<Network: {len(self.nodes)} layers, {self.weight_count:,} weights, {ends}>"
 
     @cached_property
     def shapes(self) -> dict[str, Shape]:

@@ -183,6 +183,10 @@ class Population:
     ladder: Ladder | None = None  # Without one, the activation is the clipping to those ends.
     is_product: bool = False
 
+    def __repr__(self) -> str:
+        sources = ", ".join(map(repr, dict.fromkeys(each.source for each in self.projections)))
+        return f"<Population {self.name!r}: {self.shape} neurons, fed by {sources}>"
+
     @property
     def grid(self) -> Grid:
         return self.projections[0].kernel.grid

@@ -3,7 +3,8 @@
 import os
 import warnings
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, contextmanager
+from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
@@ -15,9 +16,25 @@ Outcome = TypeVar("Outcome")
 Fault = SpikewrightError | OSError
 MOST_THREADS = 1024
 _CONNECT_SECONDS = 5
+_thread_limit: ContextVar[int | None] = ContextVar("thread_limit", default=None)
+
+
+@contextmanager
+def limited_threads(count: int | None) -> Iterator[None]:
+    """Bound the engines, BLAS and OpenMP, unless `count` is None."""
+    with ExitStack() as stack:
+        if count is not None:
+            from threadpoolctl import threadpool_limits
+
+            count = require_count("threads", count, MOST_THREADS)
+            stack.callback(_thread_limit.reset, _thread_limit.set(count))
+            stack.enter_context(threadpool_limits(count))
+        yield
 
 
 def available_cores() -> int:
+    if limit := _thread_limit.get():
+        return limit
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
