@@ -4,8 +4,10 @@ import shutil
 import signal
 import subprocess
 import sys
+import threading
 from contextlib import suppress
 
+import made_up_ecg as made
 import numpy as np
 import pytest
 import sleepecg
@@ -25,7 +27,7 @@ def test_the_summary_table_and_annotations_agree(ecg, tmp_path):
     shutil.copy(tmp_path / "results/my ecg.spk", tmp_path / "plain.spk")
     marks = wfdb.read_annotations(tmp_path / "plain.spk")
     rows = [line.split(",") for line in (tmp_path / "results/my ecg_beats.csv").read_text().splitlines()[1:]]
-    beats = [(sample, symbol) for sample, symbol in zip(marks.sample, marks.symbol, strict=True) if symbol != "~"]
+    beats = [(sample, symbol) for sample, symbol in zip(marks.sample, marks.symbol, strict=True) if symbol in "NSVFQ"]
     assert beats == [(int(row[0]), row[2]) for row in rows]
     assert summary["beats"] == len(rows) == sum(summary["counts"].values())
     assert 95 < summary["heart_rate_bpm"] < 120
@@ -114,3 +116,45 @@ def test_the_chosen_signal_is_named_and_a_folder_can_be_done_again(ecg, tmp_path
     assert "Of 2 signals (A1, A2), this one was taken as it looks like an ECG." in spikewright(*arguments).stdout
     summary = json.loads(spikewright(*arguments, "--json").stdout)
     assert (summary["lead"], summary["signals"], summary["lead_reason"]) == ("A2", ["A1", "A2"], "it looks like an ECG")
+
+
+def test_an_episode_is_printed_while_it_lasts():
+    command = [sys.executable, "-m", "spikewright", "ecg", "classify", "-", "--fs", "250"]
+    with subprocess.Popen(command, stdin=-1, stdout=-1, text=True) as process:
+        print(*np.r_[made.steady(72, 20), made.hiss(4.5)].round(3), sep="\n", file=process.stdin, flush=True)
+        watchdog = threading.Timer(120, process.kill)
+        watchdog.start()
+        assert "Asystole begins" in next(line for line in process.stdout if not line.endswith("N\n"))
+        watchdog.cancel()
+        process.stdin.close()
+        assert "Asystole ended" in process.stdout.read()
+
+
+def test_summary_and_report_lead_with_the_episodes_of_the_lead_that_reads_best(tmp_path):
+    good = np.r_[made.steady(72, 40), made.steady(180, 20, "V"), made.steady(72, 20)]
+    bad = np.where(np.arange(len(good)) < 65 * made.FS, good, 0)
+    wfdb.wrsamp("a", made.FS, ["mV"] * 2, ["ECG1", "ECG2"], np.c_[bad, good], fmt=["16"] * 2, write_dir=str(tmp_path))
+    text = spikewright("ecg", "classify", "a.hea", "--report", "a.html", cwd=tmp_path).stdout
+    assert "lead ECG2" in text
+    assert "it reads better than ECG1" in text
+    assert text.index("Ventricular tachycardia") < text.index("Beats") < text.index("SDNN")
+    page = (tmp_path / "a.html").read_text()
+    assert page.index("Ventricular tachycardia at 0:00:40") < page.index("Trends")
+    named = json.loads(spikewright("ecg", "classify", "a.hea", "--lead", 0, "--json", cwd=tmp_path).stdout)
+    assert [episode["kind"] for episode in named["episodes"]] == ["vt", "asystole-or-lead-off"]
+
+
+def test_a_pulse_wave_is_said_to_be_no_ecg(tmp_path):
+    np.save(tmp_path / "a.npy", made.pulse_wave(60))
+    text = spikewright("ecg", "classify", tmp_path / "a.npy", "--fs", made.FS, "--lead", 0).stdout
+    assert "does not look like an ECG" in text
+    assert "heart rate" not in text
+
+
+@pytest.mark.parametrize("network", ["rhythm", "af"])
+def test_the_other_networks_are_trained_and_used_by_name(records, tmp_path, network):
+    options = ["--protocol", "inter-patient", "--network", network, "--epochs", 2]
+    assert spikewright("ecg", "train", records, *options, cwd=tmp_path).returncode == 0
+    done = spikewright("ecg", "evaluate", records, f"--{network}-model", f"heart-{network}.safetensors", cwd=tmp_path)
+    assert "on 1 records, none of which" in done.stdout
+    assert "False over 10 s" in done.stdout

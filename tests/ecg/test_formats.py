@@ -160,7 +160,6 @@ def test_exports_give_their_rate_samples_lead_and_beats(cases):
         "opensignals_ecg_second.txt": "CH2",
         "shimmer_status_columns.csv": "Shimmer_0000_ECG_LL-RA_24BIT_CAL",
     }
-    about_labels = ("at_2048_hz.edf", "ends_inside_a_beat.txt", "startup_swing.csv", "steady_125_bpm.csv")
     expected, model = json.loads((cases / "expected.json").read_text()), sw.load("heartbeat")
     paths = recordings_in(cases / "ecg")
     assert {f"ecg/{path.name}" for path in paths} == {name for name in expected if name.startswith("ecg/")}
@@ -170,8 +169,8 @@ def test_exports_give_their_rate_samples_lead_and_beats(cases):
         log = label_recording(recording, model)
         assert (log.fs, log.sample_count) == (pytest.approx(right["fs"], rel=1e-3), right["samples"]), path
         assert recording.lead == leads.get(path.name, recording.lead)
-        if path.name not in about_labels:
-            counts = log.summary()["counts"]
-            assert (len(log.samples), counts["V"], counts["S"]) == (right["beats"], right["V"], right["S"]), path
+        counts, beats = log.summary()["counts"], len(log.samples)
+        assert (counts["V"], counts["S"]) == (right["V"], right["S"]), path
+        assert 0 <= right["beats"] - beats <= (path.name == "startup_swing.csv"), path  # The swing hides one.
     figures = score_patients(model, [cases / "ecg/annotated_at_720.hea"]).as_dict()
     assert (figures["beats"], figures["missed"], figures["false"]) == (32, 0, 0)

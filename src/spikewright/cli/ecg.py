@@ -7,7 +7,7 @@ import typer
 from typer import Argument, Option
 
 import spikewright as sw
-from spikewright.cli.ecg_classify import classify
+from spikewright.cli.ecg_classify import AfModel, RhythmModel, classify, other_networks
 from spikewright.cli.output import (
     AsJson,
     Cluster,
@@ -60,12 +60,16 @@ def train(
         Literal["cnn", "mlp", "fast"] | None,
         Option(help="The thesis's Table 2 or 1, or heartbeat-fast's.  [default: cnn]"),
     ] = None,
+    network: Annotated[
+        Literal["beats", "rhythm", "af"] | None,
+        Option(help="inter-patient: which of the monitor's networks to train.  [default: beats]"),
+    ] = None,
     bias: Annotated[bool, Option(help="Train biases, or hold them at zero.")] = True,
     dropout: Annotated[float | None, Option(help="[default: 0.25 for cnn, 0 for mlp]")] = None,
     epochs: Annotated[
-        int | None, Option(help="[default: until ten bring no gain; fast: 30; inter-patient: 16]")
+        int | None, Option(help="[default: until ten bring no gain; fast: 30; inter-patient: 12]")
     ] = None,
-    timesteps: Annotated[int | None, Option(help="[default: 64; fast: 4; inter-patient: 16]")] = None,
+    timesteps: Annotated[int | None, Option(help="[default: 64; fast: 4; inter-patient: 8]")] = None,
     reset: Literal["soft", "hard"] = "soft",
     seed: int = 0,
     device: Device = "cpu",
@@ -76,17 +80,20 @@ def train(
     from spikewright.ecg.training import fast, inter_patient, thesis
     from spikewright.network.codes import MOST_TIMESTEPS
 
-    path = checked_output(model, "heartbeat.safetensors", *folders)
+    role = f"{network}-" if network in ("rhythm", "af") else ""
+    path = checked_output(model, f"heart-{network}.safetensors" if role else "heartbeat.safetensors", *folders)
     options: dict[str, Any] = {"checkpoint": checkpoint_beside(path), "device": device}
     options |= {} if timesteps is None else {"timesteps": require_count("timesteps", timesteps, MOST_TIMESTEPS)}
     schedule: dict[str, Any] = {"seed": seed} | ({} if epochs is None else {"epochs": epochs})
     if protocol == "inter-patient" and architecture:
         raise SpikewrightError("--architecture is for the thesis's protocol")
+    if protocol == "thesis" and network:
+        raise SpikewrightError("--network is for the monitor: add --protocol inter-patient")
     if (protocol == "inter-patient" or architecture == "fast") and (not bias or dropout is not None or reset != "soft"):
         raise SpikewrightError("--no-bias, --dropout and --reset are for the thesis's networks, cnn and mlp")
     splits = None
     if protocol == "inter-patient":
-        snn = inter_patient.train_monitor(patients.find_records(folders), **options, **schedule)
+        snn = inter_patient.train_monitor(patients.find_records(folders), network or "beats", **options, **schedule)
     elif architecture == "fast":
         splits = sw.ecg.load_splits(_only(folders), beats.CENTRED)
         snn = fast.train_fast(splits, **options, **schedule)
@@ -104,7 +111,7 @@ def train(
         as_json,
         f"Wrote {path}." + " On the validation beats:" * bool(figures),
         scores_text(figures) if figures else "",
-        f"To score the test set: spikewright ecg evaluate {folders[0]} --model {path}",
+        f"To score the test set: spikewright ecg evaluate {folders[0]} --{role}model {path}",
     )
 
 
@@ -117,6 +124,8 @@ def evaluate(
     model: Annotated[
         str | None, Option(help="A stored or shipped model.  [default: heartbeat-thesis, or heartbeat]")
     ] = None,
+    rhythm_model: RhythmModel = None,
+    af_model: AfModel = None,
     all_records: Annotated[
         bool, Option("--all-records", help="inter-patient: also the records that it trained on.")
     ] = False,
@@ -130,19 +139,23 @@ def evaluate(
     from spikewright.models.loading import load_as
     from spikewright.runtime.parallel import Workers
 
+    others = other_networks(rhythm_model, af_model)
+    protocol = "inter-patient" if others and protocol is None else protocol
     model = model or ("heartbeat" if protocol == "inter-patient" else "heartbeat-thesis")
     snn = load_as(sw.SpikingNetwork, model)
     own = "thesis" if snn.preprocessing in (None, *CUTTERS) else "inter-patient"
     if protocol not in (None, own):
         raise SpikewrightError(f"{model} can only be scored with the {own} protocol")
-    if early_exit if own == "inter-patient" else all_records:
-        raise SpikewrightError("--early-exit is for the thesis's protocol, and --all-records for the other")
+    if early_exit if own == "inter-patient" else all_records or others:
+        raise SpikewrightError(
+            "--early-exit is for the thesis's protocol, and --all-records and the monitor's networks for the other"
+        )
     if own == "thesis":
         figures, paragraphs = _score_beats(
             snn, model, _only(folders), threads=threads, cluster=cluster, early_exit=early_exit
         )
     else:
-        figures, paragraphs = _score_patients(snn, model, folders, all_records, Workers(threads, cluster))
+        figures, paragraphs = _score_patients(snn, others, model, folders, all_records, Workers(threads, cluster))
     emit({"model": model, "protocol": own} | figures, as_json, *paragraphs)
     exit_on_faults(figures)
 
@@ -174,17 +187,60 @@ def _score_beats(snn: "SpikingNetwork", name: str, folder: str, **options: Any) 
 
 
 def _score_patients(
-    snn: "SpikingNetwork", name: str, folders: list[str], all_records: bool, workers: "Workers"
+    snn: "SpikingNetwork", others: dict[str, Any], name: str, folders: list[str], all_records: bool, workers: "Workers"
 ) -> tuple[dict[str, Any], list[str]]:
     from spikewright.ecg.patients import find_records, score_patients, unseen_records
 
     headers = find_records(folders)
-    unseen = unseen_records(headers, snn)
+    unseen = headers
+    for network in others.values() or [snn]:  # A network that was asked for by name is the one under test.
+        unseen = unseen_records(unseen, network)
     if not (unseen or all_records):
         raise SpikewrightError(f"{name} was trained on all of these records; --all-records scores them even so")
-    figures = score_patients(snn, headers if all_records else unseen, workers).as_dict()
+    figures = score_patients(snn, headers if all_records else unseen, workers, **others).as_dict()
     figures |= {"timesteps": snn.timesteps, "trained_on": (len(headers) - len(unseen)) * all_records}
+    seen = f"{figures['trained_on'] or 'none'} of which it was trained on"
+    return figures, [
+        f"{name} from samples to labels on {len(figures['leads']):,} records, {seen} (measured).",
+        _episodes_text(figures["episodes"]),
+        _labelled_text(figures.get("labelled_recordings")),
+        *(_beats_text(figures) if "records" in figures else []),
+        f"Unreadable: {figures['unreadable_s']:,.0f} s",
+    ]
 
+
+def _episodes_text(episodes: dict[str, Any]) -> str:
+    header = ("Episodes", "True", "Reported", "Se", "+P", "False over 10 s", "True s", "Se by time", "+P by time")
+    rows = [
+        (
+            name,
+            each["by_count"]["reference"],
+            each["by_count"]["reported"],
+            *_pair(each["by_count"]),
+            each["by_count"]["false_over_10_s"],
+            f"{each['by_duration']['reference_s']:,.0f}",
+            *_pair(each["by_duration"]),
+            percent(each["by_duration"]["false_positive_rate"]),
+        )
+        for name, each in episodes.items()
+    ]
+    return table([(*header, "Of other time"), *rows]) if rows else ""
+
+
+def _labelled_text(figures: dict[str, Any] | None) -> str:
+    if not figures:
+        return ""
+    rows = [
+        ("Recordings with one label each", f"{figures['recordings']:,}"),
+        ("Atrial fibrillation: sensitivity", percent(figures["af_sensitivity"])),
+        ("Atrial fibrillation: predictivity", percent(figures["af_predictivity"])),
+        ("Atrial fibrillation: F1", percent(figures["af_f1"])),
+        ("Normal ones with a V burden over 5%", percent(figures["normal_with_v_burden_over_5_percent"])),
+    ]
+    return table(rows)
+
+
+def _beats_text(figures: dict[str, Any]) -> list[str]:
     rows = [
         (
             record,
@@ -198,14 +254,11 @@ def _score_patients(
         )
         for record, each in [*figures["records"].items(), ("Gross", figures)]
     ]
-    seen = f"{figures['trained_on'] or 'none'} of which it was trained on"
-    return figures, [
-        f"{name} from samples to labels on {len(figures['records'])} records, {seen} (measured).",
+    return [
         "By the papers' rule, which scores whole records and counts junctional and atrial escape beats as N:",
         table([("Record", "Lead", "Beats", "Missed", "False", "Accuracy", "S Se", "S +P", "V Se", "V +P"), *rows]),
         _classes_text("Gross", figures["classes"], figures["confusion"], ("Missed", "Sensitivity", "Predictivity")),
         _both_rules_text(figures),
-        f"Unreadable: {figures['unreadable_s']:,.0f} s",
     ]
 
 

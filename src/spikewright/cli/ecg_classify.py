@@ -1,5 +1,6 @@
 """`ecg classify`."""
 
+from contextlib import ExitStack
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -12,10 +13,27 @@ from spikewright.cli.output import AsJson, Cluster, Report, Threads, checked_rep
 from spikewright.errors import SpikewrightError, naming
 
 if TYPE_CHECKING:
+    from spikewright.ecg.formats.recordings import Recording
+    from spikewright.ecg.monitor import Beat, Monitor
     from spikewright.ecg.summary import BeatLog
 
 _STDIN, _STDIN_NAME = Path("-"), "stdin"
 _SPANS_SHOWN, _SIGNALS_SHOWN = 10, 12
+_LONG_UNREADABLE_SECONDS = 5
+
+RhythmModel = Annotated[
+    str | None, Option(help="The network for ventricular rhythms, asystole and noise.  [default: heart-rhythm]")
+]
+AfModel = Annotated[str | None, Option(help="The network for atrial fibrillation.  [default: heart-af]")]
+
+
+def other_networks(rhythm_model: str | None, af_model: str | None) -> dict[str, Any]:
+    """Those that were named, loaded, as keywords of `Monitor`."""
+    from spikewright.models.loading import load_as
+    from spikewright.models.spiking import SpikingNetwork
+
+    named = {"rhythm_model": rhythm_model, "af_model": af_model}
+    return {role: load_as(SpikingNetwork, name) for role, name in named.items() if name}
 
 
 class _Labelled(NamedTuple):
@@ -32,34 +50,41 @@ def classify(
     ],
     fs: Annotated[float | None, Option(help="The sampling rate in hertz, for files that do not say it.")] = None,
     lead: Annotated[
-        str | None, Option(help="A lead's name, or its number from 0.  [default: II, or another that is an ECG]")
+        str | None, Option(help="A lead's name, or its number from 0.  [default: II, or one that reads better]")
     ] = None,
     out: Annotated[Path | None, Option(help="A folder for NAME.spk (WFDB annotations) and NAME_beats.csv.")] = None,
     model: Annotated[str, Option(help="A stored model, or a shipped one's name.")] = "heartbeat",
+    rhythm_model: RhythmModel = None,
+    af_model: AfModel = None,
     report: Report = None,
     threads: Threads = None,
     cluster: Cluster = None,
     as_json: AsJson = False,
 ) -> None:
-    """Find and label the beats of a raw recording."""
+    """Find the episodes of a raw recording, and label its beats."""
+    from spikewright.ecg.annotations import wfdb_annotations
     from spikewright.ecg.formats.recordings import recording_name, recordings_in
     from spikewright.ecg.summary import NOTICE
     from spikewright.files.kinds import BEAT_ANNOTATIONS, BEAT_TABLE, PAGE
-    from spikewright.files.outputs import check_outputs, write_output
+    from spikewright.files.outputs import check_outputs, write_output, write_outputs
     from spikewright.models.loading import load_as
     from spikewright.models.spiking import SpikingNetwork
     from spikewright.runtime.parallel import Workers
 
-    network, written = load_as(SpikingNetwork, model), set()
+    networks, written = {"model": load_as(SpikingNetwork, model)} | other_networks(rhythm_model, af_model), set()
+    models = [name for name in (model, rhythm_model, af_model) if name]
     files = [path for each in files for path in recordings_in(each)]
-    report, workers = checked_report(report, files, model), Workers(1) if _STDIN in files else Workers(threads, cluster)
+    report, workers = (
+        checked_report(report, files, *models),
+        Workers(1) if _STDIN in files else Workers(threads, cluster),
+    )
     if out is not None and out.exists() and not out.is_dir():
         raise SpikewrightError(f"--out must be a folder, and {out} is a file")
     if out is not None:
         names = {_STDIN_NAME if path == _STDIN else recording_name(path) for path in files}
         kinds = {".spk": BEAT_ANNOTATIONS, "_beats.csv": BEAT_TABLE}
         outputs = {out / f"{name}{ending}": kind for name in sorted(names) for ending, kind in kinds.items()}
-        check_outputs(outputs, [*files, model], make_folders=True)
+        check_outputs(outputs, [*files, *models], make_folders=True)
     live = LiveInput() if _STDIN in files else None
 
     def show(path: Path, outcome: _Labelled) -> None:
@@ -67,23 +92,22 @@ def classify(
         if out is not None:
             if name in written:
                 raise SpikewrightError(f"{path} would replace the files just written for another {name}")
-            out.mkdir(parents=True, exist_ok=True)
-            log.write_annotations(out / f"{name}.spk")
-            log.write_table(out / f"{name}_beats.csv")
+            annotations, rows = (BEAT_ANNOTATIONS, wfdb_annotations(log)), (BEAT_TABLE, log.table())
+            write_outputs({out / f"{name}.spk": annotations, out / f"{name}_beats.csv": rows}, make_folders=True)
             written.add(name)
         if report and page:
             write_output(report, PAGE, page.encode())
-        figures = {"path": str(path)} | source | log.summary() | {"notice": NOTICE}
+        figures = {"path": str(path)} | log.summary() | source | {"notice": NOTICE}
         emit(figures, as_json, *_summary_text(figures))
         if live and live.status:
             raise Exit(live.status)
 
-    work = partial(_label, network, fs, lead, report is not None, as_json, live)
+    work = partial(_label, networks, fs, lead, report is not None, as_json, live)
     for_each(files, workers.attempts(work, files, "Classifying"), show)
 
 
 def _label(
-    network: Any,
+    networks: dict[str, Any],
     fs: float | None,
     lead: str | None,
     wants_page: bool,
@@ -91,54 +115,104 @@ def _label(
     live: LiveInput | None,
     path: Path,
 ) -> _Labelled:
-    from spikewright.ecg.formats.recordings import Recording, open_recording
+    from spikewright.ecg.formats.recordings import Recording, open_leads, open_recording
     from spikewright.ecg.formats.stream import stream_samples
-    from spikewright.ecg.summary import label_recording
-    from spikewright.runtime.progress import progress
 
     if live is None or path != _STDIN:
-        recording, watch = open_recording(path, fs, lead), None
-        recording = replace(recording, chunks=iter(progress(recording.chunks, f"Reading {recording.name}")))
+        leads, watch = [open_recording(path, fs, lead)] if lead else open_leads(path, fs), None
     elif fs is None:
         raise SpikewrightError("standard input needs its sampling rate: give it with --fs")
     else:
-        recording = Recording(_STDIN_NAME, fs, "0", stream_samples(live), signals=["0"])
-        watch = partial(_print_live, live, fs, as_json)
-    source = {"lead": recording.lead, "lead_reason": recording.lead_reason, "signals": recording.signals}
+        leads, watch = (
+            [Recording(_STDIN_NAME, fs, "0", stream_samples(live), signals=["0"])],
+            _LivePrinter(live, as_json),
+        )
     try:
         with naming(Path("standard input") if path == _STDIN else path):
-            if not wants_page:
-                return _Labelled(recording.name, source, label_recording(recording, network, watch), None)
-            from spikewright.report.ecg import label_with_page
-
-            return _Labelled(recording.name, source, *label_with_page(recording, network, watch))
+            return _label_leads(leads, networks, watch, wants_page)
     except SpikewrightError:
         if live and live.status > 1:  # It was stopped before its first sample.
             raise Exit(live.status) from None
         raise
 
 
-def _print_live(live: LiveInput, fs: float, as_json: bool, beats: list[Any], spans: list[Any]) -> None:
-    for item in sorted([*spans, *beats], key=lambda each: each[0]):
-        text = getattr(item, "label", None) or f"unreadable ({item.reason}) to {item.end / fs:.3f} s"
+def _label_leads(leads: "list[Recording]", networks: dict[str, Any], watch: Any, wants_page: bool) -> _Labelled:
+    from spikewright.ecg.summary import label_best_lead, label_recording
+    from spikewright.runtime.progress import progress
+
+    def label(recording: "Recording") -> "BeatLog":
+        if not watch:
+            recording = replace(recording, chunks=iter(progress(recording.chunks, f"Reading {recording.name}")))
+        if wants_page:
+            recording, signals[recording.lead] = files.enter_context(keeping_signal(recording))
+        return label_recording(recording, watch=watch, **networks)
+
+    if wants_page:
+        from spikewright.report.ecg import ecg_page, keeping_signal
+    signals: dict[str, Any] = {}
+    with ExitStack() as files:
+        best, log = label_best_lead(leads, label)
+        page = ecg_page(signals[best.lead](), log, f"{best.name} (lead {best.lead})") if wants_page else None
+    return _Labelled(
+        best.name, {"lead": best.lead, "lead_reason": best.lead_reason, "signals": best.signals}, log, page
+    )
+
+
+class _LivePrinter:
+    def __init__(self, live: LiveInput, as_json: bool) -> None:
+        self._live, self._as_json, self._noted_start = live, as_json, -1
+
+    def __call__(self, monitor: "Monitor", beats: "list[Beat]") -> None:
+        from spikewright.ecg.live.episodes import KINDS
+        from spikewright.runtime.progress import note
+
+        fs = monitor.fs
+        lines: list[tuple[int, Any, str]] = [(beat.sample, beat, beat.label) for beat in beats]
+        lines += [
+            (span.start, span, f"unreadable ({span.reason}) to {span.end / fs:.3f} s") for span in monitor.unreadable
+        ]
+        for episode in monitor.episodes:
+            ending = "begins" if episode.end is None else f"ended at {episode.end / fs:.3f} s"
+            lines.append((episode.start, episode, f"{episode.kind}: {KINDS[episode.kind]} {ending}"))
         try:
-            emit(item._asdict() | {"time_s": item[0] / fs}, as_json, f"{item[0] / fs:10.3f} s  {text}")
+            for sample, item, text in sorted(lines, key=lambda line: line[0]):
+                emit(item._asdict() | {"time_s": sample / fs}, self._as_json, f"{sample / fs:10.3f} s  {text}")
         except BrokenPipeError:
-            live.end_with_output()
+            self._live.end_with_output()
+        span = monitor.unreadable_now
+        if span and span.start != self._noted_start and span.end - span.start > _LONG_UNREADABLE_SECONDS * fs:
+            self._noted_start = span.start
+            note(f"The signal has been unreadable ({span.reason}) since {span.start / fs:.1f} s.")
+
+
+def _episodes_text(figures: dict[str, Any]) -> str:
+    from spikewright.ecg.live.episodes import KINDS
+    from spikewright.ecg.summary import clock
+
+    firsts = {each["kind"]: each["start_s"] for each in reversed(figures["episodes"])}
+    rows = [
+        (KINDS[kind], f"{each['count']:,}", f"{each['total_s']:,.1f}", f"{each['longest_s']:,.1f}", clock(firsts[kind]))
+        for kind, each in figures["episode_totals"].items()
+    ]
+    return table([("Episodes", "Count", "Total (s)", "Longest (s)", "First at"), *rows]) if rows else "No episodes."
 
 
 def _summary_text(figures: dict[str, Any]) -> list[str]:
-    counts, spans, rate = figures["counts"], figures["unreadable"], figures["heart_rate_bpm"]
+    from spikewright.ecg.summary import NOT_AN_ECG, heart_facts
+
+    counts, spans = figures["counts"], figures["unreadable"]
     lines = [f"{figures['path']}: {figures['duration_s']:,.1f} s of lead {figures['lead']} at {figures['fs']:g} Hz"]
     if len(signals := figures["signals"]) > 1:
         others = ", ".join(signals[:_SIGNALS_SHOWN]) + ", ..." * (len(signals) > _SIGNALS_SHOWN)
         lines.append(f"Of {len(signals)} signals ({others}), this one was taken as {figures['lead_reason']}.")
+    lines += [NOT_AN_ECG] * (not figures["is_ecg"])
+    lines += [_episodes_text(figures)] * bool(figures["beats"] or figures["episodes"])
     if figures["beats"]:
         lines += [
             table([("Beats", *counts), (f"{figures['beats']:,}", *(f"{count:,}" for count in counts.values()))]),
             "N normal, S supraventricular, V ventricular, F fusion, Q paced or unknown",
-            f"Mean heart rate: {'unknown' if rate is None else f'{rate:.0f} a minute'}",
             f"Ectopic burden: S {percent(figures['s_burden'])}, V {percent(figures['v_burden'])}",
+            *(f"{title}: {value}" for title, value in heart_facts(figures)),
         ]
     else:
         lines.append("No beats were found.")

@@ -3,8 +3,7 @@
 from spikewright.ecg.aami import aami_metrics
 from spikewright.ecg.beats import CLASSES, cut_beats, cut_centred_beats
 from spikewright.ecg.dataset import Beats, Splits, load_splits
-from spikewright.ecg.live.frontend import Span
-from spikewright.ecg.monitor import Beat, Monitor
+from spikewright.ecg.monitor import Beat, Episode, Monitor, Span
 from spikewright.ecg.summary import BeatLog
 
 __all__ = [
@@ -12,6 +11,7 @@ __all__ = [
     "Beat",
     "BeatLog",
     "Beats",
+    "Episode",
     "Monitor",
     "Span",
     "Splits",

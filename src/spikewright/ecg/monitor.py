@@ -1,51 +1,130 @@
-"""Labelling the beats of a raw ECG as it comes."""
+"""Labelling the beats and rhythms of a raw ECG as it comes."""
 
 import threading
+from collections.abc import Sequence
+from functools import cache
+from itertools import repeat
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
+from weakref import WeakKeyDictionary
 
 import numpy as np
 
 from spikewright.ecg.beats import CLASSES
-from spikewright.ecg.live.frontend import MONITOR_FEATURES, Found, FrontEnd, Span
+from spikewright.ecg.live.classes import AF_CLASSES, BEAT_CLASSES, RHYTHM_CLASSES
+from spikewright.ecg.live.decisions import decide
+from spikewright.ecg.live.episodes import DECISIONS, KINDS, SPAN, STILL_OPEN
+from spikewright.ecg.live.frontend import WINDOW_INPUT, Found, FrontEnd, feature_columns
+from spikewright.ecg.live.state import FINDING, NOT_ECG, RATE, REASONS
+from spikewright.engine.choice import compiled_engine
+from spikewright.engine.jit import announcing_compilation
 from spikewright.errors import SpikewrightError
 from spikewright.models.loading import load_as
 from spikewright.models.spiking import SpikingNetwork
 from spikewright.network.batches import as_numbers
 
+if TYPE_CHECKING:
+    from spikewright.engine.compiled import CompiledEngine
+
+Model = str | Path | SpikingNetwork
+_KINDS = tuple(KINDS)
+_NO_LOGITS = np.zeros((0, 2), np.float32)
+_NOTHING = Found(np.zeros(0, FINDING), _NO_LOGITS, _NO_LOGITS)
+_NOTICES_A_FINDING = 2 * len(KINDS)
+_engines: "WeakKeyDictionary[SpikingNetwork, CompiledEngine]" = WeakKeyDictionary()
+
 
 class Beat(NamedTuple):
     sample: int  # of its peak, counted from the first sample pushed
     label: str  # N, S, V, F or Q
+    confidence: float = 1.0  # the chance that this is a beat with that label
+
+
+class Episode(NamedTuple):
+    kind: str  # "vt", "af", "pause" and so on
+    start: int  # samples
+    end: int | None  # None while it lasts
+
+
+class Span(NamedTuple):
+    """Samples from `start` up to `end` that cannot be read: "gap", "flat", "clipping", "noise" or "not-ecg"."""
+
+    start: int
+    end: int
+    reason: str
+
+
+class _Network:
+    """One of the monitor's networks, with the features that it names."""
+
+    def __init__(self, model: Model, classes: Sequence[tuple[str, ...]], like: str) -> None:
+        self.model = load_as(SpikingNetwork, model)
+        columns, takes_windows = feature_columns(self.model.preprocessing), self.model.preprocessing == WINDOW_INPUT
+        if columns is None and not takes_windows:
+            raise SpikewrightError(
+                f"this model takes beats that are already cut out; a recording needs one like `{like}`, "
+                "trained with --protocol inter-patient"
+            )
+        if self.model.class_names not in classes:
+            raise SpikewrightError(
+                f"this model tells {self.model.class_names} apart, where one like `{like}` is needed"
+            )
+        is_range = columns is not None and (np.diff(columns) == 1).all()
+        self._columns = slice(None) if columns is None else slice(columns[0], columns[-1] + 1) if is_range else columns
+        self._engine()  # Any compiling happens now, not in the middle of live data.
+
+    def _engine(self) -> "CompiledEngine":
+        if self.model not in _engines:
+            _engines[self.model] = compiled_engine(self.model.circuit)
+            _engines[self.model].warns = False  # The front end bounds its features, so none is unusual.
+        return _engines[self.model]
+
+    def logits(self, features: np.ndarray) -> np.ndarray:
+        if len(features) == 0:
+            return _NO_LOGITS
+        engine, x = self._engine(), np.ascontiguousarray(features[:, self._columns])
+        return (engine.run_ready(x) or engine.run(x, 1)).logits
+
+
+@cache
+def _shipped(name: str) -> SpikingNetwork:
+    return load_as(SpikingNetwork, name)
 
 
 class Monitor:
-    """Samples of one lead in, labelled beats out. Research software: this is no medical device.
+    """Samples of one lead in, labelled beats and episodes out. Research software: this is no medical device.
 
-    A beat comes out once the next one has been found, from 1 to at most 2 seconds after its peak. Beats and
-    labels do not depend on how the samples are cut into chunks. Several threads may share a monitor: each `push` is
-    taken whole, one after the other.
+    A beat comes out once the next one has been found, from 1 to at most 2 seconds after its peak. Nothing depends on
+    how the samples are cut into chunks. Several threads may share a monitor: each `push` is taken whole, one after
+    the other.
 
     Args:
         fs: The sampling rate, from 100 to 8,000 Hz.
-        model: A model trained with the inter-patient protocol: a shipped name, a path, or a loaded one.
+        model: The network that labels beats: a shipped name, a path, or a loaded one.
+        rhythm_model: The one that finds ventricular rhythms, standstill and noise, if not `heart-rhythm`.
+        af_model: The one that finds atrial fibrillation, if not `heart-af`.
 
     Attributes:
+        episodes: Those so far, in the order in which they were recognised. One that lasts has no `end`, and is
+            replaced in the list when it gets one. The caller may empty the list.
         unreadable: The spans that have ended so far, in order. They have no beats. The caller may empty the list.
     """
 
-    def __init__(self, fs: float, model: str | Path | SpikingNetwork = "heartbeat") -> None:
+    def __init__(
+        self, fs: float, model: Model = "heartbeat", *, rhythm_model: Model | None = None, af_model: Model | None = None
+    ) -> None:
         self._front = FrontEnd(fs)
-        self.fs, self.model = self._front.fs, load_as(SpikingNetwork, model)
-        if self.model.preprocessing != MONITOR_FEATURES:
-            raise SpikewrightError(
-                "this model takes beats that are already cut out; a recording needs one like `heartbeat`, "
-                "trained with --protocol inter-patient"
-            )
-        self._engine = self.model.compiled  # Any compiling happens now, not in the middle of live data.
+        self._beats = _Network(model, (BEAT_CLASSES, CLASSES), "heartbeat")
+        self._rhythm = _Network(rhythm_model or _shipped("heart-rhythm"), [RHYTHM_CLASSES], "heart-rhythm")
+        self._af = _Network(af_model or _shipped("heart-af"), [AF_CLASSES], "heart-af")
+        self.fs, self.model = self._front.fs, self._beats.model
+        self.episodes: list[Episode] = []
         self.unreadable: list[Span] = []
+        self._state, self._chances = np.zeros(1, DECISIONS), np.zeros(len(BEAT_CLASSES))
         self._has_ended = False
         self.lock = threading.RLock()
+        with announcing_compilation("the ECG monitor"):
+            self._decided(_NOTHING)
 
     def __getstate__(self) -> dict[str, Any]:
         with self.lock:
@@ -58,6 +137,16 @@ class Monitor:
     def sample_count(self) -> int:
         return self._front.sample_count
 
+    @property
+    def unreadable_now(self) -> Span | None:
+        """The span that has not ended yet, as far as it has come. It may still turn out to be a rhythm."""
+        with self.lock:
+            state = self._state[0]
+            if not state["span_end"]:
+                return None
+            reason = REASONS[NOT_ECG if state["span_votes"] > 0 else state["span_reason"]]
+            return Span(self._sample(state["span_start"]), self._sample(state["span_end"]), reason)
+
     def push(self, millivolts: Any) -> list[Beat]:
         """Take one sample or many, and return the beats that are settled. NaN marks a missing sample."""
         samples = as_numbers([millivolts] if np.isscalar(millivolts) else millivolts, "ECG")
@@ -69,18 +158,48 @@ class Monitor:
             if self._has_ended:
                 raise SpikewrightError("flush() ended this recording; make a new Monitor for the next")
             for start in range(0, len(samples), size):
-                beats += self._labelled(self._front.take(samples[start : start + size]))
+                if found := self._front.take(samples[start : start + size]):
+                    beats += self._decided(found)
         return beats
 
     def flush(self) -> list[Beat]:
-        """End the recording, and return the beats that were waiting for what came after them."""
+        """End the recording and its episodes, and return the beats that were waiting for what came after them."""
         with self.lock:
-            has_ended, self._has_ended = self._has_ended, True
-            return [] if has_ended else self._labelled(self._front.take(np.zeros(0), is_last=True))
+            if self._has_ended:
+                return []
+            self._has_ended = True
+            found = self._front.take(np.zeros(0), is_last=True) or _NOTHING
+            return self._decided(found, int(np.ceil(self.sample_count * RATE / self.fs)))
 
-    def _labelled(self, found: Found) -> list[Beat]:
-        self.unreadable += found.spans
-        if len(found.samples) == 0:
+    def _sample(self, tick: int) -> int:
+        return min(round(tick * self.fs / RATE), self.sample_count)
+
+    def _decided(self, found: Found, end: int = -1) -> list[Beat]:
+        irregular = found.features[found.is_irregular] if len(found.features) else found.features
+        logits = self._beats.logits(found.features), self._af.logits(irregular), self._rhythm.logits(found.windows)
+        beats = np.empty((len(found.features), 3))
+        notices = np.empty((_NOTICES_A_FINDING * (len(found.findings) + 1), 4), np.int64)
+        beat_count, notice_count = decide(self._state, found.findings, *logits, end, self._chances, beats, notices)
+        for what, code, start, stop in notices[:notice_count].tolist():
+            if what != SPAN:
+                self._note(
+                    Episode(_KINDS[code], self._sample(start), None if stop == STILL_OPEN else self._sample(stop))
+                )
+            elif self._sample(start) < self._sample(stop):
+                self.unreadable.append(Span(self._sample(start), self._sample(stop), REASONS[code]))
+        if not beat_count:
             return []
-        labels = self._engine.run(found.features, 1).labels.tolist()
-        return [Beat(sample, CLASSES[label]) for sample, label in zip(found.samples.tolist(), labels, strict=True)]
+        peaks, labels, confidences = beats[:beat_count].T
+        samples = np.rint(peaks * (self.fs / RATE)).astype(np.int64).clip(0, self.sample_count - 1)
+        fields = samples.tolist(), map(CLASSES.__getitem__, labels.astype(int).tolist()), confidences.tolist()
+        # Beat's own constructor is Python code, which would take a twentieth of the monitor's time.
+        return list(map(tuple.__new__, repeat(Beat), zip(*fields, strict=True)))
+
+    def _note(self, episode: Episode) -> None:
+        if episode.end is not None:
+            begun = episode._replace(end=None)
+            for index in reversed(range(len(self.episodes))):
+                if self.episodes[index] == begun:
+                    self.episodes[index] = episode
+                    return
+        self.episodes.append(episode)

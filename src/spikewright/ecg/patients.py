@@ -1,7 +1,8 @@
 """The inter-patient protocol: who is trained on, who is tested on, and the scores."""
 
+from collections import Counter
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -11,10 +12,13 @@ import numpy as np
 from spikewright.ecg.aami import aami_metrics
 from spikewright.ecg.beats import CLASSES
 from spikewright.ecg.dataset import locate
-from spikewright.ecg.formats.recordings import Recording
+from spikewright.ecg.episode_scores import compare_episodes, compare_label, episode_figures, label_figures
+from spikewright.ecg.formats.recordings import Recording, open_recording
 from spikewright.ecg.formats.records import read_record
+from spikewright.ecg.formats.rhythm_marks import challenge_labels, read_rhythms
 from spikewright.ecg.formats.wfdb_signals import headers_among
 from spikewright.ecg.matching import NO_BEAT, compare, compare_by_ec57
+from spikewright.ecg.monitor import Model
 from spikewright.ecg.summary import label_recording
 from spikewright.errors import SpikewrightError, describe, naming
 from spikewright.evaluation.metrics import Confusion
@@ -86,10 +90,14 @@ def ec57_figures_of(counts: np.ndarray) -> dict[str, Any]:
 
 @dataclass(frozen=True, eq=False)
 class RecordScores:
+    """Each part is there as far as the record's annotations allow."""
+
     lead: str
-    counts: np.ndarray  # as `matching.compare` gives them
-    ec57_counts: np.ndarray
     unreadable_seconds: float
+    counts: np.ndarray | None = None  # as `matching.compare` gives them
+    ec57_counts: np.ndarray | None = None
+    episodes: dict[str, Counter[str]] = field(default_factory=dict)
+    label: Counter[str] = field(default_factory=Counter)
 
 
 @dataclass(frozen=True, eq=False)
@@ -98,12 +106,16 @@ class PatientScores:
     faults: list[str]  # of the records that could not be scored
 
     def as_dict(self) -> dict[str, Any]:
-        """The figures by the papers' rule, and under `ec57` the standard's."""
+        """Episodes, then beats if any are annotated: by the papers' rule, and under `ec57` by the standard's."""
         records = self.records.items()
-        return {
-            "rule": "papers",
-            **_gross_and_each({name: each.counts for name, each in records}, figures_of),
-            "ec57": _gross_and_each({name: each.ec57_counts for name, each in records}, ec57_figures_of),
+        figures: dict[str, Any] = {"episodes": episode_figures(each.episodes for _, each in records)}
+        if labelled := label_figures(each.label for _, each in records):
+            figures["labelled_recordings"] = labelled
+        if counts := {name: each.counts for name, each in records if each.counts is not None}:
+            ec57 = {name: each.ec57_counts for name, each in records if each.ec57_counts is not None}
+            figures |= {"rule": "papers", **_gross_and_each(counts, figures_of)}
+            figures["ec57"] = _gross_and_each(ec57, ec57_figures_of)
+        return figures | {
             "leads": {name: each.lead for name, each in records},
             "unreadable_s": sum(each.unreadable_seconds for _, each in records),
             "faults": self.faults,
@@ -119,11 +131,15 @@ def _gross_and_each(counts: dict[str, np.ndarray], measure: Callable[[np.ndarray
     return figures | {"records": {name: measure(each) for name, each in counts.items()}}
 
 
-def score_patients(model: SpikingNetwork, headers: list[Path], workers: Workers | None = None) -> PatientScores:
-    """From samples to labels through `Monitor`, on each record's default lead."""
+def score_patients(
+    model: SpikingNetwork, headers: list[Path], workers: Workers | None = None, **models: Model | None
+) -> PatientScores:
+    """From samples to labels through `Monitor`, on each record's default lead. `models` are its other networks."""
+    labels = {folder: challenge_labels(folder) for folder in {header.parent for header in headers}}
+    labelled = [(header, labels[header.parent].get(header.stem)) for header in headers]
     records: dict[str, RecordScores] = {}
     faults = []
-    outcomes = (workers or Workers()).attempts(partial(_score_record, model), headers, "Scoring records")
+    outcomes = (workers or Workers()).attempts(partial(_score_record, model, models), labelled, "Scoring records")
     for header, outcome in zip(headers, outcomes, strict=True):
         if isinstance(outcome, Exception):
             faults.append(describe(outcome))
@@ -134,11 +150,21 @@ def score_patients(model: SpikingNetwork, headers: list[Path], workers: Workers 
     return PatientScores(records, faults)
 
 
-def _score_record(model: SpikingNetwork, header: Path) -> RecordScores:
+def _score_record(model: SpikingNetwork, models: dict[str, Any], labelled: tuple[Path, str | None]) -> RecordScores:
+    header, label = labelled
+    if label:
+        recording = open_recording(header)
+        with naming(header):
+            log = label_recording(recording, model, **models)
+        return RecordScores(recording.lead, log.unreadable_seconds, label=compare_label(label, log))
     record = read_record(header)
-    if not len(record.peaks):
-        raise SpikewrightError(f"{header} has no beat annotations: {header.stem}.atr marks no beats")
+    rhythms = read_rhythms(header.with_suffix(".atr"), record.fs)
+    if not len(record.peaks) and set(rhythms.names) <= {"", "N"}:
+        raise SpikewrightError(f"{header} has no beat annotations: {header.stem}.atr marks no beats and no arrhythmia")
     with naming(header):
-        log = label_recording(Recording(record.name, record.fs, "", iter([record.signal])), model)
+        log = label_recording(Recording(record.name, record.fs, "", iter([record.signal])), model, **models)
+    scores = RecordScores(record.lead_name, log.unreadable_seconds, episodes=compare_episodes(record, rhythms, log))
+    if not len(record.peaks):
+        return scores
     counts, ec57_counts = compare(record, log.samples, log.labels), compare_by_ec57(record, log.samples, log.labels)
-    return RecordScores(record.lead_name, counts, ec57_counts, log.summary()["unreadable_s"])
+    return replace(scores, counts=counts, ec57_counts=ec57_counts)

@@ -1,25 +1,32 @@
-"""A whole recording's beats: their summary, and their files."""
+"""A whole recording's beats and episodes: their summary, and their files."""
 
-import tempfile
 from array import array
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, field, replace
 from itertools import chain
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from spikewright.ecg.annotations import wfdb_annotations
 from spikewright.ecg.beats import CLASSES
 from spikewright.ecg.formats.recordings import Recording
-from spikewright.ecg.live.frontend import Span
-from spikewright.ecg.monitor import Beat, Monitor
+from spikewright.ecg.live.episodes import KINDS
+from spikewright.ecg.monitor import Beat, Episode, Model, Monitor, Span
+from spikewright.ecg.variability import time_domain
 from spikewright.errors import SpikewrightError
 from spikewright.files.kinds import BEAT_ANNOTATIONS, BEAT_TABLE
 from spikewright.files.outputs import write_output
-from spikewright.models.spiking import SpikingNetwork
 
 NOTICE = "Research software, not a medical device."
+NOT_AN_ECG = "This signal does not look like an ECG."
+RATE_INTERVALS = 8
+"""The lowest and the highest heart rate are means over this many intervals in a row."""
+_GOOD_QUALITY, _CLEARLY_BETTER = 0.93, 0.04
+
+Watcher = Callable[[Monitor, list[Beat]], None]
+"""Called after each chunk. The monitor's lists then hold only what that chunk began or ended."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -29,79 +36,166 @@ class BeatLog:
     samples: np.ndarray
     labels: np.ndarray  # indices into CLASSES
     unreadable: list[Span]
+    episodes: list[Episode] = field(default_factory=list)  # in order of their start
+    confidences: np.ndarray | None = None
 
     @staticmethod
     def of(monitor: Monitor, beats: Sequence[Beat]) -> "BeatLog":
         """From all the beats that the monitor has given."""
         samples, labels = np.array([(each.sample, CLASSES.index(each.label)) for each in beats], int).reshape(-1, 2).T
         with monitor.lock:
-            return BeatLog(monitor.fs, monitor.sample_count, samples, labels, list(monitor.unreadable))
+            count, spans, episodes = monitor.sample_count, list(monitor.unreadable), _by_start(monitor.episodes)
+        return BeatLog(monitor.fs, count, samples, labels, spans, episodes, np.array([b.confidence for b in beats]))
+
+    def spans_of(self, *kinds: str) -> np.ndarray:
+        """Rows of start and end of these episodes. One that still lasts ends with the recording."""
+        spans = [(each.start, each.end or self.sample_count) for each in self.episodes if each.kind in kinds]
+        return np.array(spans, np.int64).reshape(-1, 2)
+
+    def seconds_of(self, *kinds: str) -> float:
+        return float(np.diff(self.spans_of(*kinds)).sum() / self.fs)
+
+    @property
+    def unreadable_seconds(self) -> float:
+        return sum(span.end - span.start for span in self.unreadable) / self.fs
+
+    @property
+    def is_ecg(self) -> bool:
+        other = sum(span.end - span.start for span in self.unreadable if span.reason == "not-ecg")
+        return other <= self.sample_count / 2
+
+    @property
+    def quality(self) -> float:
+        """From 0 to 1: the share of time that shows a heart at work, times the beats' mean confidence."""
+        lost = (self.unreadable_seconds + self.seconds_of("asystole")) * self.fs / self.sample_count
+        return (1 - lost) * (float(self.confidences.mean()) if self.confidences is not None and len(self.labels) else 1)
 
     @property
     def intervals(self) -> np.ndarray:
-        """Seconds since the beat before; NaN for the first, and after an unreadable span."""
-        samples = self.samples
-        intervals = np.diff(samples, prepend=np.nan) / self.fs
-        after_spans = np.searchsorted(samples, [span.start for span in self.unreadable])
-        intervals[after_spans[after_spans < len(samples)]] = np.nan
+        """Seconds since the beat before; NaN for the first, and after an unreadable span, fibrillation or asystole."""
+        intervals = np.diff(self.samples, prepend=np.nan) / self.fs
+        breaks = np.r_[[span.start for span in self.unreadable], self.spans_of("vf", "asystole").mean(axis=1)]
+        after = np.searchsorted(self.samples, np.asarray(breaks))
+        intervals[after[after < len(intervals)]] = np.nan
         return intervals
 
+    @property
+    def rates(self) -> np.ndarray:
+        """Beats a minute over the intervals up to each beat, or NaN."""
+        intervals = self.intervals
+        count = min(RATE_INTERVALS, len(intervals) - 1)
+        return 60 / np.convolve(intervals, np.full(count, 1 / count))[: len(intervals)] if count > 0 else intervals
+
+    def variability(self) -> dict[str, float | None] | None:
+        """Over the intervals between two normal beats, outside atrial fibrillation and pauses."""
+        is_normal, intervals = self.labels == 0, self.intervals
+        middles = self.samples - np.nan_to_num(intervals) * self.fs / 2
+        for kind in ("af", "pause"):
+            intervals[np.searchsorted(self.spans_of(kind).ravel(), middles, "right") % 2 == 1] = np.nan
+        return time_domain(np.where(is_normal & np.roll(is_normal, 1), intervals, np.nan), self.samples / self.fs)
+
     def summary(self) -> dict[str, Any]:
-        fs, spans, beats = self.fs, self.unreadable, len(self.samples)
+        fs, beats = self.fs, len(self.samples)
         counts = dict(zip(CLASSES, np.bincount(self.labels, minlength=len(CLASSES)).tolist(), strict=True))
-        intervals = self.intervals[~np.isnan(self.intervals)]
+        intervals, rates = (each[~np.isnan(each)] for each in (self.intervals, self.rates))
+        pauses = np.r_[intervals, np.diff(self.spans_of("asystole")).ravel() / fs]
+        lengths = {kind: np.diff(self.spans_of(kind)) / fs for kind in KINDS}
         return {
+            "episodes": [
+                {"kind": kind, "start_s": start / fs, "end_s": end and end / fs} for kind, start, end in self.episodes
+            ],
+            "episode_totals": {
+                kind: {"count": len(each), "total_s": float(each.sum()), "longest_s": float(each.max())}
+                for kind, each in lengths.items()
+                if len(each)
+            },
+            "is_ecg": self.is_ecg,
             "fs": fs,
             "duration_s": self.sample_count / fs,
             "beats": beats,
             "counts": counts,
             "heart_rate_bpm": 60 / float(intervals.mean()) if len(intervals) else None,
+            "lowest_rate_bpm": float(rates.min()) if len(rates) else None,
+            "highest_rate_bpm": float(rates.max()) if len(rates) else None,
+            "longest_pause_s": float(pauses.max()) if len(pauses) else None,
+            "hrv": self.variability(),
             "s_burden": counts["S"] / beats if beats else None,
             "v_burden": counts["V"] / beats if beats else None,
-            "unreadable_s": sum(span.end - span.start for span in spans) / fs,
+            "unreadable_s": self.unreadable_seconds,
             "unreadable": [
-                {"start_s": span.start / fs, "end_s": span.end / fs, "reason": span.reason} for span in spans
+                {"start_s": span.start / fs, "end_s": span.end / fs, "reason": span.reason} for span in self.unreadable
             ],
         }
 
-    def write_table(self, path: Path) -> None:
+    def table(self) -> bytes:
+        confidences = np.full(len(self.samples), np.nan) if self.confidences is None else self.confidences
+        columns = (each.tolist() for each in (self.samples, self.labels, self.intervals, confidences))
         rows = (
-            f"{sample},{sample / self.fs:.3f},{CLASSES[label]},{interval:.3f}\n".replace("nan", "")
-            for sample, label, interval in zip(
-                self.samples.tolist(), self.labels.tolist(), self.intervals.tolist(), strict=True
-            )
+            f"{sample},{sample / self.fs:.3f},{CLASSES[label]},{interval:.3f},{confidence:.3f}\n".replace("nan", "")
+            for sample, label, interval, confidence in zip(*columns, strict=True)
         )
-        write_output(path, BEAT_TABLE, "".join(["sample,time_s,label,rr_s\n", *rows]).encode())
+        return "".join(["sample,time_s,label,rr_s,confidence\n", *rows]).encode()
+
+    def write_table(self, path: Path) -> None:
+        write_output(path, BEAT_TABLE, self.table())
 
     def write_annotations(self, path: Path) -> None:
-        """An unreadable span is a noise mark (~) of subtype -1, and its end one of subtype 0, as in MIT-BIH."""
-        import wfdb
+        write_output(path, BEAT_ANNOTATIONS, wfdb_annotations(self))
 
-        edges = np.array([span[:2] for span in self.unreadable], np.int64).ravel()
-        samples = np.concatenate([edges, self.samples])
-        symbols = np.array(["~"] * len(edges) + [CLASSES[label] for label in self.labels], str)
-        subtypes = np.concatenate([np.resize([-1, 0], len(edges)), np.zeros(len(self.samples), int)])
-        order = np.argsort(samples, kind="stable")
-        marks = wfdb.Annotation("beats", "spk", samples[order], symbols[order].tolist(), subtypes[order], fs=self.fs)
-        with tempfile.TemporaryDirectory() as folder:
-            wfdb.write_annotations(Path(folder, "beats.spk"), marks)
-            write_output(path, BEAT_ANNOTATIONS, Path(folder, "beats.spk").read_bytes())
+
+def _by_start(episodes: Iterable[Episode]) -> list[Episode]:
+    return sorted(episodes, key=lambda episode: episode.start)
+
+
+def clock(seconds: float) -> str:
+    return f"{int(seconds // 3600)}:{int(seconds % 3600 // 60):02}:{int(seconds % 60):02}"
+
+
+def heart_facts(summary: dict[str, Any]) -> list[tuple[str, str]]:
+    """The summary's rates, longest pause and variability in words, as far as they are known."""
+    figures = summary | (summary["hrv"] or {})
+    forms = {
+        "heart_rate_bpm": ("Mean heart rate", "{:.0f} a minute"),
+        "lowest_rate_bpm": ("Lowest heart rate", "{:.0f} a minute"),
+        "highest_rate_bpm": ("Highest heart rate", "{:.0f} a minute"),
+        "longest_pause_s": ("Longest pause", "{:,.1f} s"),
+        "sdnn_ms": ("SDNN", "{:.0f} ms"),
+        "rmssd_ms": ("RMSSD", "{:.0f} ms"),
+        "pnn50": ("pNN50", "{:.1%}"),
+    }
+    return [(title, form.format(figures[key])) for key, (title, form) in forms.items() if figures.get(key) is not None]
 
 
 def label_recording(
-    recording: Recording, model: SpikingNetwork, watch: Callable[[list[Beat], list[Span]], None] | None = None
+    recording: Recording, model: Model, watch: Watcher | None = None, **models: Model | None
 ) -> BeatLog:
-    """`watch` is told of the beats and spans that each chunk settles. Beats take nine bytes each, so weeks fit."""
-    monitor, samples, labels = Monitor(recording.fs or 0, model), array("q"), array("b")
+    """`models` are the monitor's other networks. Beats take 13 bytes each, so weeks fit."""
+    monitor = Monitor(recording.fs or 0, model, **models)
+    samples, labels, confidences, spans, episodes = array("q"), array("b"), array("f"), [], []
     for chunk in chain(recording.chunks, [None]):
-        known = len(monitor.unreadable)
         beats = monitor.flush() if chunk is None else monitor.push(chunk)
-        samples.extend(beat.sample for beat in beats)
-        labels.extend(CLASSES.index(beat.label) for beat in beats)
+        samples.extend([beat.sample for beat in beats])
+        labels.extend([CLASSES.index(beat.label) for beat in beats])
+        confidences.extend([beat.confidence for beat in beats])
         if watch:
-            watch(beats, monitor.unreadable[known:])
+            watch(monitor, beats)
+        spans += monitor.unreadable
+        episodes += [each for each in monitor.episodes if each.end is not None]
+        monitor.unreadable.clear()
+        monitor.episodes.clear()
     if monitor.sample_count == 0:
         raise SpikewrightError("it holds no samples")
-    return BeatLog(
-        monitor.fs, monitor.sample_count, np.array(samples, np.int64), np.array(labels, np.int64), monitor.unreadable
-    )
+    beat_columns = np.array(samples, np.int64), np.array(labels, np.int64)
+    return BeatLog(monitor.fs, monitor.sample_count, *beat_columns, spans, _by_start(episodes), np.array(confidences))
+
+
+def label_best_lead(leads: Sequence[Recording], label: Callable[[Recording], BeatLog]) -> tuple[Recording, BeatLog]:
+    """The first lead unless it reads badly and another reads clearly better. Others are read only while that may be."""
+    best, log = leads[0], label(leads[0])
+    reason = f"it reads better than {best.lead}, whose quality is {log.quality:.0%}"
+    for lead in leads[1:]:
+        if log.quality >= _GOOD_QUALITY:
+            break
+        if (other := label(lead)).quality > log.quality + _CLEARLY_BETTER:
+            best, log = replace(lead, lead_reason=reason), other
+    return best, log

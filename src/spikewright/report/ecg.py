@@ -1,8 +1,10 @@
 """The figures and the page of a labelled ECG."""
 
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import replace
+from itertools import zip_longest
 from typing import Any
 
 import numpy as np
@@ -10,8 +12,9 @@ from matplotlib.figure import Figure
 
 from spikewright.ecg.beats import CLASSES
 from spikewright.ecg.formats.recordings import Recording
-from spikewright.ecg.summary import NOTICE, BeatLog, label_recording
-from spikewright.models.spiking import SpikingNetwork
+from spikewright.ecg.live.episodes import KINDS
+from spikewright.ecg.monitor import Episode
+from spikewright.ecg.summary import NOT_AN_ECG, NOTICE, BeatLog, clock, heart_facts
 from spikewright.report.charts import BLUE, GREEN, GREY, PURPLE, VERMILION, add_legend, chart, named
 from spikewright.report.network import percent
 from spikewright.report.page import Page
@@ -20,7 +23,9 @@ STRIP_SECONDS = 10
 _NAMES = ("normal", "supraventricular", "ventricular", "fusion", "paced or unknown")
 _COLOURS = ("#333333", BLUE, VERMILION, PURPLE, GREEN)
 _BIN_SECONDS = (5, 10, 30, 60, 120, 300, 600, 1800, 3600, 21_600, 86_400)
-_MOST_SPANS = 200
+_MOST_SPANS, _MOST_EPISODE_STRIPS = 200, 30
+_LEAD_IN_SECONDS = 2
+_SQUARES = "A large square is 0.2 s wide and, where the signal is in millivolts, 0.5 mV high. Grey is unreadable."
 _MOST_MILLIVOLTS = 20
 
 
@@ -113,8 +118,38 @@ def ecg_strip(signal: np.ndarray, log: BeatLog, start: float = 0.0) -> Figure:
     return figure
 
 
-def _clock(seconds: float) -> str:
-    return f"{int(seconds // 3600)}:{int(seconds % 3600 // 60):02}:{int(seconds % 60):02}"
+def _episode_strips(log: BeatLog) -> list[tuple[Episode, float]]:
+    """The episodes that get a strip, most urgent first, and where each one's starts. Every kind gets its share."""
+    by_length = sorted(log.episodes, key=lambda each: each.start - (each.end or log.sample_count))
+    by_kind = [[each for each in by_length if each.kind == kind] for kind in KINDS]
+    chosen = [each for rank in zip_longest(*by_kind) for each in rank if each][:_MOST_EPISODE_STRIPS]
+    chosen.sort(key=lambda each: (list(KINDS).index(each.kind), each.start))
+    last_start = max(int(log.sample_count / log.fs) - STRIP_SECONDS + 1, 0)
+    return [(each, min(max(int(each.start / log.fs) - _LEAD_IN_SECONDS, 0), last_start)) for each in chosen]
+
+
+def _add_episodes(page: Page, signal: np.ndarray, log: BeatLog, totals: dict[str, Any]) -> None:
+    strips, count = _episode_strips(log), len(log.episodes)
+    which = (
+        "Each has a strip." if len(strips) == count else f"The longest of each kind have strips: {len(strips)} in all."
+    )
+    page.section("Episodes", f"{which} {_SQUARES} A red bar marks the episode.")
+    rows = (
+        (KINDS[kind], f"{each['count']:,}", f"{each['total_s']:,.1f}", f"{each['longest_s']:,.1f}")
+        for kind, each in totals.items()
+    )
+    page.table("By kind", ("Episode", "Count", "Total (s)", "Longest (s)"), rows)
+    for (kind, start, end), first in strips:
+        figure, ends = ecg_strip(signal, log, first), (start / log.fs, (end or log.sample_count) / log.fs)
+        figure.axes[0].axvspan(*ends, ymax=0.04, color=VERMILION, linewidth=0)
+        page.figure(f"{KINDS[kind]} at {clock(ends[0])}, for {ends[1] - ends[0]:,.1f} s", figure)
+    if len(strips) < count:
+        listed = sorted(log.episodes, key=lambda each: list(KINDS).index(each.kind))[:_MOST_SPANS]
+        rows_in_time = (
+            (clock(start / log.fs), f"{((end or log.sample_count) - start) / log.fs:,.1f}", KINDS[kind])
+            for kind, start, end in sorted(listed, key=lambda each: each.start)
+        )
+        page.table(f"The most urgent {len(listed):,} of {count:,}", ("From", "Seconds", "Episode"), rows_in_time)
 
 
 def _strips(log: BeatLog) -> dict[float, list[str]]:
@@ -144,27 +179,29 @@ def _strips(log: BeatLog) -> dict[float, list[str]]:
 
 def ecg_page(signal: np.ndarray, log: BeatLog, title: str) -> str:
     found = log.summary()
-    rate = "unknown" if found["heart_rate_bpm"] is None else f"{found['heart_rate_bpm']:.0f} a minute"
-    facts = [("Beats", f"{found['beats']:,}"), ("Mean heart rate", rate)]
+    facts = [("Beats", f"{found['beats']:,}"), *heart_facts(found)]
     facts += [(f"{name} burden", percent(found[f"{name.lower()}_burden"])) for name in "VS"]
-    facts += [("Length", _clock(found["duration_s"])), ("Unreadable", f"{found['unreadable_s']:,.1f} s")]
+    facts += [("Length", clock(found["duration_s"])), ("Unreadable", f"{found['unreadable_s']:,.1f} s")]
     counts = ", ".join(
         f"{count:,} {name} ({label})"
         for name, (label, count) in zip(_NAMES, found["counts"].items(), strict=True)
         if count
     )
-    page = Page(title, f"{f'Model-labelled beats: {counts}' if counts else 'No beats were found'}. {NOTICE}", facts)
+    kinds = "; ".join(f"{KINDS[kind].lower()} ({each['count']:,})" for kind, each in found["episode_totals"].items())
+    verdict = f"Episodes: {kinds}." if kinds else "No episodes." if log.is_ecg else NOT_AN_ECG
+    page = Page(
+        title, f"{verdict} {f'Model-labelled beats: {counts}' if counts else 'No beats were found'}. {NOTICE}", facts
+    )
+    if kinds:
+        _add_episodes(page, signal, log, found["episode_totals"])
     if counts:
         page.section("Trends")
         page.figure("Heart rate", heart_rate(log))
         page.figure("Ectopic burden", ectopic_burden(log))
-    page.section(
-        "Strips",
-        "A large square is 0.2 s wide and, where the signal is in millivolts, 0.5 mV high. Grey is unreadable.",
-    )
+    page.section("Strips", _SQUARES)
     for start, reasons in _strips(log).items():
         page.figure(
-            f"From {_clock(start)}" + f": {', '.join(dict.fromkeys(reasons))}" * bool(reasons),
+            f"From {clock(start)}" + f": {', '.join(dict.fromkeys(reasons))}" * bool(reasons),
             ecg_strip(signal, log, start),
         )
     if log.unreadable:
@@ -173,13 +210,14 @@ def ecg_page(signal: np.ndarray, log: BeatLog, title: str) -> str:
             key=lambda span: span["start_s"],
         )
         page.section("Unreadable spans")
-        rows = ((_clock(span["start_s"]), f"{span['end_s'] - span['start_s']:,.1f}", span["reason"]) for span in spans)
+        rows = ((clock(span["start_s"]), f"{span['end_s'] - span['start_s']:,.1f}", span["reason"]) for span in spans)
         page.table(f"The longest {len(spans):,} of {len(log.unreadable):,}", ("From", "Seconds", "Reason"), rows)
     return page.html()
 
 
-def label_with_page(recording: Recording, model: SpikingNetwork, watch: Any = None) -> tuple[BeatLog, str]:
-    """Which strips to show is known only at the end, so the signal waits in a temporary file."""
+@contextmanager
+def keeping_signal(recording: Recording) -> Iterator[tuple[Recording, Callable[[], np.ndarray]]]:
+    """Which strips to show is known only at the end, so the signal waits in a temporary file as it is read."""
     with tempfile.TemporaryFile() as file:
 
         def kept() -> Iterator[np.ndarray]:
@@ -187,7 +225,6 @@ def label_with_page(recording: Recording, model: SpikingNetwork, watch: Any = No
                 with np.errstate(over="ignore"):
                     file.write(np.asarray(chunk, np.float32).tobytes())
                 yield chunk
+            file.flush()
 
-        log = label_recording(replace(recording, chunks=kept()), model, watch)
-        file.flush()
-        return log, ecg_page(np.memmap(file, np.float32, "r"), log, f"{recording.name} (lead {recording.lead})")
+        yield replace(recording, chunks=kept()), lambda: np.memmap(file, np.float32, "r")

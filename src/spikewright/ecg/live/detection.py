@@ -1,30 +1,37 @@
-"""Finding beats among the peaks of the slope envelope. Every rule is relative, so gain and polarity do not matter."""
+"""Finding candidate beats among the peaks of the slope envelope.
+
+Every rule is relative, so gain and polarity do not matter. The beat network has the last word on each candidate.
+"""
 
 from typing import Any
 
-from spikewright.ecg.live.state import QUEUE, RATE, RING, ticks
+import numpy as np
+
+from spikewright.ecg.live.maths import TINY
+from spikewright.ecg.live.state import NEVER, QUEUE, RATE, RING, ticks
 from spikewright.engine.jit import called, inlined
 
 REFRACTORY = ticks(0.2)
-_T_WAVE = ticks(0.38)
+_T_WAVE, _TALL_T_WAVE = ticks(0.38), ticks(0.34)
 _OLDEST_SPARE = ticks(1.6)
 _PATIENCE = ticks(2)
 _CENTROID_REACH = ticks(0.075)
 _BEND_REACH = ticks(0.06)
 # Fitted to DS1, the paced records and svdb. Intervals are shares of the usual one.
 _LEVEL_SHARE, _NOISE_SHARE = 0.425, 0.5
-_BENDS_TO_SLOPES, _SHARPNESS_POWER = 14.0, 0.125
-_ONE_COMPLEX = 0.235 * RATE
+_BENDS_TO_SLOPES = 14.0
+_ONE_COMPLEX, _ONE_FAST_COMPLEX = 0.235 * RATE, 0.8
 _CLEAR_OF_FLOOR = 6
 _T_WAVE_HEIGHT = 0.44
+_TALL_T_WAVE_HEIGHT, _TALL_T_WAVE_SHARPNESS = 1.1, 0.55
 _OVERDUE, _EARLIEST_SPARE, _SPARE_HEIGHT = 1.24, 0.37, 0.56
 _SPLIT_INTERVAL, _SPLITTER_HEIGHT = 1.4, 0.75
-_NEVER = -10 * RATE
+_FIRST_HEIGHT, _SWING_HEIGHT, _SWING_SHARPNESS = 0.36, 2.5, 0.7
 
 
 @inlined
 def last_beat(s: Any) -> int:
-    return s.beat_ticks[(s.found - 1) % QUEUE] if s.found else _NEVER
+    return s.beat_ticks[(s.found - 1) % QUEUE] if s.found else NEVER
 
 
 @inlined
@@ -35,26 +42,34 @@ def expected_height(s: Any, now: int) -> float:
 
 
 @called
+def _sharpness(s: Any, tick: int) -> float:
+    """Curvature against slope: near 1 for a narrow QRS, and under a half for a T wave or a pulse."""
+    bends = np.float32(0)
+    for centre in range(tick - _BEND_REACH, tick + _BEND_REACH + 1):
+        middle = s.wave[centre & RING - 1]
+        bend = s.wave[(centre - 2) & RING - 1] - middle - middle + s.wave[(centre + 2) & RING - 1]
+        bends += bend * bend
+    return np.sqrt(_BENDS_TO_SLOPES * bends) / (s.envelope[tick & RING - 1] + TINY)
+
+
+@called
 def _accept(s: Any, tick: int, height: float) -> None:
     if s.found > s.released:
-        # Hindsight: a small peak that splits one normal interval, or comes before any true beat, was none.
-        last = (s.found - 1) % QUEUE
-        before = (s.found - 2) % QUEUE
-        if tick - s.beat_ticks[last] < _ONE_COMPLEX:
+        # Hindsight: a small peak that splits one normal interval was no beat.
+        last, before = (s.found - 1) % QUEUE, (s.found - 2) % QUEUE
+        if tick - s.beat_ticks[last] < min(_ONE_COMPLEX, _ONE_FAST_COMPLEX * s.usual_interval * RATE):
             if height < s.beat_heights[last]:
                 return
             s.found -= 1
-        elif s.found == 1 or s.level == 0:
-            s.found -= s.beat_heights[last] < 0.4 * height
-        elif tick - s.beat_ticks[before] < _SPLIT_INTERVAL * s.usual_interval * RATE:
+        elif s.found > 1 and s.level and tick - s.beat_ticks[before] < _SPLIT_INTERVAL * s.usual_interval * RATE:
             s.found -= s.beat_heights[last] < _SPLITTER_HEIGHT * min(height, s.beat_heights[before], s.level * 1.1)
     # The centre of the slopes' power moves smoothly with the signal, where the highest sample would jump.
     weight = moment = 0.0
     for offset in range(-_CENTROID_REACH, _CENTROID_REACH + 1):
-        power = s.power[(tick + offset) & RING - 1] * (1 - (offset / (_CENTROID_REACH + 1)) ** 2)
+        power = s.power[(tick + offset) & RING - 1] * (1 - offset * offset * (1 / (_CENTROID_REACH + 1) ** 2))
         weight, moment = weight + power, moment + power * offset
     slot = s.found % QUEUE
-    s.beat_ticks[slot], s.beat_heights[slot] = tick, height
+    s.beat_ticks[slot], s.beat_heights[slot], s.beat_sharpness[slot] = tick, height, _sharpness(s, tick)
     s.beat_times[slot] = tick + (moment / weight if weight else 0.0)
     s.found += 1
     s.spare_height = 0
@@ -63,43 +78,72 @@ def _accept(s: Any, tick: int, height: float) -> None:
 @called
 def judge_peak(s: Any, tick: int, height: float) -> None:
     # P and T waves can be as steep as a small beat, but they are not as sharp.
-    bends = 0.0
-    for centre in range(tick - _BEND_REACH, tick + _BEND_REACH + 1):
-        bends += (
-            s.wave[(centre - 2) & RING - 1] - 2 * s.wave[centre & RING - 1] + s.wave[(centre + 2) & RING - 1]
-        ) ** 2
-    height *= (_BENDS_TO_SLOPES * bends / height**2) ** _SHARPNESS_POWER
-    since, previous = tick - last_beat(s), s.beat_heights[(s.found - 1) % QUEUE] if s.found else 0.0
-    level = expected_height(s, tick) if s.level else previous * (since < _PATIENCE)
-    if since > _PATIENCE and height < _CLEAR_OF_FLOOR * s.floors.mean():
+    sharpness, last = _sharpness(s, tick), (s.found - 1) % QUEUE
+    height *= np.sqrt(np.sqrt(sharpness))
+    since, previous = tick - last_beat(s), s.beat_heights[last] if s.found else 0.0
+    level = expected_height(s, tick)
+    if since > _PATIENCE and height < _CLEAR_OF_FLOOR * s.floor and height < 0.5 * s.level:
         return  # However low expectations have sunk, a beat stands out from what is around it.
-    noise = min(s.noise_height, 0.6 * level)
-    threshold = _LEVEL_SHARE * level + _NOISE_SHARE * noise
-    is_t_wave = since < _T_WAVE and height < min(_T_WAVE_HEIGHT * previous, 1.5 * level)
+    threshold = _LEVEL_SHARE * level + _NOISE_SHARE * min(s.noise_height, 0.6 * level)
+    is_t_wave = since < _T_WAVE and height < min(_T_WAVE_HEIGHT * previous, 1.5 * level if level else np.inf)
+    if since < _TALL_T_WAVE and height < _TALL_T_WAVE_HEIGHT * previous:
+        is_t_wave |= sharpness < _TALL_T_WAVE_SHARPNESS * s.beat_sharpness[last]
     if height > threshold and not is_t_wave:
         if since > _OVERDUE * s.usual_interval * RATE and s.spare_height and tick - s.spare_tick > _T_WAVE:
             _accept(s, s.spare_tick, s.spare_height)
         _accept(s, tick, height)
         return
-    s.noise_height += (height - s.noise_height) / 8
+    s.noise_height += (min(height, level) - s.noise_height) / 8
     if since > max(_T_WAVE, _EARLIEST_SPARE * s.usual_interval * RATE) and height > max(
         _SPARE_HEIGHT * threshold, s.spare_height
     ):
         s.spare_tick, s.spare_height = tick, height
 
 
-@inlined
-def watch_envelope(s: Any, now: int) -> None:
+@called
+def watch_envelope(s: Any, first: int, end: int) -> None:
     """A peak is judged once nothing higher has followed it for the refractory time."""
-    height = s.envelope[(now - 1) & RING - 1]
-    if height > s.peak_height and s.envelope[(now - 2) & RING - 1] <= height > s.envelope[now & RING - 1]:
-        s.peak_tick, s.peak_height = now - 1, height
-    elif s.peak_height and now - s.peak_tick >= REFRACTORY:
-        judge_peak(s, s.peak_tick, s.peak_height)
-        s.peak_height = 0
+    earlier, height = s.envelope[(first - 2) & RING - 1], s.envelope[(first - 1) & RING - 1]
+    for now in range(first, end):
+        later = s.envelope[now & RING - 1]
+        if (height > s.peak_height) & (earlier <= height) & (height > later):
+            s.peak_tick, s.peak_height = now - 1, height
+        elif (now - s.peak_tick >= REFRACTORY) & (s.peak_height > 0):
+            judge_peak(s, s.peak_tick, s.peak_height)
+            s.peak_height = 0
+        earlier, height = height, later
     if s.spare_height:
         # When a beat is overdue, the best peak that was passed over is taken after all.
-        if now - s.spare_tick > _OLDEST_SPARE:
+        if end - s.spare_tick > _OLDEST_SPARE:
             s.spare_height = 0
-        elif now - REFRACTORY - last_beat(s) > _OVERDUE * s.usual_interval * RATE:
+        elif end - REFRACTORY - last_beat(s) > _OVERDUE * s.usual_interval * RATE:
             _accept(s, s.spare_tick, s.spare_height)
+
+
+@called
+def weed_first_candidates(s: Any) -> None:
+    """Until there is a level to expect, every peak is taken. Keep those that stand up to the most beat-like one.
+
+    A peak that is far taller and blunter than that one is the amplifier settling, or a hand finding its place."""
+    sharpest = 0.0
+    for beat in range(s.released, s.found):
+        sharpest = max(sharpest, s.beat_sharpness[beat % QUEUE])
+    tallest = runner_up = tallest_sharp = 0.0
+    for beat in range(s.released, s.found):
+        height = s.beat_heights[beat % QUEUE]
+        tallest, runner_up = max(tallest, height), max(runner_up, min(tallest, height))
+        if s.beat_sharpness[beat % QUEUE] > _SWING_SHARPNESS * sharpest:
+            tallest_sharp = max(tallest_sharp, height)
+    # Faint noise between wide beats is sharp too.
+    reference = tallest_sharp if tallest_sharp > 0.3 * runner_up and s.found - s.released > 1 else tallest
+    if tallest < 8 * runner_up and tallest_sharp < 0.2 * tallest:
+        reference = tallest
+    kept = s.released
+    for beat in range(s.released, s.found):
+        old, new = beat % QUEUE, kept % QUEUE
+        is_swing = s.beat_heights[old] > _SWING_HEIGHT * reference
+        if s.beat_heights[old] > _FIRST_HEIGHT * reference and not is_swing:
+            s.beat_ticks[new], s.beat_times[new] = s.beat_ticks[old], s.beat_times[old]
+            s.beat_heights[new], s.beat_sharpness[new] = s.beat_heights[old], s.beat_sharpness[old]
+            kept += 1
+    s.found, s.level = kept, 0.8 * reference

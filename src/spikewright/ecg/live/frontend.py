@@ -1,36 +1,68 @@
-"""From samples to beats and unreadable spans, before any classifier."""
+"""From samples to candidate beats, windows and faults, before any network."""
 
-from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from spikewright.ecg.live.pipeline import advance, resampling_filters
-from spikewright.ecg.live.state import FEATURES, RATE, REASONS, STATE
+from spikewright.ecg.live.pipeline import STEP, advance, resampling_filters
+from spikewright.ecg.live.state import (
+    CANDIDATE,
+    FEATURE_GROUPS,
+    FEATURES,
+    FINDING,
+    NEVER,
+    ODD_WINDOW,
+    RATE,
+    STATE,
+    STRIDE,
+    WINDOW_FEATURES,
+)
 from spikewright.engine.jit import announcing_compilation
 from spikewright.errors import SpikewrightError
 
 LOWEST_RATE, HIGHEST_RATE = 100, 8000
-MONITOR_FEATURES = "monitor-154"
-"""The name under which a stored model says that it takes this front end's features."""
-_HIGHEST_FILTERED_RATE = 1030  # Faster samples are averaged in groups first, which keeps the filters short.
-_SECONDS_A_CALL = 600
-_MOST_A_SECOND, _MOST_WAITING = 6, 32  # beats
+_HIGHEST_FILTERED_RATE = 1030  # Faster samples are summed in groups first, which keeps the filters short.
+SECONDS_A_CALL = 600
+_MOST_BEATS_A_SECOND, _MOST_WAITING = 6, 32
+_PREFIX = "monitor:"
+WINDOW_INPUT = f"{_PREFIX}window"
+"""The `preprocessing` of a model that takes a window's features."""
+_RENAMED = {"monitor-154": f"{_PREFIX}wave+difference+timing"}  # as version 0.1 stored it
 
 
-class Span(NamedTuple):
-    """Samples from `start` up to `end` that cannot be read, for a "gap", "flat" line, "clipping" or "noise"."""
-
-    start: int
-    end: int
-    reason: str
+def beat_input(*groups: str) -> str:
+    """The `preprocessing` of a model that takes these groups of a beat's features."""
+    return _PREFIX + "+".join(groups)
 
 
-@dataclass(frozen=True, eq=False)
-class Found:
-    samples: np.ndarray  # of the beats' peaks
-    features: np.ndarray
-    spans: list[Span]
+def feature_columns(preprocessing: str | None) -> np.ndarray | None:
+    """Which of a beat's features a model takes, or None if it takes something else."""
+    name = _RENAMED.get(preprocessing or "", preprocessing or "")
+    groups = name.removeprefix(_PREFIX).split("+")
+    if not (name.startswith(_PREFIX) and set(groups) <= set(FEATURE_GROUPS)):
+        return None
+    owners = np.repeat(list(FEATURE_GROUPS), list(FEATURE_GROUPS.values()))
+    return np.concatenate([np.flatnonzero(owners == group) for group in groups])
+
+
+class Found(NamedTuple):
+    findings: np.ndarray  # of FINDING
+    features: np.ndarray  # a row for each candidate
+    windows: np.ndarray  # a row for each odd window
+
+    @property
+    def candidate_seconds(self) -> np.ndarray:
+        return self.findings["peak"][self.findings["kind"] == CANDIDATE] / RATE
+
+    @property
+    def is_irregular(self) -> np.ndarray:
+        """Which candidates the fibrillation network must see."""
+        return self.findings["is_irregular"][self.findings["kind"] == CANDIDATE]
+
+    @property
+    def window_seconds(self) -> np.ndarray:
+        """Where each odd window ends."""
+        return self.findings["end"][self.findings["kind"] == ODD_WINDOW] / RATE
 
 
 class FrontEnd:
@@ -40,49 +72,38 @@ class FrontEnd:
             raise SpikewrightError(f"the sampling rate must be from {LOWEST_RATE} to {HIGHEST_RATE:,} Hz, not {fs!r}")
         self.fs: float = float(fs)
         self.sample_count: int = 0
-        self.samples_a_call: int = int(_SECONDS_A_CALL * self.fs)
+        self.samples_a_call: int = int(SECONDS_A_CALL * self.fs)
         group = int(np.ceil(self.fs / _HIGHEST_FILTERED_RATE))
-        self._filters, self._state = resampling_filters(self.fs / group), np.zeros(1, STATE)
-        self._state["fs"], self._state["group"], self._state["usual_interval"] = self.fs, group, 0.8
-        room = _SECONDS_A_CALL * _MOST_A_SECOND + _MOST_WAITING
-        self._out: tuple[np.ndarray, ...] = (
-            np.empty(room),
-            np.empty((room, FEATURES), np.float32),
-            np.empty((room, 3), np.int64),
+        self._filters, self._reach = resampling_filters(self.fs / group)
+        self._state = state = np.zeros(1, STATE)
+        state["fs"], state["group"], state["usual_interval"], state["last_tick"] = self.fs, group, 0.8, np.inf
+        state["raw_count"] = self._filters.shape[1] - 1 - self._reach  # of zeros before the first sample
+        state["raw_first"] = -state["raw_count"]
+        for name in ("fault_start", "fault_end", "earlier_fault_end", "last_busy"):
+            state[name] = NEVER
+        beats, ticks = SECONDS_A_CALL * _MOST_BEATS_A_SECOND + _MOST_WAITING, (SECONDS_A_CALL + 2) * RATE
+        self._out = Found(
+            np.zeros(beats + ticks // STEP + ticks // STRIDE, FINDING),
+            np.empty((beats, FEATURES), np.float32),
+            np.empty((ticks // STEP, WINDOW_FEATURES), np.float32),
         )
         with announcing_compilation("the ECG monitor"):
             self.take(np.zeros(0))
 
-    def take(self, samples: Any, is_last: bool = False) -> Found:
-        """At most `samples_a_call` samples."""
+    def take(self, samples: Any, is_last: bool = False) -> Found | None:
+        """At most `samples_a_call` samples. What it returns is overwritten by the next call."""
         assert len(samples) <= self.samples_a_call
-        beats, spans = advance(self._state, self._filters, np.array(samples, np.float64), is_last, *self._out)
+        out, samples = self._out, np.array(samples, np.float64)
+        findings, beats, windows = advance(self._state, self._filters, self._reach, samples, is_last, *out)
         self.sample_count += len(samples)
-        if not (beats or spans):
-            return _NOTHING
-        peaks, scale = self._out[0][:beats], self.fs / RATE
-        bounds = np.minimum(np.rint(self._out[2][:spans, :2] * scale).astype(int), self.sample_count).tolist()
-        reasons = (REASONS[reason] for reason in self._out[2][:spans, 2])
-        return Found(
-            np.clip(np.rint(peaks * scale).astype(np.int64), 0, self.sample_count - 1),
-            self._out[1][:beats].copy(),
-            [Span(start, end, reason) for (start, end), reason in zip(bounds, reasons, strict=True) if start < end],
-        )
+        return Found(out.findings[:findings], out.features[:beats], out.windows[:windows]) if findings else None
 
 
-_NOTHING = Found(np.zeros(0, np.int64), np.zeros((0, FEATURES), np.float32), [])
-
-
-def find_beats(signal: np.ndarray, fs: float) -> Found:
+def find_all(signal: np.ndarray, fs: float) -> Found:
     """For a whole recording at once."""
-    front = FrontEnd(fs)
-    parts = [
-        front.take(signal[start : start + front.samples_a_call])
-        for start in range(0, len(signal), front.samples_a_call)
-    ]
-    parts.append(front.take(signal[:0], is_last=True))
-    samples, features = (
-        np.concatenate([part.samples for part in parts]),
-        np.concatenate([part.features for part in parts]),
-    )
-    return Found(samples, features, [span for part in parts for span in part.spans])
+    front, parts = FrontEnd(fs), []
+    for start in range(0, len(signal) + 1, front.samples_a_call):
+        end = start + front.samples_a_call
+        found = front.take(signal[start:end], is_last=end > len(signal))
+        parts.append([each.copy() for each in found or (each[:0] for each in front._out)])
+    return Found(*map(np.concatenate, zip(*parts, strict=True)))

@@ -1,137 +1,247 @@
-"""The front end's loop: resample, filter, and at each tick watch for beats and release those that are due."""
+"""The front end's loop: resample and filter a stride at a time, and report the candidates, windows and faults."""
 
 from typing import Any
 
 import numpy as np
-from numba import njit
 
-from spikewright.ecg.live.detection import REFRACTORY, expected_height, judge_peak, last_beat, watch_envelope
-from spikewright.ecg.live.features import LONGEST_INTERVAL, describe
-from spikewright.ecg.live.quality import BLOCK, check_block, checked_sample, close_span, is_readable
-from spikewright.ecg.live.state import BLOCKS, QUEUE, RATE, RAW_RING, RING, ticks
+from spikewright.ecg.live.atria import is_irregular
+from spikewright.ecg.live.detection import (
+    REFRACTORY,
+    expected_height,
+    judge_peak,
+    last_beat,
+    watch_envelope,
+    weed_first_candidates,
+)
+from spikewright.ecg.live.features import LONGEST_INTERVAL, describe, is_weak
+from spikewright.ecg.live.maths import TINY, dot
+from spikewright.ecg.live.quality import BLOCK, CLIPPED_SECONDS, check_block, check_level_run, is_in_fault, mark_gap
+from spikewright.ecg.live.state import (
+    CANDIDATE,
+    FAULT,
+    ODD_WINDOW,
+    PLAIN_WINDOW,
+    QUEUE,
+    RATE,
+    RING,
+    STRIDE,
+    WINDOW,
+    ticks,
+)
+from spikewright.ecg.live.windows import describe_window
 from spikewright.engine.jit import called, entry, inlined
 
-_PHASES = 64
+STEP = ticks(0.6)
+"""Ticks from one window to the next."""
+_PHASES, _TAP_GROUP = 64, 32
 _CUTOFF, _HALF_WIDTH = 36.0, 0.06  # hertz and seconds: mains hum at 50 and 60 Hz is over 40 dB down
 _SLOPE_REACH = 3
 _SMOOTHING = np.hanning(18)[1:-1].astype(np.float32)
 _LAG = _SLOPE_REACH + len(_SMOOTHING) // 2  # ticks by which the envelope trails the wave
-_EARLIEST_RELEASE = (BLOCKS + 1) * BLOCK - _LAG
-_LATEST_RELEASE = ticks(1.8)
+_EARLIEST_RELEASE, _LATEST_RELEASE = ticks(0.9), ticks(1.7)
 _LONGEST_AFTER = (_LATEST_RELEASE - REFRACTORY) / RATE
-_FIRST_BEATS = 2
-_PEAK_REACH = ticks(0.05)
+_PEAK_REACH, _HALF_QRS, _CUT_REACH = ticks(0.05), ticks(0.03), ticks(0.12)
+_QUIET_SHARE, _P_REACH, _LONGEST_QUIET = 0.4, ticks(0.15), ticks(4.4)
+_ODD_FOR, _MISSING = ticks(3.2), ticks(2.2)
 # A second-order Butterworth high-pass at 1 Hz, against baseline wander.
 _WARPED = np.tan(np.pi * 1.0 / RATE)
 _GAIN = 1 / (1 + np.sqrt(2) * _WARPED + _WARPED**2)
 _FEEDBACK = 2 * (_WARPED**2 - 1) * _GAIN, (1 - np.sqrt(2) * _WARPED + _WARPED**2) * _GAIN
 
 
-def resampling_filters(fs: float) -> np.ndarray:
-    """A windowed-sinc low-pass for each of the places where a tick can fall between two samples."""
+def resampling_filters(fs: float) -> tuple[np.ndarray, int]:
+    """A windowed-sinc low-pass for each of the places where a tick can fall between two samples.
+
+    Also how many samples they reach past that place. Zeros at their start make their length suit vectors."""
     half = int(_HALF_WIDTH * fs)
     seconds = (np.arange(1 - half, half + 1) - (np.arange(_PHASES)[:, None] + 0.5) / _PHASES) / fs
     taps = np.sinc(2 * _CUTOFF * seconds) * np.i0(4 * np.sqrt(np.maximum(1 - (seconds * fs / half) ** 2, 0)))
-    return (taps / taps.sum(axis=1, keepdims=True)).astype(np.float32)
-
-
-@njit(fastmath={"reassoc", "contract"}, no_cpython_wrapper=True)
-def _dot(values: np.ndarray, first: int, weights: np.ndarray) -> np.float32:
-    total = np.float32(0)
-    for index in range(len(weights)):
-        total += values[np.uint64(first + index)] * weights[index]
-    return total
+    taps = np.pad(taps / taps.sum(axis=1, keepdims=True), ((0, 0), (-2 * half % _TAP_GROUP, 0)))
+    return taps.astype(np.float32), half
 
 
 @inlined
-def _tallest_waiting(s: Any) -> float:
-    tallest = 0.0
-    for beat in range(s.released, s.found):
-        tallest = max(tallest, s.beat_heights[beat % QUEUE])
-    return tallest
+def _report(s: Any, findings: np.ndarray, kind: int, start: int, end: int) -> Any:
+    finding = findings[s.findings_out]
+    finding.kind, finding.start, finding.end = kind, start, end
+    s.findings_out += 1
+    return finding
 
 
 @called
-def _release(s: Any, peaks: np.ndarray, features: np.ndarray) -> None:
+def _peak(s: Any, tick: int) -> float:
+    """Where the wave is farthest from zero near this tick."""
+    top, height = tick, abs(s.wave[tick & RING - 1])
+    for other in range(tick - _PEAK_REACH, tick + _PEAK_REACH + 1):
+        if abs(s.wave[other & RING - 1]) > height:
+            top, height = other, abs(s.wave[other & RING - 1])
+    left, middle, right = s.wave[(top - 1) & RING - 1], s.wave[top & RING - 1], s.wave[(top + 1) & RING - 1]
+    bend = left - 2 * middle + right
+    return top + (min(max((left - right) / (2 * bend), -0.5), 0.5) if bend else 0.0)
+
+
+@called
+def _release(s: Any, findings: np.ndarray, features: np.ndarray) -> None:
     slot, following = s.released % QUEUE, (s.released + 1) % QUEUE
     s.released += 1
     tick, time = s.beat_ticks[slot], s.beat_times[slot]
-    # The first beats set what is expected of the next, so they must stand up to all that were found since.
-    if not is_readable(s, tick) or (s.beats < _FIRST_BEATS and s.beat_heights[slot] < 0.3 * _tallest_waiting(s)):
+    peak = _peak(s, tick)
+    if is_in_fault(s, tick) or peak + _HALF_QRS > s.last_tick:
+        s.level *= s.beats > 0
         return
-    is_unbroken = s.beats and s.last_time >= max(s.closed_end, s.span_end if s.span_start < tick else 0)
-    before = min((time - s.last_time) / RATE, LONGEST_INTERVAL) if is_unbroken else 0.0
+    is_unbroken = s.beats and s.last_time >= (s.fault_end if s.fault_start < tick else s.earlier_fault_end)
+    since = min((time - s.last_time) / RATE, LONGEST_INTERVAL) if is_unbroken else 0.0
     has_next = s.found > s.released
-    after = min((s.beat_times[following] - time) / RATE, _LONGEST_AFTER) if has_next else _LONGEST_AFTER
-    is_cut_short = s.span_end > tick or not (has_next or s.tick - _LAG - tick >= _LATEST_RELEASE)
-    describe(s, time, s.beat_heights[slot], before, 0.0 if is_cut_short else max(after, 0.1), features[s.beats_out])
-    s.last_time, top = time, tick
-    for other in range(tick - _PEAK_REACH, tick + _PEAK_REACH + 1):
-        top = other if abs(s.wave[other & RING - 1]) > abs(s.wave[top & RING - 1]) else top
-    left, middle, right = s.wave[(top - 1) & RING - 1], s.wave[top & RING - 1], s.wave[(top + 1) & RING - 1]
-    bend = left - 2 * middle + right
-    peaks[s.beats_out] = top + (min(max((left - right) / (2 * bend), -0.5), 0.5) if bend else 0.0)
+    until = min((s.beat_times[following] - time) / RATE, _LONGEST_AFTER) if has_next else _LONGEST_AFTER
+    is_cut_short = tick < s.fault_start < tick + until * RATE or tick + until * RATE > s.last_tick
+    quiet, limit = tick - _P_REACH, _QUIET_SHARE * min(s.beat_heights[slot], max(s.level, s.own_height))
+    while quiet > tick - _LONGEST_QUIET and s.envelope[quiet & RING - 1] < limit:
+        quiet -= 4
+    finding = _report(s, findings, CANDIDATE, quiet, tick)
+    finding.peak, finding.is_cut = peak, tick + _CUT_REACH > s.last_tick
+    finding.width = describe(s, slot, since, 0.0 if is_cut_short else max(until, 0.1), features[s.beats_out])
+    finding.strength, finding.distance = s.beat_heights[slot] / (s.own_height + TINY), s.last_unlikeness
+    finding.is_busy, finding.is_irregular = s.last_busy > tick, is_irregular(s)
     s.beats_out += 1
 
 
+@called
+def _report_window(s: Any, now: int, findings: np.ndarray, windows: np.ndarray) -> None:
+    is_plain = s.beats and now - max(s.last_odd, s.last_busy) > _ODD_FOR and now - last_beat(s) < _MISSING
+    finding = _report(s, findings, PLAIN_WINDOW if is_plain else ODD_WINDOW, now - WINDOW, now)
+    finding.settled = now - REFRACTORY
+    for beat in range(s.released, s.found):
+        if s.beat_heights[beat % QUEUE] > 0.1 * s.own_height and not is_weak(s, beat % QUEUE):
+            finding.settled = min(finding.settled, s.beat_ticks[beat % QUEUE])
+    if not is_plain:
+        finding.is_swinging = describe_window(s, now, windows[s.windows_out]) > s.own_size
+        high = low = s.raw[0]
+        for index in range(s.raw_count):
+            high, low = max(high, s.raw[index]), min(low, s.raw[index])
+        finding.is_humming = high - low > s.own_size
+        s.windows_out += 1
+
+
+@called
+def _filter_stride(s: Any, filters: np.ndarray, reach: int) -> None:
+    step, taps, first = s.fs / s.group / RATE, filters.shape[1], s.tick
+    for tick in range(first, first + STRIDE):
+        place = int(tick * step * _PHASES)
+        oldest = place // _PHASES + reach + 1 - taps - s.raw_first
+        s.smooth[tick & RING - 1] = dot(s.raw, oldest, filters[place & _PHASES - 1], taps)
+    delayed, twice_delayed = s.high_pass[0], s.high_pass[1]
+    for tick in range(first, first + STRIDE):
+        value = _GAIN * s.smooth[tick & RING - 1]
+        filtered = value + delayed
+        delayed, twice_delayed = twice_delayed - 2 * value - _FEEDBACK[0] * filtered, value - _FEEDBACK[1] * filtered
+        s.wave[tick & RING - 1] = filtered
+    # On a flat line the filter would fade into numbers so small that processors slow down on them.
+    is_spent = abs(delayed) + abs(twice_delayed) < 1e-15
+    s.high_pass[0], s.high_pass[1] = (0.0, 0.0) if is_spent else (delayed, twice_delayed)
+    for centre in range(first - _SLOPE_REACH, first - _SLOPE_REACH + STRIDE):
+        slope = np.float32(0)
+        for offset in range(1, _SLOPE_REACH + 1):
+            slope += s.wave[(centre + offset) & RING - 1] - s.wave[(centre - offset) & RING - 1]
+        s.power[centre & RING - 1] = s.power[RING + (centre & RING - 1)] = slope * slope
+    oldest = (first - _SLOPE_REACH + 1 - len(_SMOOTHING)) & RING - 1
+    for index in range(STRIDE):
+        s.envelope[(first + index - _LAG) & RING - 1] = np.sqrt(dot(s.power, oldest + index, _SMOOTHING, 16))
+    s.tick += STRIDE
+    spent = int(s.tick * step * _PHASES) // _PHASES + reach + 1 - taps - s.raw_first
+    for index in range(s.raw_count - spent):
+        s.raw[np.uint64(index)] = s.raw[np.uint64(index + spent)]
+    s.raw_first, s.raw_count = s.raw_first + spent, s.raw_count - spent
+
+
 @inlined
-def _tick(s: Any, value: float, peaks: np.ndarray, features: np.ndarray, spans: np.ndarray) -> None:
-    filtered = _GAIN * value + s.high_pass[0]
-    s.high_pass[0] = -2 * _GAIN * value - _FEEDBACK[0] * filtered + s.high_pass[1]
-    s.high_pass[1] = _GAIN * value - _FEEDBACK[1] * filtered
-    s.wave[s.tick & RING - 1] = filtered
-    centre, slope = s.tick - _SLOPE_REACH, np.float32(0)
-    for reach in range(1, _SLOPE_REACH + 1):
-        slope += s.wave[(centre + reach) & RING - 1] - s.wave[(centre - reach) & RING - 1]
-    s.power[centre & RING - 1] = s.power[RING + (centre & RING - 1)] = slope * slope
-    now = s.tick - _LAG
-    s.envelope[now & RING - 1] = np.sqrt(_dot(s.power, (centre + 1 - len(_SMOOTHING)) & RING - 1, _SMOOTHING))
-    s.tick += 1
-    if now < 2:
-        return
-    watch_envelope(s, now)
-    if now % BLOCK == 0:
-        check_block(s, now, last_beat(s), expected_height(s, now), spans)
-    if s.found > s.released:
+def _report_fault(s: Any, findings: np.ndarray) -> None:
+    if s.has_new_fault:
+        finding = _report(s, findings, FAULT, s.fault_start, s.fault_end)
+        finding.reason, finding.is_railed, s.has_new_fault = s.fault_reason, s.is_railed, False
+
+
+@inlined
+def _watch_stride(s: Any, findings: np.ndarray, features: np.ndarray, windows: np.ndarray) -> None:
+    now = s.tick - _LAG - 1
+    _report_fault(s, findings)
+    watch_envelope(s, max(now + 1 - STRIDE, 2), now + 1)
+    if s.tick % BLOCK == 0:
+        check_block(s, now, expected_height(s, now))
+    if s.tick % STEP == 0 and now < s.last_tick:
+        _report_window(s, now, findings, windows)
+    while s.found > s.released:
         age = now - s.beat_ticks[s.released % QUEUE]
-        if age >= (_EARLIEST_RELEASE if s.found > s.released + 1 and s.beats else _LATEST_RELEASE):
-            _release(s, peaks, features)
+        if age < (_EARLIEST_RELEASE if s.found > s.released + 1 and s.beats else _LATEST_RELEASE):
+            break
+        if s.level:
+            _release(s, findings, features)
+        else:
+            weed_first_candidates(s)
+
+
+@called
+def _take_samples(s: Any, samples: np.ndarray, first: int, wanted: int) -> int:
+    """Check samples from `first` on and add them to `raw`, until that holds `wanted`. Returns the next one's index."""
+    end = min(len(samples), first + (wanted - s.raw_count) * s.group - s.group_count)
+    held, run, before_run, highest, lowest = s.held, s.run, s.before_run, s.highest[0], s.lowest[0]
+    count, total, summed, group, offset = s.raw_count, s.group_sum, s.group_count, s.group, s.offset
+    long_run = int(np.ceil(max(CLIPPED_SECONDS * s.fs, 3)))
+    for index in range(first, end):
+        value = samples[np.uint64(index)]
+        if abs(value) < 1e15:
+            if not s.has_signal:
+                s.has_signal = True
+                s.offset = s.highest[1] = s.lowest[1] = offset = held = before_run = highest = lowest = value
+            is_same = value == held
+            run, before_run = (run + 1) * is_same, before_run if is_same else held
+            held, highest, lowest = value, max(highest, value), min(lowest, value)
+            if run >= long_run:
+                s.highest[0], s.lowest[0] = highest, lowest
+                check_level_run(s, s.samples + index - first, run, value, value - before_run)
+        else:
+            mark_gap(s, s.samples + index - first)
+        total, summed = total + (held - offset), summed + 1
+        if summed == group:
+            s.raw[np.uint64(count)] = total
+            count, total, summed = count + 1, 0.0, 0
+    s.held, s.run, s.before_run, s.highest[0], s.lowest[0] = held, run, before_run, highest, lowest
+    s.raw_count, s.group_sum, s.group_count, s.samples = count, total, summed, s.samples + end - first
+    return end
 
 
 @entry
 def advance(
     state: np.ndarray,
     filters: np.ndarray,
+    reach: int,
     samples: np.ndarray,
     is_last: bool,
-    peaks: np.ndarray,
+    findings: np.ndarray,
     features: np.ndarray,
-    spans: np.ndarray,
-) -> tuple[int, int]:
-    """Take samples, and return how many beats (their peaks in ticks, and features) and spans were written."""
-    s, taps = state[0], filters.shape[1]
-    s.beats_out = s.spans_out = 0
-    step, count = s.fs / s.group / RATE, len(samples)
-    place = s.tick * step
-    # At the end, the last value is held long enough for the filters and a last beat's wave to pass.
-    for index in range(count + (int(0.6 * s.fs) if is_last else 0)):
-        value = checked_sample(s, samples[index], spans) if index < count else s.held
-        s.group_sum += value - s.offset
-        s.samples += 1
-        if s.samples < (s.groups + 1) * s.group:
-            continue
-        s.raw[s.groups & RAW_RING - 1] = s.raw[RAW_RING + (s.groups & RAW_RING - 1)] = s.group_sum
-        s.groups, s.group_sum = s.groups + 1, 0.0
-        while place + taps // 2 < s.groups:
-            whole = int(place)
-            value = _dot(s.raw, (whole + 1 - taps // 2) & RAW_RING - 1, filters[int((place - whole) * _PHASES)])
-            _tick(s, value, peaks, features, spans)
-            place = s.tick * step
+    windows: np.ndarray,
+) -> tuple[int, int, int]:
+    """Take samples, and return how many findings, rows of beat features and rows of window features were written."""
+    s, taken = state[0], 0
+    s.findings_out = s.beats_out = s.windows_out = 0
+    while True:
+        wanted = int((s.tick + STRIDE - 1) * (s.fs / s.group / RATE) * _PHASES) // _PHASES + reach + 1 - s.raw_first
+        taken = _take_samples(s, samples, taken, wanted)
+        if s.raw_count < wanted:
+            # At the end, the last value is held long enough for the filters and a last beat's wave to pass.
+            s.last_tick = s.samples * RATE / s.fs if is_last else s.last_tick
+            if not is_last or s.tick > s.last_tick + 0.7 * RATE:
+                break
+            for index in range(s.raw_count, wanted):
+                s.raw[index] = (s.held - s.offset) * s.group
+            s.raw_count = wanted
+        _filter_stride(s, filters, reach)
+        _watch_stride(s, findings, features, windows)
     if is_last:
         if s.peak_height:
             judge_peak(s, s.peak_tick, s.peak_height)
         while s.found > s.released:
-            _release(s, peaks, features)
-        if s.span_end:
-            close_span(s, spans)
-    return s.beats_out, s.spans_out
+            if s.level:
+                _release(s, findings, features)
+            else:
+                weed_first_candidates(s)
+    return s.findings_out, s.beats_out, s.windows_out

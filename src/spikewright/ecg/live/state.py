@@ -5,49 +5,88 @@ import numpy as np
 RATE = 160
 RING = 1024
 """Ticks of history; tick n lies at n & (RING - 1)."""
-RAW_RING = 128
-WAVE_SAMPLES, RHYTHM_FEATURES = 64, 26
-FEATURES = 2 * WAVE_SAMPLES + RHYTHM_FEATURES
-QUEUE, RECENT, INTERVALS, SHAPES, BLOCKS = 16, 8, 32, 8, 4
-REASONS = ("gap", "flat", "clipping", "noise")
-GAP, FLAT, CLIPPING, NOISE = range(4)
+STRIDE = 16
+"""Ticks that are filtered together."""
+RAW_SAMPLES = 256
+WAVE_SAMPLES, P_SAMPLES = 64, 16
+WINDOW, COARSE = 512, 4
+"""Ticks that the rhythm network sees at once, and how many of them make one point for its autocorrelations."""
+QUEUE, RECENT, INTERVALS, SHAPES, BLOCKS, HABITS = 16, 8, 32, 8, 4, 24
+REASONS = ("gap", "flat", "clipping", "noise", "not-ecg")
+GAP, FLAT, CLIPPING, NOISE, NOT_ECG = range(5)
+NEVER = -100 * RATE
+
+FEATURE_GROUPS = {"wave": WAVE_SAMPLES, "difference": WAVE_SAMPLES, "timing": 26, "context": 38, "history": 32}
+"""The parts of a beat's row of features, in order, with their sizes."""
+FEATURES, WINDOW_FEATURES = sum(FEATURE_GROUPS.values()), 80
 
 
 def ticks(seconds: float) -> int:
     return round(seconds * RATE)
 
 
+CANDIDATE, ODD_WINDOW, PLAIN_WINDOW, FAULT = range(4)
+FINDING = np.dtype(
+    [
+        ("kind", "i8"),  # A candidate beat and an odd window each come with a row of features.
+        ("start", "i8"),  # of a fault; of the quiet before a candidate; of a window
+        ("end", "i8"),  # of a fault; a candidate's tick; of a window
+        ("reason", "i8"),  # of a fault
+        ("settled", "i8"),  # of a window: no candidate of any size before this tick is still to come
+        ("peak", "f8"),  # of a candidate, between ticks
+        ("width", "f8"),  # of a candidate
+        ("strength", "f8"),  # a candidate's height as a share of the person's usual one
+        ("distance", "f8"),  # of a candidate's shape from the usual one
+        ("is_swinging", "?"),  # a window whose baseline moves by more than the height of a beat
+        ("is_humming", "?"),  # a window that ends in interference, above the ECG's band, of that height
+        ("is_busy", "?"),  # a candidate with no quiet moment after it
+        ("is_irregular", "?"),  # a candidate in a rhythm that could be atrial fibrillation
+        ("is_cut", "?"),  # a candidate that the recording ends inside
+        ("is_railed", "?"),  # a flat line far from where the signal was
+    ],
+    align=True,
+)
+"""What the front end reports, in the order in which it finds out."""
+
 STATE = np.dtype(
     [
-        # Input. `raw` holds each sample twice, so that any stretch of it is contiguous.
+        # Input
         ("fs", "f8"),
         ("samples", "i8"),
-        ("group", "i8"),  # samples that are averaged into one of `raw`
+        ("group", "i8"),  # samples that are summed into one of `raw`
         ("group_sum", "f8"),
-        ("groups", "i8"),
-        ("raw", "f4", 2 * RAW_RING),
+        ("group_count", "i8"),
+        ("raw", "f4", RAW_SAMPLES),
+        ("raw_first", "i8"),  # the number of raw[0]
+        ("raw_count", "i8"),
         ("offset", "f8"),
         ("held", "f8"),
         ("has_signal", "?"),
-        # Filters
+        ("last_tick", "f8"),  # of the recording, once it has ended
+        # Filters. `power` holds each value twice, so that any stretch of it is contiguous.
         ("tick", "i8"),
         ("high_pass", "f8", 2),
+        ("smooth", "f4", RING),  # before the high-pass
         ("wave", "f4", RING),
         ("power", "f4", 2 * RING),
         ("envelope", "f4", RING),
         # Quality
         ("run", "i8"),
-        ("run_entry", "f8"),
         ("highest", "f8", 2),
         ("lowest", "f8", 2),
+        ("before_run", "f8"),
+        ("is_railed", "?"),
         ("floors", "f4", BLOCKS),
         ("peaks", "f4", BLOCKS),
-        ("is_noisy", "?"),
-        ("span_start", "i8"),
-        ("span_end", "i8"),
-        ("span_reason", "i8"),
-        ("closed_end", "i8"),
-        # Detection: the peak being watched, the best one passed over, and beats found but not yet released.
+        ("floor", "f8"),
+        ("is_busy", "?"),
+        ("last_busy", "i8"),
+        ("fault_start", "i8"),
+        ("fault_end", "i8"),
+        ("fault_reason", "i8"),
+        ("earlier_fault_end", "i8"),
+        ("has_new_fault", "?"),
+        # Detection: the peak being watched, the best one passed over, and candidates found but not yet released.
         ("peak_tick", "i8"),
         ("peak_height", "f8"),
         ("spare_tick", "i8"),
@@ -60,24 +99,60 @@ STATE = np.dtype(
         ("beat_ticks", "i8", QUEUE),
         ("beat_times", "f8", QUEUE),
         ("beat_heights", "f8", QUEUE),
-        # The person: what their readable beats have been like.
+        ("beat_sharpness", "f8", QUEUE),
+        # The recent beats
         ("beats", "i8"),
         ("last_time", "f8"),
+        ("last_height", "f8"),
+        ("last_sharpness", "f8"),
+        ("height_count", "i8"),
         ("heights", "f8", RECENT),
+        ("sorted_heights", "f8", RECENT),
         ("interval_count", "i8"),
         ("intervals", "f8", INTERVALS),
+        ("sorted_intervals", "f8", INTERVALS),
         ("long_interval", "f8"),
+        ("skipped_interval", "f8"),
         ("last_unlikeness", "f8"),
         ("usual_unlikeness", "f8"),
         ("usual_p_unlikeness", "f8"),
+        ("recent_unlikeness", "f8"),
+        ("recent_change", "f8"),
+        ("recent_width", "f8"),
+        ("odd_share", "f8"),
+        ("last_odd", "i8"),
         ("shapes", "f4", (SHAPES, WAVE_SAMPLES)),
         ("shape_counts", "f8", SHAPES),
         ("shape_timings", "f8", SHAPES),
-        ("scratch", "f8", INTERVALS),
+        ("usual", "i8"),
         ("beat_wave", "f4", WAVE_SAMPLES),
+        ("last_wave", "f4", WAVE_SAMPLES),
+        ("next_wave", "f4", WAVE_SAMPLES),
+        # The person: slow means over their usual beats, which a ventricular rhythm or noise does not move.
+        ("own_count", "i8"),
+        ("own_height", "f8"),
+        ("own_sharpness", "f8"),
+        ("own_width", "f8"),
+        ("own_interval", "f8"),
+        ("own_size", "f8"),
+        # The atria: P waves, and the intervals between usual beats.
+        ("p_wave", "f4", P_SAMPLES),
+        ("last_p_wave", "f4", P_SAMPLES),
+        ("mean_p_wave", "f4", P_SAMPLES),
+        ("late_p_wave", "f4", P_SAMPLES),
+        ("late_count", "i8"),
+        ("was_usual", "?"),
+        ("conducted_count", "i8"),
+        ("conducted", "f4", INTERVALS),
+        ("habits", "f4", HABITS),
+        # Room for a window's features
+        ("window", "f4", WINDOW + 4),
+        ("coarse", "f4", 2 * WINDOW // COARSE),
+        ("correlations", "f4", WINDOW // COARSE // 2),
         # How much of the output arrays one call has filled.
+        ("findings_out", "i8"),
         ("beats_out", "i8"),
-        ("spans_out", "i8"),
+        ("windows_out", "i8"),
     ],
     align=True,
 )

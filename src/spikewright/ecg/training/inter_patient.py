@@ -1,132 +1,139 @@
-"""Training `heartbeat`, the monitor's classifier for people it has never seen."""
+"""Training the monitor's networks, for people they have never seen: `heartbeat`, `heart-rhythm` and `heart-af`."""
 
-from collections.abc import Iterable, Iterator
-from dataclasses import replace
+from collections.abc import Callable
+from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from spikewright.ecg.beats import CLASSES
 from spikewright.ecg.dataset import Beats
-from spikewright.ecg.formats.records import Record, read_record
-from spikewright.ecg.live.frontend import HIGHEST_RATE, LOWEST_RATE, MONITOR_FEATURES, find_beats
-from spikewright.ecg.live.state import RHYTHM_FEATURES, WAVE_SAMPLES
-from spikewright.ecg.matching import MATCH_SECONDS, match
+from spikewright.ecg.live.classes import AF_CLASSES, BEAT_CLASSES, RHYTHM_CLASSES
+from spikewright.ecg.live.frontend import WINDOW_INPUT, beat_input, feature_columns
+from spikewright.ecg.live.state import FEATURE_GROUPS, FEATURES, WAVE_SAMPLES, WINDOW_FEATURES
 from spikewright.ecg.patients import DS2
+from spikewright.ecg.training.lessons import Lesson, make_lessons
 from spikewright.ecg.training.rates import convert_rates, rate_block
-from spikewright.ecg.training.rhythms import simulated_rhythms
-from spikewright.errors import SpikewrightError, naming, require_count
+from spikewright.ecg.training.scenes import read_sources
+from spikewright.errors import SpikewrightError, require_choice, require_count
 from spikewright.models.spiking import SpikingNetwork
-from spikewright.runtime.progress import progress
 from spikewright.training.loop import Task, seeded, shuffled, train
 from spikewright.training.optimizers import adamw
 from spikewright.training.schedules import Cosine
 
 _BATCH = 512
-_VARIANTS = 3
-_NORMAL_KEPT = 0.3
-_MOST_OF_A_CLASS = 400
-_TRAINED_STEPS = 8  # Rounding to fewer steps than it will run for keeps it from leaning on fine differences.
-_FEATURE_NOISE, _DROPOUT, _DECAY = 0.06, 0.15, 0.3
-# Added to the logits. Training sees far more F and Q beats than a new patient is likely to have.
-_PRIORS = (0.0, 0.0, 0.5, -2.0, -2.0)
+_STEPS, _EPOCHS, _FEWEST_ROWS = 8, 12, 100
+_WAVES = 2 * WAVE_SAMPLES
+_DROPOUT, _DECAY, _SMOOTHING = 0.1, 0.2, 0.01
+_CALIBRATION_ROWS = 40_000
 
 
-class MonitorNetwork(nn.Module):
-    """A convolution on the beat and on its difference from the usual one, two layers on the rhythm, two on both."""
+class BeatNetwork(nn.Module):
+    """A layer on the beat and its difference from the usual one, a layer on the other figures, and one on both."""
 
-    def __init__(self, timesteps: int = _TRAINED_STEPS) -> None:
+    def __init__(self) -> None:
         super().__init__()
-        self.wave = rate_block(nn.Conv1d(2, 12, 8, 4), 12, timesteps)
-        self.shape = rate_block(nn.Linear(12 * (WAVE_SAMPLES // 4 - 1), 64), 64, timesteps)
-        self.rhythm = rate_block(nn.Linear(RHYTHM_FEATURES, 96), 96, timesteps)
-        self.both = rate_block(nn.Linear(64 + 96, 64), 64, timesteps)
-        self.readout = nn.Linear(64, len(CLASSES))
+        self.shape = rate_block(nn.Linear(_WAVES, 64), 64, _STEPS)
+        self.figures = rate_block(nn.Linear(FEATURES - _WAVES, 128), 128, _STEPS)
+        self.both = rate_block(nn.Linear(64 + 128, 64), 64, _STEPS)
+        self.readout = nn.Linear(64, len(BEAT_CLASSES))
 
     def forward(self, x: Tensor) -> Tensor:
-        waves = self.wave(x[:, : 2 * WAVE_SAMPLES].unflatten(1, (2, WAVE_SAMPLES))).flatten(1)
-        shape = self.shape(functional.dropout(waves, _DROPOUT, self.training))
-        joined = torch.cat([shape, self.rhythm(x[:, 2 * WAVE_SAMPLES :])], dim=1)
+        joined = torch.cat([self.shape(x[:, :_WAVES]), self.figures(x[:, _WAVES:])], dim=1)
         return self.readout(3 * self.both(functional.dropout(joined, _DROPOUT, self.training)))
 
 
-def _views(record: Record, rng: np.random.Generator) -> Iterator[tuple[Record, np.ndarray, float]]:
-    """Each lead as it is; other rhythms; mixtures of leads with noise, as if the heart ran faster or slower."""
-    leads = record.signals - np.nanmedian(record.signals, axis=0)
-    for lead in leads.T[:3]:
-        yield record, lead, record.fs
-    for simulated in simulated_rhythms(record, rng):
-        yield simulated, simulated.signal, record.fs
-    for _ in range(_VARIANTS):
-        signal = leads @ (rng.normal(0, 0.5, leads.shape[1]) + (np.arange(leads.shape[1]) == record.lead))
-        size = np.nanstd(signal) * rng.random() ** 2
-        knots = np.arange(0, len(signal), record.fs * rng.uniform(0.1, 1))
-        wander = np.interp(np.arange(len(signal)), knots, rng.normal(0, 0.5 * size, len(knots)))
-        fs = np.clip(record.fs * np.exp(rng.uniform(-0.2, 0.2)), LOWEST_RATE, HIGHEST_RATE)
-        yield record, signal + wander + rng.normal(0, 0.15 * size, len(signal)), float(fs)
+class TwoLayers(nn.Module):
+    def __init__(self, inputs: int, first: int, second: int, outputs: int) -> None:
+        super().__init__()
+        self.first = rate_block(nn.Linear(inputs, first), first, _STEPS)
+        self.second = rate_block(nn.Linear(first, second), second, _STEPS)
+        self.readout = nn.Linear(second, outputs)
+
+    def forward(self, x: Tensor) -> Tensor:
+        return self.readout(3 * self.second(functional.dropout(self.first(x), _DROPOUT, self.training)))
 
 
-def training_beats(records: Iterable[Record], rng: np.random.Generator) -> Beats:
-    """Features of the beats that the front end finds, with the labels of the annotations that they match."""
-    features, labels = [], []
-    for record in records:
-        for source, signal, fs in _views(record, rng):
-            with naming(Path(record.name)):
-                found = find_beats(signal, fs)
-            partners = match(source.peaks, found.samples, MATCH_SECONDS * record.fs)
-            y = np.append(source.labels, -1)[partners]
-            # No one patient's ectopic beats, and not the many normal ones, should make up the lesson.
-            counts = np.bincount(y[y >= 0], minlength=len(CLASSES))
-            chances = np.r_[_NORMAL_KEPT, np.minimum(_MOST_OF_A_CLASS / np.maximum(counts[1:], 1), 1), 0]
-            kept = rng.random(len(y)) < chances[y]
-            features.append(found.features[kept])
-            labels.append(y[kept])
-    return Beats(np.concatenate(features), np.concatenate(labels))
+@dataclass(frozen=True)
+class Design:
+    """`priors` are added to the logits: the lessons hold the rare classes far more often than a new patient does."""
+
+    build: Callable[[], nn.Module]
+    preprocessing: str
+    classes: tuple[str, ...]
+    feature_noise: float
+    priors: tuple[float, ...]
 
 
-def _train_float(beats: Beats, epochs: int, seed: int, checkpoint: Path | None, device: str = "cpu") -> nn.Module:
-    model, x, y = MonitorNetwork(), beats.x, beats.y
-
-    def loss(rows: np.ndarray) -> Tensor:
-        # The front end's choice of polarity can go either way for a beat as deep as it is tall.
-        gains = (0.2 * torch.randn(len(rows), 1)).exp() * torch.where(torch.rand(len(rows), 1) < 0.5, -1, 1)
-        is_wave = torch.arange(x.shape[1]) < 2 * WAVE_SAMPLES
-        batch = torch.as_tensor(x[rows]) * torch.where(is_wave, gains, 1) + _FEATURE_NOISE * torch.randn(
-            len(rows), x.shape[1]
-        )
-        return functional.cross_entropy(model(batch), torch.as_tensor(y[rows]), label_smoothing=0.02)
-
-    task = Task(*shuffled(len(y), _BATCH), loss, lambda: None, "monitor", beats)
-    train(
-        model, adamw(model, decay=_DECAY), Cosine(1e-2, epochs), task, seed=seed, checkpoint=checkpoint, device=device
-    )
-    model.readout.bias.data += torch.tensor(_PRIORS)
-    return model
+_AF_GROUPS = ("timing", "context", "history")
+DESIGNS = {
+    "beats": Design(BeatNetwork, beat_input(*FEATURE_GROUPS), BEAT_CLASSES, 0.06, (0, 0, 0, -0.5, -2, -1.2)),
+    "rhythm": Design(
+        lambda: TwoLayers(WINDOW_FEATURES, 128, 64, len(RHYTHM_CLASSES)), WINDOW_INPUT, RHYTHM_CLASSES, 0.1, (0,) * 6
+    ),
+    "af": Design(
+        lambda: TwoLayers(sum(map(FEATURE_GROUPS.__getitem__, _AF_GROUPS)), 64, 32, len(AF_CLASSES)),
+        beat_input(*_AF_GROUPS),
+        AF_CLASSES,
+        0.1,
+        (0, 0),
+    ),
+}
 
 
-def train_monitor(
-    headers: list[Path],
+def learn(
+    lesson: Lesson,
+    design: Design,
     *,
-    timesteps: int = 16,
-    epochs: int = 16,
+    timesteps: int = _STEPS,
+    epochs: int = _EPOCHS,
     seed: int = 0,
     checkpoint: Path | None = None,
     device: str = "cpu",
 ) -> SpikingNetwork:
+    columns = feature_columns(design.preprocessing)
+    x = lesson.x if columns is None else np.ascontiguousarray(lesson.x[:, columns])
+    is_allowed = (lesson.allowed[:, None] >> np.arange(len(design.classes))) % 2 == 1
+    with seeded(seed, threads=1):
+        model = design.build()
+        # Drawing fresh noise would take as long as the rest of a step.
+        noise = design.feature_noise * np.random.default_rng(seed).standard_normal((32 * _BATCH, x.shape[1]), "f4")
+
+        def loss(rows: np.ndarray) -> Tensor:
+            batch, first = torch.as_tensor(x[rows]).float(), int(torch.randint(30 * _BATCH, ()))
+            if isinstance(model, BeatNetwork):
+                # The front end's choice of polarity can go either way for a beat as deep as it is tall.
+                signs = torch.where(torch.rand(len(rows), 1) < 0.5, -1, 1)
+                batch[:, :_WAVES] *= signs * (0.2 * torch.randn(len(rows), 1)).exp()
+            logs = model(batch + torch.as_tensor(noise[first : first + len(rows)])).log_softmax(dim=1)
+            allowed = logs.masked_fill(~torch.as_tensor(is_allowed[rows]), -torch.inf).logsumexp(dim=1)
+            return -allowed.mean() - _SMOOTHING * logs.mean()
+
+        task = Task(*shuffled(len(x), _BATCH), loss, lambda: None, design.preprocessing, (x, lesson.allowed))
+        schedule = Cosine(1e-2, epochs)
+        train(model, adamw(model, decay=_DECAY), schedule, task, seed=seed, checkpoint=checkpoint, device=device)
+        model.get_parameter("readout.bias").data += torch.tensor(design.priors)
+        some = slice(None, None, -(-len(x) // _CALIBRATION_ROWS))
+        snn = convert_rates(model, Beats(x[some].astype(np.float32), lesson.allowed[some]), timesteps)
+    return replace(snn, class_names=design.classes, preprocessing=design.preprocessing)
+
+
+def train_monitor(
+    headers: list[Path], network: str = "beats", *, epochs: int = _EPOCHS, seed: int = 0, **options: Any
+) -> SpikingNetwork:
     """Train on every record but DS2's. The model remembers their names, so that scoring can leave them out."""
+    require_choice("network", network, tuple(DESIGNS))
     require_count("the number of epochs", epochs, 10_000)
+    require_count("seed", seed, 2**63 - 1, least=0)
     headers = [header for header in headers if header.stem not in DS2]
     if not headers:
         raise SpikewrightError("all of these records belong to DS2, which is kept for testing")
-    with seeded(seed, threads=1):
-        beats = training_beats(map(read_record, progress(headers, "Finding beats")), np.random.default_rng(seed))
-        if len(beats) < 100:
-            raise SpikewrightError(f"only {len(beats)} annotated beats were found, too few to train on")
-        snn = convert_rates(_train_float(beats, epochs, seed, checkpoint, device), beats, timesteps)
+    lesson = make_lessons(read_sources(headers), np.random.default_rng(seed))[network]
+    if len(lesson.x) < _FEWEST_ROWS or len(np.unique(lesson.allowed)) < 2:
+        raise SpikewrightError(f"these records give only {len(lesson.x)} examples, too few or too alike to train on")
+    snn = learn(lesson, DESIGNS[network], epochs=epochs, seed=seed, **options)
     training = {"protocol": "inter-patient", "epochs": epochs, "seed": seed, "records": [each.stem for each in headers]}
-    return replace(
-        snn, class_names=CLASSES, preprocessing=MONITOR_FEATURES, provenance=snn.provenance | {"training": training}
-    )
+    return replace(snn, provenance=snn.provenance | {"training": training})

@@ -1,0 +1,316 @@
+"""From the front end's findings and the networks' logits to beats, episodes and unreadable spans."""
+
+from typing import Any
+
+import numpy as np
+
+from spikewright.ecg.live.beat_rules import (
+    SHORTEST_ASYSTOLE,
+    SHORTEST_PAUSE,
+    begin_ventricular,
+    end_beat_episodes,
+    is_ventricular,
+    report_pause,
+    watch_fibrillation,
+    watch_patterns,
+    watch_rate,
+    watch_runs,
+)
+from spikewright.ecg.live.classes import ARTEFACT, FIBRILLATION, NO_ECG, NOISY, ORGANISED, STILL, TACHYCARDIA, N, S, V
+from spikewright.ecg.live.episodes import (
+    ASYSTOLE,
+    FLAT_LINE,
+    KINDS,
+    LOST,
+    PAST_PEAK,
+    VF,
+    VT,
+    begin,
+    close_span,
+    finish,
+    mark_unreadable,
+    support,
+    weigh,
+)
+from spikewright.ecg.live.quality import GUARD, JOIN
+from spikewright.ecg.live.state import CANDIDATE, CLIPPING, FAULT, FLAT, GAP, NOISE, ODD_WINDOW, WINDOW, ticks
+from spikewright.engine.jit import called, entry, inlined
+
+_KIND_COUNT = len(KINDS)
+_HALF_STEP, _T_WAVE, _BEAT_DELAY = ticks(0.3), ticks(0.6), ticks(2)
+# Sums of the rhythm network's log odds, a window at a time.
+_MOST_A_WINDOW, _VENTRICULAR_BEGINS, _VENTRICULAR_ENDS, _ASYSTOLE_ENDS, _MOST_NO_ECG = 3.0, 7.0, 8.0, 24.0, 40.0
+_TURNS_NOISY, _STAYS_NOISY, _SURE_IN_NOISE, _SURE_OF_ECTOPIC = 0.8, 0.5, 0.97, 0.9
+_SURE_OF_BEAT, _LIKELY_BEAT, _LIKELY_ARTEFACT, _SURE_OF_ARTEFACT = 0.06, 0.25, 0.6, 0.85  # chances of an artefact
+_SUSTAINED, _BEATS_LOST, _RHYTHM_LOST = ticks(10), ticks(8), ticks(60)
+_FEW_BEATS, _SURELY_AN_ECG, _SURELY_NO_ECG = 4, 20, 5.0
+_FAMILIAR, _AGONAL_WIDTH, _AGONAL_STRENGTH, _AGONAL_INTERVAL, _RECOVERED_BEATS = 0.4, 1.25, 0.8, ticks(0.9), 5
+
+
+@inlined
+def _log_odds(chance: float) -> float:
+    return min(max(np.log((chance + 1e-6) / (1 - chance + 1e-6)), -_MOST_A_WINDOW), _MOST_A_WINDOW)
+
+
+@inlined
+def _softmax(logits: np.ndarray, chances: np.ndarray) -> None:
+    highest, total = logits[0], 0.0
+    for logit in logits:
+        highest = max(highest, logit)
+    for index in range(len(chances)):
+        chances[index] = np.exp(logits[index] - highest) if index < len(logits) else 0.0
+        total += chances[index]
+    for index in range(len(chances)):
+        chances[index] /= total
+
+
+@inlined
+def _has_seen_a_heart(d: Any) -> bool:
+    return not d.no_ecg and (d.beats >= _FEW_BEATS or d.last_ventricular > 0)
+
+
+@called
+def _take_fault(d: Any, notices: np.ndarray, fault: Any) -> None:
+    could_be_still = fault.reason == FLAT and not fault.is_railed
+    if (fault.reason == CLIPPING and is_ventricular(d)) or (could_be_still and d.is_open[ASYSTOLE]):
+        return
+    for kind in range(ASYSTOLE, VT + 1):
+        finish(d, notices, kind, max(fault.start, d.supports[kind]))
+    mark_unreadable(d, notices, fault.start, fault.end, fault.reason)
+    d.fault_end = fault.end
+    is_lasting = fault.reason != CLIPPING and fault.end - max(fault.start, d.last_beat) >= SHORTEST_ASYSTOLE + GUARD
+    if is_lasting and _has_seen_a_heart(d) and not (d.is_open[FLAT_LINE] or d.is_open[LOST]):
+        begin(d, notices, LOST if fault.reason == GAP or fault.is_railed else FLAT_LINE, d.span_start)
+
+
+@called
+def _end_lost_signal(d: Any, notices: np.ndarray, end: int) -> None:
+    finish(d, notices, FLAT_LINE, end)
+    finish(d, notices, LOST, end)
+
+
+@called
+def _watch_ventricles(d: Any, notices: np.ndarray, middle: int, chances: np.ndarray) -> None:
+    d.ventricular = 0.0 if d.no_ecg else chances[TACHYCARDIA] + chances[FIBRILLATION]
+    kind, amount = VF if d.is_open[VF] else VT, _log_odds(d.ventricular)
+    if amount > 0:
+        is_first = not (d.is_open[kind] or d.evidence[kind])
+        d.fibrillation += (chances[FIBRILLATION] / d.ventricular - d.fibrillation) * (1.0 if is_first else 0.2)
+    evidence = weigh(d, kind, amount, middle - _HALF_STEP, middle + _HALF_STEP)
+    if not d.is_open[kind]:
+        if evidence >= _VENTRICULAR_BEGINS * (1 + d.is_open[ASYSTOLE]):
+            start, d.evidence[kind] = d.onsets[kind], 0.0
+            kind = VF if d.fibrillation > 0.6 else VT
+            begin_ventricular(d, notices, kind, start)
+            support(d, kind, middle + _HALF_STEP)
+    elif evidence >= _VENTRICULAR_ENDS:
+        finish(d, notices, kind, d.supports[kind])
+    elif not evidence and (d.fibrillation < 0.15 if kind == VF else d.fibrillation > 0.75):
+        finish(d, notices, kind, d.supports[kind])
+        begin(d, notices, VT + VF - kind, d.ends[kind])
+        kind = VT + VF - kind
+    if d.is_open[kind]:
+        d.is_arrested |= d.supports[kind] - d.starts[kind] > _SUSTAINED and kind == VF
+        d.last_ventricular = d.supports[kind]
+
+
+@inlined
+def _doubt_ecg(d: Any, amount: float) -> None:
+    """Add evidence that the signal is no ECG. A pulse wave does not follow many true beats."""
+    d.no_ecg = min(max(d.no_ecg + amount, 0.0), _MOST_NO_ECG) if d.beats < _SURELY_AN_ECG else 0.0
+
+
+@called
+def _begin_standstill(d: Any, notices: np.ndarray, window: Any) -> None:
+    last_sign_of_life = max(d.last_beat, d.last_ventricular)
+    # A short span that opened in this silence was the start of it.
+    is_recent = window.end - max(last_sign_of_life, d.fault_end) < 2 * SHORTEST_ASYSTOLE
+    start = max(last_sign_of_life if is_recent else window.start, d.closed_end, d.fault_end)
+    if window.settled - start < WINDOW - _T_WAVE or d.evidence[VT]:
+        return
+    # An amplifier that is knocked out of its range shows the same as a heart that stops. An open lead picks up hum.
+    is_knocked = (
+        window.is_swinging and is_recent and not d.is_arrested and d.last_beat > d.last_ventricular + _SUSTAINED
+    )
+    if is_knocked or window.is_humming:
+        mark_unreadable(d, notices, start, window.end, NOISE if window.is_humming else FLAT)
+        begin(d, notices, LOST if window.is_humming else FLAT_LINE, d.span_start)
+    elif d.last_hum > window.start and not d.is_arrested:
+        mark_unreadable(d, notices, start, window.end - _HALF_STEP, NOISE)
+    else:
+        close_span(d, notices, start)
+        begin(d, notices, ASYSTOLE, start)
+        d.is_arrested = True
+
+
+@called
+def _take_window(d: Any, notices: np.ndarray, window: Any, chances: np.ndarray) -> None:
+    now = window.end
+    if now > d.span_end + JOIN + _BEAT_DELAY:
+        _end_lost_signal(d, notices, d.span_end)
+        close_span(d, notices, d.span_end)
+    if now - d.last_beat > _BEATS_LOST:
+        end_beat_episodes(d, notices, now - d.last_beat > _RHYTHM_LOST or d.is_open[VF] + d.is_open[ASYSTOLE] > 0)
+    if now < WINDOW // 2 - _HALF_STEP or (now < d.fault_end and not is_ventricular(d)):
+        return
+    if window.kind == ODD_WINDOW and d.no_ecg > _SURELY_NO_ECG:  # Then only a clear ECG counts against it.
+        _doubt_ecg(d, _log_odds(chances[NO_ECG] + chances[NOISY] + chances[STILL]) + 1)
+    elif window.kind == ODD_WINDOW or d.no_ecg <= _SURELY_NO_ECG:
+        _doubt_ecg(d, _log_odds(chances[NO_ECG]) - 1)
+    _watch_ventricles(d, notices, now - WINDOW // 2, chances)
+    d.noise, d.organised = chances[NOISY] + chances[NO_ECG], chances[ORGANISED]
+    d.is_noisy = d.no_ecg > 0 or d.noise > (_STAYS_NOISY if d.is_noisy else _TURNS_NOISY)
+    if is_ventricular(d):
+        return
+    last_sign_of_life = max(d.last_beat, d.last_ventricular)
+    is_silent = window.settled - last_sign_of_life >= SHORTEST_ASYSTOLE
+    is_agonal = (
+        d.is_arrested and now - d.last_agonal < SHORTEST_ASYSTOLE and d.quick_count < 3 and d.ends[VF] > d.last_beat
+    )
+    if window.kind == ODD_WINDOW and window.is_humming and now - last_sign_of_life > SHORTEST_ASYSTOLE:
+        d.last_hum = now
+    is_doubtful = d.is_open[FLAT_LINE] + d.is_open[LOST] > 0
+    if d.is_open[ASYSTOLE]:
+        if weigh(d, ASYSTOLE, 1.0 if is_agonal else _log_odds(chances[STILL]), now, window.start) >= _ASYSTOLE_ENDS:
+            finish(d, notices, ASYSTOLE, d.supports[ASYSTOLE])
+    elif is_silent and _has_seen_a_heart(d) and (chances[STILL] > 0.5 or is_agonal) and not is_doubtful:
+        _begin_standstill(d, notices, window)
+    elif d.is_noisy:
+        after_beats = max(d.last_beat + _T_WAVE if d.beats else 0, window.start - _BEAT_DELAY)
+        mark_unreadable(d, notices, min(now - _BEAT_DELAY, after_beats), now - _HALF_STEP, NOISE)
+        d.span_votes += 1 if d.no_ecg else -1
+    elif is_silent and (is_doubtful or not d.evidence[VT]):
+        start = last_sign_of_life + _T_WAVE if last_sign_of_life else 0
+        mark_unreadable(d, notices, start, window.settled - _BEAT_DELAY, NOISE)
+
+
+@called
+def _shows_life(d: Any, candidate: Any, chances: np.ndarray) -> bool:
+    """After an arrest a beat must be beyond doubt. Slow complexes far wider than the person's own are agonal."""
+    if candidate.distance < _FAMILIAR:
+        return chances[ARTEFACT] < 0.5
+    if d.usual_width and candidate.width > _AGONAL_WIDTH * d.usual_width:
+        if candidate.strength > _AGONAL_STRENGTH:
+            d.quick_count = d.quick_count + 1 if candidate.end - d.last_agonal < _AGONAL_INTERVAL else 0
+            d.last_agonal = candidate.end
+        if d.quick_count < _RECOVERED_BEATS and d.ends[VF] > d.last_beat:
+            return False
+    return chances[ARTEFACT] < _SURE_OF_BEAT or (chances[ARTEFACT] < _LIKELY_BEAT and d.organised > 0.9)
+
+
+@called
+def _label(d: Any, candidate: Any, chances: np.ndarray) -> int:
+    """The class of the beat, or ARTEFACT if it is to be left out."""
+    label, tick = N, candidate.end
+    for other in range(ARTEFACT):
+        label = other if chances[other] > chances[label] else label
+    if d.is_open[VF] and (d.ventricular > 0.5 or tick < d.supports[VF]):
+        return ARTEFACT
+    if d.is_arrested and not is_ventricular(d) and not _shows_life(d, candidate, chances):
+        return ARTEFACT
+    if d.is_open[VT] and d.ventricular > 0.9 and tick - d.starts[VT] > WINDOW:  # The rhythm outweighs the shape.
+        chances[V] = max(chances[V], d.ventricular * (1 - chances[ARTEFACT]))
+        return V if chances[ARTEFACT] < 0.9 else ARTEFACT
+    # A normal beat is worse to lose than to invent, unless there is other reason for doubt.
+    most_doubt = _SURE_OF_ARTEFACT if label == N else _LIKELY_ARTEFACT
+    if candidate.is_busy and candidate.distance > _FAMILIAR and label != V:
+        most_doubt = _SURE_OF_BEAT
+    is_doubtful = chances[ARTEFACT] > (most_doubt if d.beats >= _FEW_BEATS else min(most_doubt, _LIKELY_BEAT))
+    if is_doubtful or d.no_ecg or tick < d.closed_end or (candidate.is_cut and label != N):
+        return ARTEFACT
+    if d.span_start <= tick < d.span_end and (label != N or chances[N] < _SURE_IN_NOISE or tick < d.fault_end):
+        return ARTEFACT
+    if label != N and d.noise > 0.25 and chances[label] < _SURE_OF_ECTOPIC:
+        return N if chances[N] > chances[ARTEFACT] else ARTEFACT
+    return label
+
+
+@called
+def _take_beat(d: Any, notices: np.ndarray, candidate: Any, label: int, af_log_odds: float) -> int:
+    """Return its label in the light of the rhythm."""
+    tick = max(candidate.end, d.last_beat + 1)
+    if d.span_start < tick:
+        _end_lost_signal(d, notices, min(d.span_end, tick))
+        close_span(d, notices, tick - PAST_PEAK)
+    finish(d, notices, VF, min(d.supports[VF], tick))
+    was_still, interval = d.is_open[ASYSTOLE], tick - d.last_beat
+    finish(d, notices, ASYSTOLE, tick)
+    is_unbroken = d.beats and not was_still and d.last_beat >= max(d.closed_end, d.ends[VF])
+    if is_unbroken and interval >= SHORTEST_PAUSE:
+        if candidate.start <= d.last_beat + _T_WAVE and d.last_beat + PAST_PEAK >= d.last_ventricular:
+            report_pause(d, notices, tick)
+        else:  # Something as steep as a beat lies in between, so it may be no pause.
+            is_unbroken = False
+            if not (is_ventricular(d) or d.span_end):
+                mark_unreadable(d, notices, d.last_beat + GUARD, tick - GUARD, NOISE)
+                close_span(d, notices, tick)
+    if is_unbroken:
+        watch_rate(d, notices, tick, interval)
+    else:
+        d.run_count = d.last_interval = 0
+    if watch_fibrillation(d, notices, tick, -1.0 if is_ventricular(d) else af_log_odds) and label == S:
+        label = N
+    watch_runs(d, notices, tick, label)
+    watch_patterns(d, notices, tick, label)
+    d.beats, d.last_beat, d.is_arrested = d.beats + 1, tick, False
+    if label == N:
+        d.usual_width += (candidate.width - d.usual_width) / min(d.beats, 64)
+    d.last_s = tick + PAST_PEAK if label == S else d.last_s
+    return label
+
+
+@called
+def _end_recording(d: Any, notices: np.ndarray, end: int) -> None:
+    is_alive = is_ventricular(d) or d.is_open[ASYSTOLE]
+    if not is_alive and (end - d.last_beat >= SHORTEST_ASYSTOLE or (d.is_noisy and d.span_end)):
+        mark_unreadable(d, notices, d.last_beat + _T_WAVE if d.beats else 0, end, NOISE)
+    _end_lost_signal(d, notices, min(d.span_end, end))
+    close_span(d, notices, end)
+    for kind in range(_KIND_COUNT):
+        goes_on = kind == ASYSTOLE or (not d.evidence[kind] and end - d.supports[kind] < WINDOW and d.last_s < end)
+        finish(d, notices, kind, end if goes_on else d.supports[kind])
+
+
+@entry
+def decide(
+    state: np.ndarray,
+    findings: np.ndarray,
+    beat_logits: np.ndarray,
+    af_logits: np.ndarray,
+    window_logits: np.ndarray,
+    end: int,
+    chances: np.ndarray,
+    beats: np.ndarray,
+    notices: np.ndarray,
+) -> tuple[int, int]:
+    """Return how many beats (peak, label and confidence) and notices were written. `end` is -1 until the last call."""
+    d, candidates, irregular, windows = state[0], 0, 0, 0
+    d.beats_out = d.notices_out = 0
+    for index in range(len(findings)):
+        finding = findings[index]
+        if finding.kind == FAULT:
+            _take_fault(d, notices, finding)
+        elif finding.kind == CANDIDATE:
+            _softmax(beat_logits[candidates], chances)
+            if d.no_ecg:
+                _doubt_ecg(d, _log_odds(chances[ARTEFACT]) + 1)
+            af_log_odds = af_logits[irregular, 1] - af_logits[irregular, 0] if finding.is_irregular else -np.inf
+            irregular += finding.is_irregular
+            shape = _label(d, finding, chances)
+            if shape != ARTEFACT:
+                label = _take_beat(d, notices, finding, shape, af_log_odds)
+                beats[d.beats_out, 0], beats[d.beats_out, 1] = finding.peak, label
+                beats[d.beats_out, 2] = chances[label] + (chances[shape] if label != shape else 0.0)
+                d.beats_out += 1
+            candidates += 1
+        else:
+            if finding.kind == ODD_WINDOW:
+                _softmax(window_logits[windows], chances)
+                windows += 1
+            else:
+                for other in range(len(chances)):
+                    chances[other] = other == ORGANISED
+            _take_window(d, notices, finding, chances)
+    if end >= 0:
+        _end_recording(d, notices, end)
+    return d.beats_out, d.notices_out
