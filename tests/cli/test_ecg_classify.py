@@ -136,7 +136,6 @@ def test_summary_and_report_lead_with_the_episodes_of_the_lead_that_reads_best(t
     wfdb.wrsamp("a", made.FS, ["mV"] * 2, ["ECG1", "ECG2"], np.c_[bad, good], fmt=["16"] * 2, write_dir=str(tmp_path))
     text = spikewright("ecg", "classify", "a.hea", "--report", "a.html", cwd=tmp_path).stdout
     assert "lead ECG2" in text
-    assert "it reads better than ECG1" in text
     assert text.index("Ventricular tachycardia") < text.index("Beats") < text.index("SDNN")
     page = (tmp_path / "a.html").read_text()
     assert page.index("Ventricular tachycardia at 0:00:40") < page.index("Trends")

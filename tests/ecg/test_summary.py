@@ -79,3 +79,4 @@ def test_another_lead_is_taken_only_if_it_reads_better(rest, chosen):
     leads = [Recording("a", made.FS, name, iter([signal])) for name, signal in signals.items()]
     best, log = label_best_lead(leads, lambda lead: label_recording(lead, "heartbeat"))
     assert (best.lead, len(log.samples), log.episodes) == (chosen, 72, [])
+    assert ("reads better than II" in best.lead_reason) == (chosen == "V5")

@@ -66,9 +66,7 @@ def train(
     ] = None,
     bias: Annotated[bool, Option(help="Train biases, or hold them at zero.")] = True,
     dropout: Annotated[float | None, Option(help="[default: 0.25 for cnn, 0 for mlp]")] = None,
-    epochs: Annotated[
-        int | None, Option(help="[default: until ten bring no gain; fast: 30; inter-patient: 12]")
-    ] = None,
+    epochs: Annotated[int | None, Option(help="[default: until ten bring no gain; fast: 30; inter-patient: 8]")] = None,
     timesteps: Annotated[int | None, Option(help="[default: 64; fast: 4; inter-patient: 8]")] = None,
     reset: Literal["soft", "hard"] = "soft",
     seed: int = 0,

@@ -177,7 +177,7 @@ class _LivePrinter:
         try:
             for sample, item, text in sorted(lines, key=lambda line: line[0]):
                 emit(item._asdict() | {"time_s": sample / fs}, self._as_json, f"{sample / fs:10.3f} s  {text}")
-        except BrokenPipeError:
+        except OSError:  # The reader has gone, or the disk is full.
             self._live.end_with_output()
         span = monitor.unreadable_now
         if span and span.start != self._noted_start and span.end - span.start > _LONG_UNREADABLE_SECONDS * fs:

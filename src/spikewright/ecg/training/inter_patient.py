@@ -1,6 +1,5 @@
 """Training the monitor's networks, for people they have never seen: `heartbeat`, `heart-rhythm` and `heart-af`."""
 
-from collections.abc import Callable
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -13,7 +12,7 @@ from torch.nn import functional
 from spikewright.ecg.dataset import Beats
 from spikewright.ecg.live.classes import AF_CLASSES, BEAT_CLASSES, RHYTHM_CLASSES
 from spikewright.ecg.live.frontend import WINDOW_INPUT, beat_input, feature_columns
-from spikewright.ecg.live.state import FEATURE_GROUPS, FEATURES, WAVE_SAMPLES, WINDOW_FEATURES
+from spikewright.ecg.live.state import FEATURE_GROUPS, WAVE_SAMPLES
 from spikewright.ecg.patients import DS2
 from spikewright.ecg.training.lessons import Lesson, make_lessons
 from spikewright.ecg.training.rates import convert_rates, rate_block
@@ -25,25 +24,10 @@ from spikewright.training.optimizers import adamw
 from spikewright.training.schedules import Cosine
 
 _BATCH = 512
-_STEPS, _EPOCHS, _FEWEST_ROWS = 8, 12, 100
+_STEPS, _EPOCHS, _FEWEST_ROWS = 8, 8, 100
 _WAVES = 2 * WAVE_SAMPLES
 _DROPOUT, _DECAY, _SMOOTHING = 0.1, 0.2, 0.01
 _CALIBRATION_ROWS = 40_000
-
-
-class BeatNetwork(nn.Module):
-    """A layer on the beat and its difference from the usual one, a layer on the other figures, and one on both."""
-
-    def __init__(self) -> None:
-        super().__init__()
-        self.shape = rate_block(nn.Linear(_WAVES, 64), 64, _STEPS)
-        self.figures = rate_block(nn.Linear(FEATURES - _WAVES, 128), 128, _STEPS)
-        self.both = rate_block(nn.Linear(64 + 128, 64), 64, _STEPS)
-        self.readout = nn.Linear(64, len(BEAT_CLASSES))
-
-    def forward(self, x: Tensor) -> Tensor:
-        joined = torch.cat([self.shape(x[:, :_WAVES]), self.figures(x[:, _WAVES:])], dim=1)
-        return self.readout(3 * self.both(functional.dropout(joined, _DROPOUT, self.training)))
 
 
 class TwoLayers(nn.Module):
@@ -61,26 +45,17 @@ class TwoLayers(nn.Module):
 class Design:
     """`priors` are added to the logits: the lessons hold the rare classes far more often than a new patient does."""
 
-    build: Callable[[], nn.Module]
     preprocessing: str
+    neurons: tuple[int, int]
     classes: tuple[str, ...]
     feature_noise: float
     priors: tuple[float, ...]
 
 
-_AF_GROUPS = ("timing", "context", "history")
 DESIGNS = {
-    "beats": Design(BeatNetwork, beat_input(*FEATURE_GROUPS), BEAT_CLASSES, 0.06, (0, 0, 0, -0.5, -2, -1.2)),
-    "rhythm": Design(
-        lambda: TwoLayers(WINDOW_FEATURES, 128, 64, len(RHYTHM_CLASSES)), WINDOW_INPUT, RHYTHM_CLASSES, 0.1, (0,) * 6
-    ),
-    "af": Design(
-        lambda: TwoLayers(sum(map(FEATURE_GROUPS.__getitem__, _AF_GROUPS)), 64, 32, len(AF_CLASSES)),
-        beat_input(*_AF_GROUPS),
-        AF_CLASSES,
-        0.1,
-        (0, 0),
-    ),
+    "beats": Design(beat_input(*FEATURE_GROUPS), (112, 64), BEAT_CLASSES, 0.06, (0, 0, 0, -0.5, -2, -1.2)),
+    "rhythm": Design(WINDOW_INPUT, (128, 64), RHYTHM_CLASSES, 0.1, (0, 0, 0, 0, 0, 0)),
+    "af": Design(beat_input("timing", "context", "history"), (64, 32), AF_CLASSES, 0.1, (0, 0)),
 }
 
 
@@ -98,13 +73,13 @@ def learn(
     x = lesson.x if columns is None else np.ascontiguousarray(lesson.x[:, columns])
     is_allowed = (lesson.allowed[:, None] >> np.arange(len(design.classes))) % 2 == 1
     with seeded(seed, threads=1):
-        model = design.build()
+        model = TwoLayers(x.shape[1], *design.neurons, len(design.classes))
         # Drawing fresh noise would take as long as the rest of a step.
         noise = design.feature_noise * np.random.default_rng(seed).standard_normal((32 * _BATCH, x.shape[1]), "f4")
 
         def loss(rows: np.ndarray) -> Tensor:
             batch, first = torch.as_tensor(x[rows]).float(), int(torch.randint(30 * _BATCH, ()))
-            if isinstance(model, BeatNetwork):
+            if design.classes == BEAT_CLASSES:
                 # The front end's choice of polarity can go either way for a beat as deep as it is tall.
                 signs = torch.where(torch.rand(len(rows), 1) < 0.5, -1, 1)
                 batch[:, :_WAVES] *= signs * (0.2 * torch.randn(len(rows), 1)).exp()
