@@ -1,69 +1,56 @@
-"""NeuroBench's own counts of a converted network and of its float network, from plain PyTorch layers.
+"""NeuroBench's own counts of a converted network, through `to_torch`, and of its float network.
 
-The argument is a file that `benchmarks/neurobench_check.py` wrote. Each layer of weights is stepped through the
-spikes that it heard, and NeuroBench's hooks do all the counting.
+The argument is a file that `benchmarks/neurobench_check.py` wrote. NeuroBench's harness does all the counting.
 """
 
 import json
 import sys
+from pathlib import Path
 
 import numpy as np
 import torch
+from neurobench.benchmarks import Benchmark
 from neurobench.metrics.static import ConnectionSparsity
 from neurobench.metrics.workload import ActivationSparsity, SynapticOperations
 from neurobench.models import TorchModel
 from torch import nn
+from torch.utils.data import DataLoader, TensorDataset
 
-torch.set_default_dtype(torch.float64)  # Its sums of operations pass what float32 holds exactly.
-
-
-class Neurons(nn.Identity):
-    """NeuroBench counts the zeros that pass through here."""
-
-
-def layer_of(weight, margins, stride, dilation, groups):
-    if weight.ndim == 2:
-        before, layer = nn.Identity(), nn.Linear(*weight.shape[::-1], bias=False)
-    else:
-        # NeuroBench would count padding that is applied outside the layer. Only cropping may happen there.
-        (top, bottom), (left, right) = margins
-        if bottom > top or right > left:
-            sys.exit("Conv2d cannot pad more after its input than before it")
-        before = nn.ZeroPad2d((min(left, 0), 0, min(top, 0), 0))
-        channels, padding = (weight.shape[1] * groups, len(weight)), (max(top, 0), max(left, 0))
-        layer = nn.Conv2d(*channels, weight.shape[2:], stride, padding, dilation, groups, bias=False)
-    layer.weight.data = torch.tensor(weight, dtype=torch.float64)
-    return nn.Sequential(before, layer)
+sys.path.insert(0, str(Path(__file__).parents[2] / "src"))  # The peers' environment does not install Spikewright.
+import spikewright as sw
+from spikewright.engine.torch_view import Spikes, Synapses
+from spikewright.network.kernel import Kernel, as_grid
+from spikewright.network.layers import Conv, Dense, Relu
+from spikewright.network.populations import Projection
 
 
-class Replay(nn.Module):
-    def __init__(self, task):
+class FloatReplay(nn.Module):
+    """Shows the hooks each layer of weights with its input, and each ReLU's output."""
+
+    def __init__(self, network):
         super().__init__()
-        self.task, self.forms = task, json.loads(str(task["forms"]))
-        self.layers = nn.ModuleList(layer_of(task[f"weight/{n}"], *form) for n, (_, *form) in enumerate(self.forms))
-        self.neurons = Neurons()
+        self.network, self.relu, self.layers = network, Spikes(), nn.ModuleList()
+        for node in (node for node in network.nodes if isinstance(node.layer, Conv | Dense)):
+            layer, source = node.layer, node.inputs[0]
+            is_conv = isinstance(layer, Conv)
+            kernel = layer.kernel(network.shapes[source]) if is_conv else Kernel(layer.weight[..., None, None], (1, 1))
+            self.layers.append(Synapses(Projection(source, kernel)))
 
-    def forward(self, sample):
-        for name in self.task["neurons"]:
-            self.neurons(torch.from_numpy(self.task[f"values/{name}"][sample]))
-        for layer, (source, *_) in zip(self.layers, self.forms, strict=True):
-            for step in self.task[f"values/{source}"][sample]:
-                layer(torch.from_numpy(step)[None].double())
+    def forward(self, x):
+        values = {"input": x} | {name: torch.tensor(y) for name, y in self.network.activations(x.numpy())}
+        for layer in self.layers:
+            source = values[layer.projection.source]
+            layer(source.double().reshape(len(x), *as_grid(source.shape[1:])))
+        for node in (node for node in self.network.nodes if isinstance(node.layer, Relu)):
+            self.relu(values[node.name])
+        return values[self.network.nodes[-1].name]
 
 
-task = dict(np.load(sys.argv[1]))
-model, operations, sparsities = TorchModel(Replay(task)), SynapticOperations(), []
-model.activation_modules = [Neurons]
-model.register_hooks()
-with torch.no_grad():
-    for sample in range(len(task["values/input"])):
-        model(sample)
-        counts = operations(model, None, (torch.zeros(1),))
-        sparsities.append(ActivationSparsity()(model, None, None))
-        model.reset_hooks()
-figures = {name.lower(): count for name, count in counts.items()}
-print(
-    json.dumps(
-        figures | {"activation_sparsity": np.mean(sparsities), "connection_sparsity": ConnectionSparsity()(model)}
-    )
-)
+task = np.load(sys.argv[1])
+snn, x = sw.load(str(task["model"])), torch.tensor(task["x"]).float()
+model = TorchModel(FloatReplay(snn.float_network) if task["is_float"] else snn.to_torch())
+metrics = [[ConnectionSparsity], [ActivationSparsity, SynapticOperations]]
+found = Benchmark(model, DataLoader(TensorDataset(x, torch.zeros(len(x)))), [], [], metrics).run(quiet=True)
+figures = {name.lower(): count for name, count in found["SynapticOperations"].items()}
+figures |= {"activation_sparsity": found["ActivationSparsity"], "connection_sparsity": found["ConnectionSparsity"]}
+print(json.dumps(figures))
