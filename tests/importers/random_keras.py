@@ -70,14 +70,26 @@ def _dense(pick, _):
 
 def _activation(pick, _):
     forms = [layers.ReLU, partial(layers.ReLU, 0.5), partial(layers.Activation, "relu6"), partial(layers.Dropout, 0.5)]
-    return pick([*forms, lambda: ops.relu] * 8 + [partial(layers.Activation, "tanh")])()
+    forms += [lambda: ops.relu, layers.LeakyReLU, partial(layers.PReLU, shared_axes=[1]), partial(layers.ReLU, 2, 0.1)]
+    curved = [partial(layers.Activation, name) for name in ("tanh", "swish", "gelu", "selu", "hard_silu", "mish")]
+    return pick([*forms * 2, *curved, layers.ELU, lambda: ops.gelu, lambda: lambda x: x * ops.hard_sigmoid(x)])()
+
+
+def _upsampling(pick, shape):
+    form = {"strides": pick([1, 2, 3]), "padding": pick(["valid", "same"]), "data_format": pick(_FORMATS)}
+    transposed = getattr(layers, f"Conv{len(shape) - 1}DTranspose")(pick([1, 2]), pick([1, 2, 3, 4]), **form)
+    if len(shape) == 2:
+        return pick([transposed, layers.UpSampling1D(2)])
+    return pick([transposed, layers.UpSampling2D((2, pick([1, 3])), pick(_FORMATS), pick(["nearest", "bilinear"]))])
 
 
 def _join(pick, shape):
-    return pick([layers.Add, layers.Subtract, layers.Average, partial(layers.Concatenate, pick([1, -1]))])()
+    kinds = [layers.Add, layers.Subtract, layers.Average, layers.Multiply, layers.Maximum]
+    return pick([*kinds, partial(layers.Concatenate, pick([1, -1]))])()
 
 
 _STEPS = [*[_conv] * 3, *[_pool, _activation, _join] * 2, _global_pool, _scaling, _rearrangement, _dense]
+_STEPS += [_upsampling, _upsampling]
 
 
 @torch.no_grad()

@@ -72,15 +72,29 @@ def _dense(pick, shape):
     return "Gemm", [weight.T if is_turned else weight, bias][: pick([1, 2, 2])], attributes
 
 
-def _activation(pick, _):
-    return pick([("Relu", [], {})] * 30 + [("Clip", list(np.float32([0, 0.5])), {})] * 9 + [("Tanh", [], {})])
+def _activation(pick, shape):
+    straight = [("Clip", list(np.float32([pick([0, -1]), 0.5])), {}), ("LeakyRelu", [], {}), ("HardSigmoid", [], {})]
+    straight += [("PRelu", [_normal(pick, shape[0], *[1] * len(shape[1:]))], {}), *[("Relu", [], {})] * 4]
+    curved = ("Tanh", "Elu", "Selu", "Celu", "HardSwish", "Gelu", "Mish", "Softplus", "Softsign")
+    return pick(straight * 2 + [(name, [], {}) for name in curved])
+
+
+def _upsampling(pick, shape):
+    groups, window = pick([1, 1, shape[0]]), _window(pick, shape)
+    weight = _normal(pick, shape[0], pick([1, 2]), *window["kernel_shape"])
+    window |= {"group": groups, "strides": [pick([1, 2, 3]) for _ in shape[1:]]}
+    scales = np.float32([1, 1, *(pick([1, 2, 1.5, 0.6]) for _ in shape[1:])])
+    form = {"coordinate_transformation_mode": pick(["half_pixel", "asymmetric", "align_corners", "pytorch_half_pixel"])}
+    form |= {"mode": pick(["nearest", "linear"]), "nearest_mode": pick(["floor", "round_prefer_floor", "ceil"])}
+    return pick([("ConvTranspose", [weight], window), ("Resize", [np.float32([]), scales], form)])
 
 
 def _join(pick, shape):
-    return pick([("Add", [], {}), ("Sub", [], {}), ("Concat", [], {"axis": pick(range(-len(shape), 0))})])
+    return pick([("Add", [], {}), ("Sub", [], {}), ("Mul", [], {}), ("Concat", [], {"axis": pick(range(-len(shape), 0))})])
 
 
 _STEPS = [*[_conv, _activation] * 3, _pool, _pool, _global_pool, _scaling, _rearrangement, _dense, _join, _join]
+_STEPS += [_upsampling, _upsampling]
 
 
 def random_onnx(pick, x, folder):

@@ -77,16 +77,34 @@ def _dense(pick, x):
     return nn.Linear(x.shape[-1], pick([1, 3, 4, 6]), pick([True, False]))
 
 
-def _activation(pick, _):
-    return pick([nn.ReLU(), nn.ReLU6(), F.relu, lambda x: x.clamp(0, 0.5), nn.Dropout()] * 8 + [nn.Tanh()])
+def _activation(pick, x):
+    straight = [nn.ReLU(), nn.ReLU6(), F.relu, lambda x: x.clamp(0, 0.5), nn.Dropout(), nn.LeakyReLU(0.2), torch.abs]
+    straight += [nn.PReLU(x.shape[1]), nn.Hardtanh(), nn.Hardsigmoid()]
+    curved = [nn.Tanh(), nn.SiLU(), nn.GELU(), nn.ELU(), nn.Hardswish(), nn.Mish(), nn.Softplus(2), nn.Softsign()]
+    return pick([*straight * 2, *curved, lambda x: x * torch.sigmoid(1.7 * x)])
+
+
+def _upsampling(pick, x):
+    groups, stride = pick([1, 1, x.shape[1]]), pick([1, 2, 2, 3])
+    form = [pick([1, 2, 3]) for _ in x.shape[2:]], stride, pick([0, 1]), pick(range(stride)), groups
+    transposed = _spatial("ConvTranspose", x)(x.shape[1], groups * pick([1, 2]), *form, dilation=pick([1, 1, 2]))
+    size, linear = pick([{"scale_factor": 2}, {"scale_factor": 1.5}, {"size": 5}]), "bi" * (x.ndim == 4) + "linear"
+    mode = pick([{}, {"mode": "nearest-exact"}, {"mode": linear}, {"mode": linear, "align_corners": True}])
+    return pick([transposed, nn.Upsample(**size, **mode)])
+
+
+def _gate(pick, x):
+    axes, squash = pick([tuple(range(2, x.ndim)) or 1, 1]), pick([torch.sigmoid, F.hardsigmoid])
+    return lambda x: x * squash(x.mean(axes, keepdim=True))
 
 
 def _join(pick, x):
     axis = pick(range(1, x.ndim))
-    return pick([torch.add, torch.sub, lambda *both: torch.cat(both, axis)])
+    return pick([torch.add, torch.sub, lambda *both: torch.cat(both, axis), lambda a, b: a * b.tanh(), torch.maximum])
 
 
 _STEPS = [*[_conv, _activation] * 3, _pool, _pool, _global_pool, _scaling, _rearrangement, _dense, _join, _join]
+_STEPS += [_upsampling, _upsampling, _gate]
 _HEADS = [(None, nn.Identity()), ("softmax", nn.Softmax(-1)), ("softmax", nn.LogSoftmax(1)), ("sigmoid", nn.Sigmoid())]
 
 

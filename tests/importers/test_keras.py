@@ -10,6 +10,8 @@ import spikewright as sw
 from spikewright.conversion.fold import fold_batch_norm
 from spikewright.conversion.lowering import lower
 from spikewright.importers.any_model import import_model
+from spikewright.importers.keras_configs import plain_name
+from spikewright.network.activations import names_in
 
 os.environ["KERAS_BACKEND"] = "torch"
 import keras
@@ -161,6 +163,14 @@ def assert_imports(model, path):
         lambda x: ops.reshape(ops.transpose(ops.concatenate([x, 2 - x], 1), (0, 2, 1)), (-1, 24)),
         lambda x: x * np.float32([1, 2, 3, 4]),
         lambda x: layers.Rescaling(np.float32([1, 2, 3, 4]), [4, 3, 2, 1])(x),
+        lambda x: ops.clip(ops.maximum(x, 0.3 * x) ** 2, -1, 2) + ops.leaky_relu(x, 0.4) * ops.gelu(x, False),
+        lambda x: ops.expand_dims(ops.squeeze(ops.mean(x, 1, keepdims=True), 1), -1),
+        lambda x: ops.pad(ops.multiply(*ops.split(x, 2, -1)), [(0, 0), (1, 2), (0, 1)]),
+        lambda x: layers.Multiply()([x, layers.Dense(4, "sigmoid")(layers.GlobalAveragePooling1D()(x))]),
+        lambda x: layers.ReLU(1.5, 0.2, 0.5)(x),
+        lambda x: layers.Dense(2, layers.LeakyReLU(0.1))(x),
+        lambda x: layers.Conv1DTranspose(2, 3, 2, "same", output_padding=1)(x),
+        lambda x: layers.Resizing(5, 7)(layers.Reshape((3, 2, 2))(x)),
         lambda x: layers.BatchNormalization(trainable=False)(x, training=True),
         lambda x: layers.Dense(2, activation=ops.relu)(layers.Dropout(0.5)(x, training=False)),
     ],
@@ -168,6 +178,30 @@ def assert_imports(model, path):
 def test_operations_and_call_arguments_are_followed(wiring, suffix, tmp_path):
     model = functional(wiring)
     assert_imports(model, save(model, tmp_path, suffix))
+
+
+def test_indexing_is_followed(tmp_path):
+    model = functional(lambda x: x[:, 1:, None, 0] + x[..., ::2, 1:2])
+    assert_imports(model, save(model, tmp_path))
+
+
+@pytest.mark.parametrize("name", [name for name in dir(keras.activations) if plain_name(name) in {*names_in("keras")} - {"threshold"}])
+def test_each_activation_is_kerass(name, tmp_path):
+    model = functional(lambda x: 2 * layers.Activation(name)(3 * x))
+    assert_imports(model, save(model, tmp_path))
+
+
+@pytest.mark.parametrize("suffix", ["keras", "h5"])
+def test_several_inputs_and_outputs(suffix, tmp_path):
+    signal, facts, inner = keras.Input((6, 2), name="signal"), keras.Input((3,), name="facts"), keras.Input((15,))
+    heads = keras.Model(inner, [layers.Dense(3)(inner), layers.Dense(1)(inner)])
+    kind, size = heads(layers.Concatenate()([layers.Flatten()(signal), facts]))
+    model = keras.Model({"signal": signal, "facts": facts}, {"kind": layers.Softmax()(kind), "size": size})
+    x = {"signal": normal(40, 6, 2), "facts": normal(40, 3)}
+    network = convert_roughly(save(model, tmp_path, suffix), x).float_network
+    assert (network.nodes[-1].layer.names, network.nodes[-1].layer.heads) == (("kind", "size"), ("softmax", None))
+    logits = keras.Model(model.input, [kind, size]).predict(x, verbose=0)
+    assert relative_error(network.run(x), np.hstack(logits)) < 1e-5
 
 
 def relu(x):

@@ -129,7 +129,7 @@ class _Writer:
                     fill = float(np.finfo(np.float32).min) if isinstance(layer, MaxPool) else 0.0
                     x = self._padded(x, (0, *window.padding_before), (0, *window.padding_after), fill)
                 if isinstance(layer, AvgPool):
-                    return self._node("AveragePool", x, **form)
+                    return self._node("AveragePool", x, dilations=window.dilation, **form)
                 if isinstance(layer, MaxPool):
                     return self._node("MaxPool", x, dilations=window.dilation, **form)
                 return self._node(

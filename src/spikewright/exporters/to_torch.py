@@ -108,6 +108,9 @@ def _operation(layer: Layer, shape: Shape, device: torch.device) -> Callable[...
             if window.padding_before == window.padding_after and min(window.padding_before) >= 0:
                 return partial(convolve, padding=window.padding_before)
             return _padded(convolve, window.padding_before, window.padding_after)
+        case AvgPool(window=window) if max(window.dilation) > 1:  # PyTorch's own has no dilation.
+            means = layer.kernel(shape).weight.reshape(shape[0], 1, *window.size)
+            return _operation(Conv(means, np.zeros(shape[0]), window, shape[0]), shape, device)
         case AvgPool(window=window):
             pool = partial(
                 getattr(functional, f"avg_pool{len(window.size)}d"), kernel_size=window.size, stride=window.stride

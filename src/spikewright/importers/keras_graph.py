@@ -70,7 +70,10 @@ def build_network(
             for name, (layer, _) in layers.items()
             for index, node in enumerate(layer["inbound_nodes"])
         ]
-        # Keras 2 counts a nested model's own construction as its call 0.
+        # Keras 2 counts a nested model's own construction as its call 0. Keras 3 does so only among the outputs.
+        if any(isinstance(node, dict) for _, _, node in waiting):
+            is_nested = {name: layer["class_name"] == "Functional" for name, (layer, _) in layers.items()}
+            ends = [(name, max(index - is_nested[name], 0), number) for name, index, number in ends]
         cited = {each[:2] for each in (*configs.sources([node for _, _, node in waiting]), *ends)}
         while waiting:
             ready = [each for each in waiting if all(source in outputs for source in configs.sources(each[2]))]

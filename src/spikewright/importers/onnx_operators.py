@@ -7,11 +7,16 @@ from math import prod
 from typing import Any
 
 import numpy as np
-from onnx import helper
+from onnx import TensorProto, helper
 
 from spikewright.importers.builder import Builder, Head, Padding, Pool, Unsupported
 from spikewright.network.activations import names_in
 from spikewright.network.layers import AvgPool, Concat, MaxPool
+
+
+_MOST_PICKS = 64
+_LARGEST_FILL = 1000  # Subtracting a larger one would cost the values their precision.
+_FLOATS = (TensorProto.FLOAT, TensorProto.DOUBLE, TensorProto.FLOAT16, TensorProto.BFLOAT16)
 
 
 @dataclass(frozen=True)
@@ -126,7 +131,8 @@ def _gemm(builder: Builder, op: Operator) -> str:
         raise Unsupported("it transposes the batch axis")
     weight = op.get("B", 1) if op.get("transB") else op.get("B", 1).T
     # Older files leave the flattening to Gemm.
-    x = builder.reshape(op.x, [prod(builder.shape(op.x))])
+    shape = builder.shape(op.x)
+    x = op.x if shape[-1:] == weight.shape[-1:] else builder.reshape(op.x, [prod(shape)])
     if isinstance([*op.inputs, None][2], str):
         return builder.sum(
             builder.dense(x, weight * op.get("alpha", default=1)),
@@ -144,6 +150,8 @@ def _batch_norm(builder: Builder, op: Operator) -> str:
 
 def _pool(kind: Pool, builder: Builder, op: Operator) -> str:
     size, stride, dilation = (op.get(name, default=1) for name in ("kernel_shape", "strides", "dilations"))
+    if kind is AvgPool and np.max(dilation) > 1 and isinstance(_padding(op), str):
+        raise Unsupported("it is dilated and padded automatically, which ONNX and its runtime do in different ways")
     ceil, counts = bool(op.get("ceil_mode")), bool(op.get("count_include_pad"))
     return builder.pool(kind, op.x, size, stride, _padding(op), dilation=dilation, ceil=ceil, counts_padding=counts)
 
@@ -174,11 +182,13 @@ def _concat(builder: Builder, op: Operator) -> str:
 def _pad(builder: Builder, op: Operator) -> str:
     amounts = np.zeros((2, len(builder.shape(op.x)) + 1), int)
     amounts[:, op.get("axes", 3, slice(None))] = np.reshape(op.get("pads", 1), (2, -1))
-    if amounts[:, 0].any() or (
-        amounts.any() and (op.get("mode", default=b"constant") != b"constant" or op.get("value", 2))
-    ):
-        raise Unsupported("only padding with zeros is converted")
-    return builder.pad(op.x, amounts[0, 1:].tolist(), amounts[1, 1:].tolist())
+    fill, is_constant = np.sum(op.get("value", 2, 0)), op.get("mode", default=b"constant") == b"constant"
+    if amounts[:, 0].any():
+        raise Unsupported("it works along the batch axis")
+    if amounts.any() and not (is_constant and abs(fill) <= _LARGEST_FILL):
+        raise Unsupported(f"only padding with a constant of up to {_LARGEST_FILL:,} is converted")
+    padded = builder.pad(builder.affine(op.x, 1, -fill) if fill else op.x, *amounts[:, 1:].tolist())
+    return builder.affine(padded, 1, fill) if fill else padded
 
 
 def _slice(builder: Builder, op: Operator) -> str:
@@ -197,9 +207,13 @@ def _split(builder: Builder, op: Operator) -> list[str]:
 
 
 def _gather(builder: Builder, op: Operator) -> str:
-    if not isinstance(op.inputs[0], str) or np.ndim(op.get("indices", 1)):
-        raise Unsupported("only picking one fixed index of an activation is converted")
-    return builder.select(op.x, builder.axis(op.x, op.get("axis", default=0)), int(op.get("indices", 1)))
+    indices = np.asarray(op.get("indices", 1))
+    if not isinstance(op.inputs[0], str) or not 0 < indices.size <= _MOST_PICKS:
+        raise Unsupported(f"only picking up to {_MOST_PICKS} fixed indices of an activation is converted")
+    shape, axis = builder.shape(op.x), builder.axis(op.x, op.get("axis", default=0))
+    parts = [builder.slice(op.x, axis, slice(index, index + 1 or None)) for index in indices.ravel().tolist()]
+    joined = builder.add(Concat(axis), *parts) if len(parts) > 1 else parts[0]
+    return builder.reshape(joined, (*shape[:axis], *indices.shape, *shape[axis + 1 :]))
 
 
 def _rearranged(change: Callable[[Operator, np.ndarray], np.ndarray], builder: Builder, op: Operator) -> str:
@@ -227,8 +241,8 @@ def _dropout(_: Builder, op: Operator) -> str:
 
 
 def _cast(_: Builder, op: Operator) -> str:
-    if helper.tensor_dtype_to_np_dtype(op.get("to")).kind in "biu":
-        raise Unsupported("it rounds to integers")
+    if op.get("to") not in _FLOATS:
+        raise Unsupported("it rounds to integers, or to floats of under 16 bits")
     return op.x
 
 
