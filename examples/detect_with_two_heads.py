@@ -12,10 +12,16 @@ rows, columns = torch.meshgrid(torch.linspace(-1, 1, 24), torch.linspace(-1, 1, 
 def pictures(count):
     """Each has a square, a disc or a ring. Its box is a centre and a half width."""
     kind, centre, reach = torch.randint(3, (count,)), torch.rand(count, 2) - 0.5, 0.25 + 0.25 * torch.rand(count, 1)
-    down, across = ((places - centre[:, axis, None, None]) / reach[..., None] for axis, places in enumerate([rows, columns]))
+    down, across = (
+        (places - centre[:, axis, None, None]) / reach[..., None] for axis, places in enumerate([rows, columns])
+    )
     radius = torch.hypot(down, across)
     shapes = torch.stack([torch.maximum(down.abs(), across.abs()) < 1, radius < 1, (radius - 0.8).abs() < 0.2])
-    return shapes[kind, torch.arange(count), None] + 0.2 * torch.randn(count, 1, 24, 24), kind, torch.hstack([centre, reach])
+    return (
+        shapes[kind, torch.arange(count), None] + 0.2 * torch.randn(count, 1, 24, 24),
+        kind,
+        torch.hstack([centre, reach]),
+    )
 
 
 def block(inputs, outputs):

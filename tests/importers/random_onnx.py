@@ -90,7 +90,9 @@ def _upsampling(pick, shape):
 
 
 def _join(pick, shape):
-    return pick([("Add", [], {}), ("Sub", [], {}), ("Mul", [], {}), ("Concat", [], {"axis": pick(range(-len(shape), 0))})])
+    return pick(
+        [("Add", [], {}), ("Sub", [], {}), ("Mul", [], {}), ("Concat", [], {"axis": pick(range(-len(shape), 0))})]
+    )
 
 
 _STEPS = [*[_conv, _activation] * 3, _pool, _pool, _global_pool, _scaling, _rearrangement, _dense, _join, _join]

@@ -185,7 +185,9 @@ def test_indexing_is_followed(tmp_path):
     assert_imports(model, save(model, tmp_path))
 
 
-@pytest.mark.parametrize("name", [name for name in dir(keras.activations) if plain_name(name) in {*names_in("keras")} - {"threshold"}])
+@pytest.mark.parametrize(
+    "name", [name for name in dir(keras.activations) if plain_name(name) in {*names_in("keras")} - {"threshold"}]
+)
 def test_each_activation_is_kerass(name, tmp_path):
     model = functional(lambda x: 2 * layers.Activation(name)(3 * x))
     assert_imports(model, save(model, tmp_path))

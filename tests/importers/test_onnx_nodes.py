@@ -31,7 +31,21 @@ Reshape:6 Resize:22 Selu:3 Shrink:2 Sigmoid:2 Sign:1 Slice:5 Softmax:6 Softplus:
 Sub:3 Sum:3 Swish:1 Tanh:2 ThresholdedRelu:3 Transpose:2 Unsqueeze:6 Upsample:1 Where:2
 """
 PASSES = {name: int(count) for name, count in (each.split(":") for each in COUNTS.split())}
-JOINS = "Add Sub Mul Div Sum Max Min Concat Greater GreaterOrEqual Less LessOrEqual Where".split()
+JOINS = [
+    "Add",
+    "Sub",
+    "Mul",
+    "Div",
+    "Sum",
+    "Max",
+    "Min",
+    "Concat",
+    "Greater",
+    "GreaterOrEqual",
+    "Less",
+    "LessOrEqual",
+    "Where",
+]
 ELEMENT_WISE = [*names_in("onnx"), *JOINS, "Relu", "Clip", "Neg", "Pow", "Swish", "Dropout", "Identity", "Cast"]
 ELEMENT_WISE.remove("Concat")
 
@@ -58,7 +72,11 @@ def prepared(case, operator):
     first = next(iter(given.values()))
     if getattr(first, "dtype", None) not in (np.float16, np.float32, np.float64, bool) or not np.size(first):
         return None
-    names = [name for name, x in given.items() if x is first or (operator in JOINS and x.shape[:1] == first.shape[:1] and x.ndim == first.ndim)]
+    names = [
+        name
+        for name, x in given.items()
+        if x is first or (operator in JOINS and x.shape[:1] == first.shape[:1] and x.ndim == first.ndim)
+    ]
     # A lone row is one sample.
     inputs = {name: given[name][None] if first.ndim < 2 and operator in ELEMENT_WISE else given[name] for name in names}
     # Alone, some operators would leave a network with no layers, and others are read only after a lower bound.
@@ -73,7 +91,8 @@ def prepared(case, operator):
         given["bound"], inputs = x.min(), {"source": x if is_bounded else -x} | inputs
         nodes.insert(0, helper.make_node(*("Max", ["source", "bound"]) if is_bounded else ("Neg", ["source"]), [name]))
     ends = [
-        helper.make_tensor_value_info(name, helper.np_dtype_to_tensor_dtype(x.dtype), x.shape) for name, x in inputs.items()
+        helper.make_tensor_value_info(name, helper.np_dtype_to_tensor_dtype(x.dtype), x.shape)
+        for name, x in inputs.items()
     ]
     outputs = [helper.make_tensor_value_info(each.name, each.type.tensor_type.elem_type, None) for each in graph.output]
     weights = [numpy_helper.from_array(np.asarray(x), name) for name, x in given.items() if name not in names]

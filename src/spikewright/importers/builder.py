@@ -23,6 +23,7 @@ Pool = type[layers.AvgPool] | type[layers.MaxPool]
 NO_SPIKING_FORM = "only linear layers, pools, gates and element-wise activations have a spiking form"
 MOST_VALUES = 1 << 27
 _HIGHEST_POWER = 8
+_MOST_REVERSED = 4
 
 
 class Unsupported(Exception):
@@ -434,8 +435,10 @@ class Builder:
         picked, start, step = range(shape[axis])[bounds], [0] * len(shape), [1] * len(shape)
         if picked == range(shape[axis]):
             return x
-        if picked.step < 0:
-            raise Unsupported("it reverses an axis")
+        if picked.step < 0:  # as from RGB to BGR
+            if not 0 < len(picked) <= _MOST_REVERSED:
+                raise Unsupported(f"it reverses an axis of more than {_MOST_REVERSED} values")
+            return self.add(layers.Concat(axis), *(self.slice(x, axis, slice(index, index + 1)) for index in picked))
         start[axis], step[axis], shape[axis] = picked.start, picked.step, len(picked)
         return self.add(layers.Slice(tuple(start), tuple(step), tuple(shape)), x)
 

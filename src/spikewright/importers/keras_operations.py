@@ -17,10 +17,10 @@ from spikewright.network.activations import names_in
 from spikewright.network.layers import AvgPool, MaxPool
 
 TENSORFLOW_LAYERS = ("TFOpLambda", "SlicingOpLambda", "TensorFlowOpLayer")
-_OPERANDS = ("y", "clip_value_min", "clip_value_max")  # of TensorFlow's functions, after the first
+_OPERANDS = ("y", "bias", "clip_value_min", "clip_value_max")  # of TensorFlow's functions, after the first
 _ARGUMENTS = (
     "name axis keepdims shape perm paddings mode constant_values alpha beta approximate size method antialias "
-    "preserve_aspect_ratio align_corners half_pixel_centers slice_spec dtype num_or_size_splits"
+    "preserve_aspect_ratio align_corners half_pixel_centers slice_spec dtype num_or_size_splits conjugate data_format"
 )
 # In a node of a graph, these settings are the last input.
 _LAST_INPUTS = dict.fromkeys(("mean", "sum", "max", "concatv2", "expanddims"), "axis") | {
@@ -72,6 +72,13 @@ def _setting(call: KerasLayer, *names: str) -> Any:
 
 def _arithmetic(symbol: str, builder: Builder, call: KerasLayer) -> str:
     return builder.arithmetic(symbol, *call.operands)
+
+
+def _bias_add(builder: Builder, call: KerasLayer) -> str:
+    x, bias = call.operands
+    if call.config.get("data_format") in ("NCHW", "NCW", "TkNIVw=="):  # A graph's node has its text in Base64.
+        bias = np.reshape(bias, (-1, *[1] * (len(builder.shape(x)) - 1)))
+    return builder.arithmetic("+", x, bias)
 
 
 def _activation(name: str, builder: Builder, call: KerasLayer) -> str:
@@ -189,6 +196,7 @@ def _softmax(builder: Builder, call: KerasLayer) -> str:
 _BY_NAMES: dict[str, Handler] = {
     **{name: partial(_activation, name) for name in (*names_in("keras"), "relu", "relu6")},
     "add addv2": partial(_arithmetic, "+"),
+    "biasadd": _bias_add,
     "subtract sub": partial(_arithmetic, "-"),
     "multiply mul": partial(_arithmetic, "*"),
     "divide truedivide truediv realdiv": partial(_arithmetic, "/"),

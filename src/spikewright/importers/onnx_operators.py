@@ -7,12 +7,11 @@ from math import prod
 from typing import Any
 
 import numpy as np
-from onnx import TensorProto, helper
+from onnx import TensorProto
 
 from spikewright.importers.builder import Builder, Head, Padding, Pool, Unsupported
 from spikewright.network.activations import names_in
 from spikewright.network.layers import AvgPool, Concat, MaxPool
-
 
 _MOST_PICKS = 64
 _LARGEST_FILL = 1000  # Subtracting a larger one would cost the values their precision.
