@@ -15,6 +15,7 @@ class Grown(nn.Module):
     def __init__(self):
         super().__init__()
         self.parts, self.steps, self.head = nn.ModuleList(), [], nn.Identity()
+        self.second_output = None  # an index
 
     def tensors(self, x):
         tensors = [x]
@@ -23,7 +24,9 @@ class Grown(nn.Module):
         return tensors
 
     def forward(self, x):
-        return self.head(self.tensors(x)[-1])
+        tensors = self.tensors(x)
+        last = self.head(tensors[-1])
+        return last if self.second_output is None else (last, tensors[self.second_output])
 
 
 def _spatial(name, x):
@@ -131,4 +134,7 @@ def random_pytorch(pick, x, _folder):
         grow(lambda *_: nn.Flatten())
         grow(_dense)
     head, model.head = pick(_HEADS)
+    if pick([True, False, False]):
+        model.second_output = pick(range(1, len(tensors)))
+        return model, torch.cat([tensors[each].flatten(1) for each in (-1, model.second_output)], 1).numpy(), None
     return model, tensors[-1].numpy(), head

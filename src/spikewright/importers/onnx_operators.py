@@ -84,6 +84,8 @@ def _resize(builder: Builder, op: Operator) -> str:
             scales[dims] = (min if policy == b"not_larger" else max)(scales[dims])
             size = np.floor(shape * scales + 0.5).astype(int)
     mode = op.get("mode", default=b"nearest").decode().removeprefix("bi")
+    if (scales == 1).all():
+        return op.x
     if scales[0] != 1:
         raise Unsupported("it works along the batch axis")
     if op.get("antialias") and scales.min() < 1:
