@@ -36,8 +36,8 @@ def error(found, expected):
 def lowered(network, x, relays):
     """What the stages compute, before any rounding."""
     stages = lower(network, x, relays)
-    *_, (_, readout) = stages.activations(x)
-    return readout.reshape(len(x), -1)[:, stages.output_order]
+    readouts = [y.reshape(len(x), -1) for stage, y in stages.activations(x) if stage.activation is None]
+    return np.hstack(readouts)[:, stages.output_order]
 
 
 @pytest.mark.parametrize("seed", range(COUNT))
