@@ -25,7 +25,7 @@ SOURCES = [random_pytorch, random_onnx, random_keras]
 SHAPES = [(6,), (1, 12), (3, 8), (7, 2), (1, 6, 6), (2, 5, 7), (6, 5, 3)]
 # The limits that the manual states. Any other refusal, such as a failed check of the import, is a fault.
 LIMITS = "have a spiking form|must divide the input's|a pool over spikes cannot follow"
-RATE_LIMITS = "layer '.+': neither the rate code nor Loihi"
+RATE_LIMITS = "layer '.+': neither the rate code nor Loihi|Loihi can run several inputs or outputs"
 
 
 def error(found, expected):

@@ -109,7 +109,10 @@ def _joined(nodes: list[Node], readers: dict[str, set[str]]) -> Node:
     )
     if len(tails[0]) == 1 or isinstance(last.layer, Affine) or not is_curved:
         return last
-    return Node(last.name, _chain(tails[0]), tails[0][0].inputs[:1])
+    chain = _chain(tails[0])
+    with np.errstate(all="ignore"):
+        is_constant = np.ptp(chain.apply(_PROBES)) == 0  # as x - x is; it would have no range to set levels by
+    return last if is_constant else Node(last.name, chain, tails[0][0].inputs[:1])
 
 
 def _recognised(nodes: list[Node]) -> Node | None:

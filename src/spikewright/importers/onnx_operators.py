@@ -63,6 +63,8 @@ def _conv_transpose(builder: Builder, op: Operator) -> str:
     if isinstance(padding, str) or op.get("output_shape"):
         full = (lengths - 1) * stride + (np.array(weight.shape[2:]) - 1) * dilation + 1 + extra
         excess = full - np.array(op.get("output_shape", default=lengths * stride))[-len(lengths) :]
+        if not op.get("output_shape"):  # ONNX Runtime adds nothing for a kernel that is shorter than its stride.
+            excess = np.maximum(excess, 0)
         before = np.maximum(excess + (padding != "same"), 0) // 2
         padding = before, excess - before
     return builder.conv_transpose(
