@@ -248,7 +248,7 @@ def test_several_inputs_and_outputs(form, result, names, tmp_path):
 
 def test_every_way_to_give_several_inputs_gives_the_same(tmp_path):
     model, (signal, facts) = Fusion(), inputs()
-    snn, labels = sw.convert(model, (signal, facts)), np.zeros(300, int)
+    snn, labels = sw.convert(model, (signal, facts)), model.logits(signal, facts)
     expected = snn.run((signal, facts))
     assert [y.shape for y in expected.outputs] == [(300, 3), (300, 1), (300, 2, 4)]
     assert relative_error(expected.logits, model.logits(signal, facts)) < 0.05
@@ -263,7 +263,7 @@ def test_every_way_to_give_several_inputs_gives_the_same(tmp_path):
     np.savez(tmp_path / "unnamed.npz", signal, facts)
     assert spikewright("convert", path, "--calibration", "named.npz", "-o", "snn", cwd=tmp_path).returncode == 0
     assert json.loads(spikewright("evaluate", "snn", "unnamed.npz", "--json", cwd=tmp_path).stdout)["samples"] == 300
-    np.savez(tmp_path / "other.npz", x=signal, y=labels)
+    np.savez(tmp_path / "other.npz", x=signal, y=facts)
     assert (
         "an array for each of the inputs ['Signal', 'y']"
         in spikewright("evaluate", "snn", "other.npz", cwd=tmp_path).stderr
