@@ -1,3 +1,6 @@
+import warnings
+from dataclasses import replace
+
 import numpy as np
 import pytest
 import torch
@@ -126,3 +129,30 @@ def test_calibration_on_one_class_holds_up_and_is_named(mnist):
         snn = sw.convert(model, x[y.ravel() == 1][:200])
     result = sw.evaluate(snn, x, y)
     assert result.confusion.accuracy > result.ann_confusion.accuracy - 0.005
+
+
+def test_calibrating_rates_on_any_one_class_is_named(mnist):
+    model, x, y = mnist
+    for digit in (0, 1, 7):
+        with warnings.catch_warnings(action="always", record=True) as caught:
+            assert sw.convert(model, x[y.ravel() == digit][:150], timesteps=8).task != "regression"
+        assert "of its 10 classes" in str(caught[0].message)
+
+
+def test_a_classifier_stored_without_its_task_still_gets_its_agreement(mnist):
+    model, x, _ = mnist
+    assert sw.evaluate(replace(sw.convert(model, x[:200]), task=None), x[200:400]).task == "classification"
+
+
+def test_sigmoid_heads_that_give_values_are_scored_as_values():
+    x = normal(300, 6)
+    autoencoder, share = (sw.convert(mlp(6, count, nn.Sigmoid()), x) for count in (6, 1))
+    assert autoencoder.task == "regression"
+    for snn in (autoencoder, share):
+        truth = 1 / (1 + np.exp(-snn.float_network.run(x)))
+        assert sw.evaluate(snn, x, truth).scores["rmse"] < 0.01
+
+
+def test_a_lone_output_without_a_head_gets_the_steps_that_a_value_needs():
+    snn = sw.convert(mlp(6, 1), normal(900, 6), code="rate")
+    assert sw.evaluate(snn, normal(900, 6, seed=1)).output_error < 0.06

@@ -50,13 +50,12 @@ def _devices_text(rows: list[dict[str, Any]]) -> str:
 
 
 def _narrowing_text(given: Any, loss: dict[str, float] | None) -> str:
-    from spikewright.exporters.answers import has_classes
 
     if loss is None:
         return ""
     if not loss:
         change = "give samples to see what that changes"
-    elif has_classes(given):
+    elif given.has_classes:
         change = f"{percent(loss['agreement'])} of its labels stay"
     else:
         change = f"its worst output moves by {percent(loss['logit_error'])}"
@@ -144,7 +143,6 @@ def bench(
     as_json: AsJson = False,
 ) -> None:
     """Time the spiking engine and the float network's runtimes, one sample a call on one thread."""
-    from spikewright.exporters.answers import has_classes
     from spikewright.hardware import bench as timing
 
     protocol, (network, x, y) = timing.Protocol(trials, samples, power, power_seconds), network_and_samples(snn, data)
@@ -162,7 +160,7 @@ def bench(
             {},
             as_json,
             table([("Checked first", "Agreement with float", "Accuracy"), *checks])
-            * (bool(data) and has_classes(network)),
+            * (bool(data) and network.has_classes),
             _devices_text([*rows, *_published()]),
             f"{trials} trials of {samples:,} samples. Published rows are of the thesis's heartbeat CNN."
             + "\nThe samples were noise. Give real ones: the spiking time depends on them." * (data is None),
@@ -216,7 +214,6 @@ def export(
 def _checked_tflite(network: Any, x: Any) -> tuple[bytes, str]:
     from spikewright.engine.result import labels_of
     from spikewright.evaluation.metrics import worst_error
-    from spikewright.exporters.answers import has_classes
     from spikewright.exporters.to_tflite import to_tflite
     from spikewright.hardware.runners import checked_logits, litert_runner
 
@@ -224,7 +221,7 @@ def _checked_tflite(network: Any, x: Any) -> tuple[bytes, str]:
     logits = checked_logits(litert_runner(content), x, expected := network.float_network.run(x))
     if (error := worst_error(logits, expected)) > 0.25:
         warn(f"eight bits leave the worst output {error:.0%} off")
-    if not has_classes(network):
+    if not network.has_classes:
         return content, f"Against the float network, its worst output is within {error:.1%}."
     agreement = (labels_of(logits) == labels_of(expected)).mean()
     return content, f"It agrees with the float network on {agreement:.2%}, and its worst output is within {error:.1%}."

@@ -36,6 +36,7 @@ class Fidelity:
     gross_error: np.ndarray  # the same against the spread of all outputs together
     task: str | None
     is_sure_classifier: bool
+    has_one_output: bool
 
     @property
     def has_classes(self) -> bool:
@@ -108,6 +109,7 @@ def measure_fidelity(circuit: Circuit, calibration: Calibration) -> Fidelity:
         output_error=np.sqrt(output_squares),
         gross_error=np.sqrt(gross / gross_spread),
         task=calibration.task,
+        has_one_output=len(spreads) == 1,
         is_sure_classifier=len(by_class) > 1 and chances.max(axis=1).mean() >= _SURE,
     )
 

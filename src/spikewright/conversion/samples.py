@@ -9,7 +9,7 @@ import numpy as np
 from spikewright.engine.result import labels_of, margins_of
 from spikewright.errors import SpikewrightError, warn
 from spikewright.evaluation.metrics import output_spreads
-from spikewright.evaluation.tasks import CLASSIFICATION, infer_task, probabilities
+from spikewright.evaluation.tasks import CLASSIFICATION, FEWEST_TO_SUSPECT, infer_task, is_confident
 from spikewright.importers.any_model import Imported, import_model, input_names
 from spikewright.network.batches import Inputs, as_float32, as_numbers, batches, batches_in, evenly, inputs_named
 from spikewright.network.float_network import Network
@@ -19,7 +19,6 @@ WHAT = "calibration data"
 _HELD_OUT_SHARE = 1 / 3
 _MOST_JUDGED = 4096
 _SAMPLES_A_CLASS = 10
-_CONFIDENT, _NEARLY_ONE_HOT, _FEWEST_TO_SUSPECT = 0.9, 0.05, 4
 
 
 def imported_with_samples(model: Any, calibration: Any) -> tuple[Imported, np.ndarray]:
@@ -96,15 +95,11 @@ class Calibration:
 
     def warn_of_missing_classes(self) -> None:
         """Neurons that only the other classes excite would get ranges that are too small."""
-        outputs, winners = self.outputs, labels_of(self.outputs)
-        classes, seen = max(outputs.shape[1], 2), len(np.unique(winners))
-        is_confident = probabilities(outputs).max(axis=1).mean() > _CONFIDENT
-        if self.task is None and classes >= _FEWEST_TO_SUSPECT:  # One class alone hides that a model is a classifier.
-            is_confident |= np.abs(outputs - (winners[:, None] == np.arange(classes))).mean() < _NEARLY_ONE_HOT
-        elif self.task != CLASSIFICATION:
-            return
+        outputs = self.outputs
+        classes, seen = max(outputs.shape[1], 2), len(np.unique(labels_of(outputs)))
+        may_classify = self.task == CLASSIFICATION or (self.task is None and classes >= FEWEST_TO_SUSPECT)
         lacks_classes = seen == 1 or (len(outputs) >= _SAMPLES_A_CLASS * classes and 3 * seen < classes)
-        if self.can_judge and is_confident and lacks_classes:
+        if self.can_judge and may_classify and lacks_classes and is_confident(outputs):
             warn(
                 f"the float network puts the {WHAT} in only {seen} of its {classes} classes, so the others may lose "
                 "accuracy: calibrate on samples of every class (is the data sorted by class?)"

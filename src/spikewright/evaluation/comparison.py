@@ -18,6 +18,9 @@ def checked_truth(y: Any, samples: int, outputs: int, task: str | None, classes:
     Of several outputs, class numbers are those of the first, which has `classes` scores.
     """
     truth = as_numbers(y, "labels")
+    # A sigmoid on one output may as well give a share as a class.
+    is_share = outputs == 1 and truth.dtype.kind == "f" and bool((truth % 1).any())
+    task = REGRESSION if is_share else task
     if task != CLASSIFICATION and len(truth) == samples and truth.size == samples * outputs:
         rows = as_float32(truth.reshape(samples, outputs), what="truth")
         is_binary = np.isin(rows, (0, 1)).all()

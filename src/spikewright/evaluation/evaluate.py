@@ -17,7 +17,7 @@ from spikewright.evaluation.labelled import labelled_chunks
 from spikewright.evaluation.metrics import Confusion
 from spikewright.evaluation.prices import load_prices
 from spikewright.evaluation.tally import Tally, run_counting
-from spikewright.evaluation.tasks import CLASSIFICATION, MULTI_LABEL, REGRESSION
+from spikewright.evaluation.tasks import CLASSIFICATION, MULTI_LABEL, REGRESSION, infer_task
 from spikewright.models.loading import load_as
 from spikewright.models.spiking import SpikingNetwork
 from spikewright.network.batches import as_float32, spans
@@ -25,6 +25,7 @@ from spikewright.runtime.parallel import Workers
 
 _UPDATES_A_TASK = 1 << 27  # of neurons
 _VALUES_A_TASK = 1 << 22
+_FEWEST_TO_TELL_BY = 32  # samples
 
 
 @dataclass(frozen=True, eq=False)
@@ -97,6 +98,7 @@ def evaluate(
         ),
         1,
     )
+    is_classifier = False
     answers, classes, tally, comparison = [], [], Tally(), None
     for samples, truth, task in labelled_chunks(snn, x, y):
         comparison = comparison or Comparison(task, network.head, shapes)
@@ -106,10 +108,13 @@ def evaluate(
             answers.append([labels_of(each.reshape(len(each), -1)[:, :scores]) for each in outputs])
             comparison.add(*outputs, None if truth is None else truth[start : start + len(part)])
             tally += counted
+            if task is None and not start and len(part) >= _FEWEST_TO_TELL_BY:  # Format 1 did not store the task.
+                is_classifier = infer_task(network, outputs[1]) == CLASSIFICATION
         if truth is not None and task == CLASSIFICATION:
             classes.append(truth)
     if comparison is None or not answers:
         raise SpikewrightError("there are no samples to evaluate")
+    task = CLASSIFICATION if is_classifier else task
     labels, ann_labels = np.concatenate(answers, axis=1)
     spiking, ann = (
         Confusion.of(np.concatenate(classes), each, max(scores, 2)) if classes else None

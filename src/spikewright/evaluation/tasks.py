@@ -11,6 +11,7 @@ CLASSIFICATION, MULTI_LABEL, REGRESSION = "classification", "multi-label", "regr
 TASKS = (CLASSIFICATION, MULTI_LABEL, REGRESSION)
 _LARGEST_LEAD = 100  # A median lead beyond this is in the units of some quantity, not of log-odds.
 _UNLIKE_SPREADS = 20
+_CONFIDENT, _NEARLY_ONE_HOT, FEWEST_TO_SUSPECT = 0.9, 0.05, 4
 _CLEARER = 1.1
 _FAR_CLEARER = 1.6  # Two values that move in opposite ways reach the root of two.
 
@@ -26,6 +27,17 @@ def probabilities(logits: np.ndarray) -> np.ndarray:
     return weights / weights.sum(axis=1, keepdims=True)
 
 
+def is_confident(scores: np.ndarray) -> bool:
+    """Whether rows of scores are those of a classifier with little doubt, as logits or trained toward one-hot rows."""
+    one_hot = labels_of(scores)[:, None] == np.arange(scores.shape[1])
+    return probabilities(scores).max(axis=1).mean() > _CONFIDENT or np.abs(scores - one_hot).mean() < _NEARLY_ONE_HOT
+
+
+def _may_be_one_class(scores: np.ndarray) -> bool:
+    """Samples of one class hide that a model without a head is a classifier."""
+    return scores.shape[1] >= FEWEST_TO_SUSPECT and len(np.unique(labels_of(scores))) <= 2 and is_confident(scores)
+
+
 def infer_task(network: Network, outputs: np.ndarray) -> str | None:
     """From the head that the model ended in or, without one, from its outputs on typical samples.
 
@@ -36,6 +48,8 @@ def infer_task(network: Network, outputs: np.ndarray) -> str | None:
     shape = [length for length in outputs.shape[1:] if length > 1]
     is_map = len(shape) > 1  # as an image is
     reconstructs = prod(shape) == prod(network.input_shape) > 1
+    if network.head == "sigmoid" and reconstructs:
+        return REGRESSION
     if network.head:
         is_one_choice = not shape or (network.head == "softmax" and not is_map)
         return CLASSIFICATION if is_one_choice else MULTI_LABEL if network.head == "sigmoid" else REGRESSION
@@ -49,5 +63,7 @@ def infer_task(network: Network, outputs: np.ndarray) -> str | None:
         is_sure = probabilities(scores).max(axis=1).mean() > min(0.7, 4 / scores.shape[1])
         if lead > (_CLEARER if is_sure else _FAR_CLEARER) * np.median(margins_of(mixed)):
             return CLASSIFICATION
+    if _may_be_one_class(scores):
+        return None
     varying = spreads[spreads > 0]
     return REGRESSION if reconstructs or (varying.size and varying.max() > _UNLIKE_SPREADS * varying.min()) else None

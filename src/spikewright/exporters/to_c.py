@@ -10,7 +10,6 @@ import jinja2
 import numpy as np
 
 from spikewright.errors import SpikewrightError
-from spikewright.exporters.answers import has_classes
 from spikewright.exporters.c import literals
 from spikewright.exporters.c.inputs import coded_inputs, inputs_of
 from spikewright.exporters.c.layers import Layer, layers_of
@@ -64,7 +63,7 @@ def to_c(snn: SpikingNetwork, samples: np.ndarray, prefix: str = "snn") -> Expor
         _add_windows(circuit.code, layers, trace_tables)
     inputs, output_shapes = inputs_of(circuit).values(), snn.float_network.output_shapes
     input_size = sum(each.order.size for each in inputs)
-    class_scores = prod(output_shapes[0]) * has_classes(snn)  # Of several outputs, the first gives the class.
+    class_scores = prod(output_shapes[0]) * snn.has_classes  # Of several outputs, the first gives the class.
     _add_outputs(circuit, class_scores, tables)
     parts = sum(1 + len(each.from_input) + len(each.heard) for each in layers)
     export = Export(

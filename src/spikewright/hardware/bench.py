@@ -12,7 +12,6 @@ import numpy as np
 from spikewright.engine.result import labels_of
 from spikewright.errors import SpikewrightError, require_count, warn
 from spikewright.evaluation.metrics import checked_labels
-from spikewright.exporters.answers import has_classes
 from spikewright.hardware import power
 from spikewright.hardware.devices import DeviceFigures
 from spikewright.hardware.runners import MODULES, Runner, checked_logits, is_installed, make_runner
@@ -68,7 +67,7 @@ def bench(
     if len(x) == 0:
         raise SpikewrightError("there are no samples to run")
     rows = np.random.default_rng(0).permutation(len(x))[: protocol.samples]  # Files are often sorted by class.
-    truth = checked_labels(y, len(x), snn.class_count)[rows] if y is not None and has_classes(snn) else None
+    truth = checked_labels(y, len(x), snn.class_count)[rows] if y is not None and snn.has_classes else None
     x = as_float32(x[rows])
     if not runners and (missing := [kind for kind in MODULES if not is_installed(kind)]):
         note(f"Not installed: {', '.join(missing)}. In Spikewright's source folder, run: pip install '.[bench]'")
@@ -87,7 +86,7 @@ def bench(
     return [
         Benchmark(
             figures(),
-            float((found == labels_of(expected)).mean()) if has_classes(snn) else None,
+            float((found == labels_of(expected)).mean()) if snn.has_classes else None,
             None if truth is None else float((found == truth).mean()),
         )
         for figures, found in zip(pending, labels, strict=True)

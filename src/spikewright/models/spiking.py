@@ -74,6 +74,11 @@ class SpikingNetwork:
         return self.circuit.input.shape
 
     @property
+    def has_classes(self) -> bool:
+        """Whether each sample gets one class. A model whose task could not be told may be a classifier."""
+        return self.task in (None, "classification")
+
+    @property
     def class_count(self) -> int:
         return max(2, prod(self._several_shapes[0]) if self._several_shapes else self.circuit.output_order.size)
 

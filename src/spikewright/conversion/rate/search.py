@@ -44,6 +44,8 @@ def fewest_steps(fidelity: Fidelity) -> int | None:
         )
         if fidelity.is_sure_classifier:
             kept &= is_lenient | (fidelity.changes <= _MOST_CHANGES)
+        elif fidelity.task is None and fidelity.has_one_output:  # It is then more likely a value than a class.
+            kept &= fidelity.output_error <= _MOST_OUTPUT_ERROR
     else:
         kept = fidelity.error <= _MOST_OUTPUT_ERROR
     return int(np.flatnonzero(np.r_[True, ~kept])[-1]) + 1 if kept[-1] else None
@@ -60,7 +62,7 @@ def convert_to_rates(stages: Stages, calibration: Calibration, options: Options)
     if timesteps:
         is_rough = errors[steps - 1] > BROKEN_ERROR
     else:
-        is_rough = not enough and (best.fidelity.has_classes or errors[steps - 1] > _MOST_LOGIT_ERROR)
+        is_rough = not enough and (best.fidelity.is_sure_classifier or errors[steps - 1] > _MOST_LOGIT_ERROR)
     return replace(best, circuit=best.circuit.with_timesteps(steps), is_rough=is_rough)
 
 
