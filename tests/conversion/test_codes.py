@@ -173,3 +173,9 @@ def test_a_layer_that_hears_both_the_input_and_fine_levels_keeps_its_weights():
     x = normal(11, 5)
     snn = convert_roughly(model, x, task="regression")  # So few samples get thousands of levels.
     assert sw.evaluate(snn, x).output_error < 0.01
+
+
+def test_finetuning_keeps_the_weight_bits_that_were_asked_for():
+    model, x = nn.Sequential(nn.Linear(5, 30), nn.ReLU(), nn.Linear(30, 3)), normal(200, 5)
+    tuned = sw.finetune(sw.convert(model, x, weight_bits=10), x, epochs=1)
+    assert 256 <= np.abs(tuned.circuit.readout.projections[0].kernel.weight).max() < 512

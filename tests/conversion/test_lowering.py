@@ -4,7 +4,8 @@ import tracemalloc
 
 import numpy as np
 import pytest
-from helpers import normal, outputs, relative_error
+import torch
+from helpers import Wired, normal, outputs, relative_error
 from torch import nn
 
 import spikewright as sw
@@ -31,3 +32,20 @@ def test_an_average_that_leaves_out_padding_takes_memory_in_proportion(window, a
     assert peak < 20e6
     *_, (_, readout) = stages.activations(x)
     assert np.allclose(readout.reshape(3, -1)[:, stages.output_order], outputs(model, x), atol=1e-5)
+
+
+@pytest.mark.parametrize("options", [{}, {"timesteps": 256}])
+def test_large_flattened_branches_before_a_dense_layer(options):
+    def wiring(m, x):
+        return m.last(torch.cat([m.narrow(x).relu().flatten(1), m.wide(x).relu().flatten(1)], 1))
+
+    model = Wired(wiring, narrow=nn.Conv1d(1, 8, 3), wide=nn.Conv1d(1, 8, 9), last=nn.Linear(8 * (998 + 992), 3))
+    x = normal(60, 1, 1000)
+    assert relative_error(sw.convert(model, x, **options).run(x).logits, outputs(model, x)) < 0.05
+
+
+def test_a_gain_for_each_position_is_named():
+    gains = torch.rand(8, 40, 40)
+    model = Wired(lambda m, x: (m.first(x) * gains).relu(), first=nn.Conv2d(1, 8, 1))
+    with pytest.raises(sw.SpikewrightError, match="12,800 values has a gain of its own"):
+        sw.convert(model, normal(9, 1, 40, 40))

@@ -1,6 +1,8 @@
 """Any activation, gates, upsampling, and several inputs and outputs, as spiking networks."""
 
+import tracemalloc
 import warnings
+from dataclasses import replace
 from math import prod
 
 import numpy as np
@@ -87,7 +89,26 @@ def two_ways():
     return TwoWays(), [(2, 6, 6), (5,)]
 
 
+def second_output_adds_the_input():
+    parts = {"hidden": nn.Linear(5, 9), "first": nn.Linear(9, 3), "second": nn.Linear(9, 5)}
+    return Wired(lambda m, x: (m.first(y := m.hidden(x).relu()), m.second(y) + x), **parts), [(5,)]
+
+
+def joined_heads(size=8):
+    """As a detector's: the anchors of two grids in one list. A dense layer reads them too."""
+
+    def wiring(m, x):
+        fine = m.stem(x).relu()
+        heads = m.fine(fine), m.coarse(F.max_pool2d(fine, 2))
+        anchors = torch.cat([each.permute(0, 2, 3, 1).reshape(len(x), -1, 2) for each in heads], 1)
+        return anchors.transpose(1, 2), m.last(torch.cat([fine.flatten(1), anchors.flatten(1)], 1))
+
+    parts = {"stem": conv(2, 3), "fine": conv(3, 4), "coarse": conv(3, 6), "last": nn.Linear(17 * size**2 // 2, 2)}
+    return Wired(wiring, **parts), [(2, size, size)]
+
+
 NETWORKS = [curved, bent, squeeze_and_excite, spatial_gate, gated_linear_unit, upsampling, decoder, two_ways]
+NETWORKS += [second_output_adds_the_input, joined_heads]
 
 
 def samples(count, shapes, seed=0):
@@ -137,6 +158,37 @@ def test_a_global_mean_takes_no_weight_for_each_position():
     snn = sw.convert(model, samples(100, shapes))
     weights = sum(p.kernel.weight.size for each in snn.circuit.populations for p in each.projections)
     assert weights < 1.2 * snn.float_network.weight_count < prod(shapes[0][1:]) * 18
+
+
+def test_joined_heads_take_no_weight_for_each_pair_of_values():
+    model, shapes = joined_heads(64)
+    snn = sw.convert(model, samples(30, shapes))
+    weights = sum(p.kernel.weight.size for each in snn.circuit.populations for p in each.projections)
+    assert weights < 1.2 * snn.float_network.weight_count
+
+
+def test_a_recordings_labels_are_those_of_the_first_output():
+    model, shapes = two_ways()
+    run = sw.convert(model, samples(50, shapes)).run(samples(9, shapes), record=True)
+    assert np.array_equal(run.labels_by_step[:, -1], run.labels)
+
+
+def test_a_long_upsampled_signal_takes_memory_in_proportion():
+    model = nn.Sequential(nn.Conv1d(1, 2, 9), nn.ReLU(), nn.Upsample(scale_factor=2), nn.Conv1d(2, 1, 9))
+    sw.convert(model, normal(12, 1, 20))  # Loading the engine is not counted.
+    tracemalloc.start()
+    sw.convert(model, normal(12, 1, 8000))
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 100e6
+
+
+def test_no_chip_is_mapped_as_if_it_had_no_upsampling():
+    model, shapes = upsampling()
+    chip = replace(sw.hardware.load_chip(), arithmetic="none")
+    chip = replace(chip, limits=replace(chip.limits, signed_spikes=True))
+    with pytest.raises(sw.SpikewrightError, match="no gates, upsampling"):
+        sw.hardware.estimate(sw.convert(model, samples(30, shapes)), chip=chip)
 
 
 def test_a_small_channel_beside_a_large_one_keeps_its_digits():

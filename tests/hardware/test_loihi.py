@@ -187,6 +187,13 @@ def test_a_default_conversion_can_be_estimated_for_loihi(samples):
     assert (found.operations["spike"], found.operations["synapse"]) == (50, synapses + 2 * 50)
 
 
+def test_a_finetuned_networks_headroom_takes_none_of_the_chips_few_levels():
+    model = nn.Sequential(nn.Linear(50, 60), nn.ReLU(), nn.Linear(60, 30), nn.ReLU(), nn.Linear(30, 4))
+    snn = replace(sw.convert(model, x := normal(600, 50)), is_finetuned=True)
+    assert snn.provenance["conversion"]["headroom"] > 2
+    assert sw.evaluate(sw.hardware.estimate(snn, x).snn, normal(200, 50, seed=1)).output_error < 0.1
+
+
 def test_the_radix_code_is_refused():
     with pytest.raises(sw.SpikewrightError, match="cannot double"):
         sw.convert(linear([[1]]), normal(9, 1), code="radix", target="loihi")

@@ -133,7 +133,7 @@ def _circuit_student(snn: SpikingNetwork, x: np.ndarray) -> _Student:
             tuned = requantised_rates(circuit, stages)
             tuned = narrowed(tuned, circuit.arithmetic.chip, snn.weight_bits, np.abs(teacher).max(axis=0))
         else:
-            tuned = requantised(circuit, stages, circuit.code, circuit.arithmetic)
+            tuned = requantised(circuit, stages, circuit.code, circuit.arithmetic, most_bits=snn.weight_bits or 16)
         return measured(replace(snn, circuit=tuned, is_finetuned=True), x)
 
     batch_size = int(np.clip(min(_UPDATES_A_BATCH // circuit.updates, max(len(x) // 64, 16)), 1, 256))

@@ -130,6 +130,11 @@ class Linear:
         inputs = self.order.size
         if isinstance(layer, Dense) and inputs == layer.weight.shape[1]:
             matrix = layer.weight
+        elif isinstance(layer, Affine) and inputs**2 > MOST_MATRIX_ENTRIES:
+            raise SpikewrightError(
+                f"each of its {inputs:,} values has a gain of its own, where a channel's positions must share one "
+                "(for Keras's PReLU, set shared_axes)"
+            )
         elif inputs * max(inputs, outputs) > MOST_MATRIX_ENTRIES:
             raise SpikewrightError(f"its {inputs:,} inputs are in an order that no convolution can follow")
         else:

@@ -7,8 +7,9 @@ from math import prod
 import numpy as np
 
 from spikewright.conversion.input_order import input_order
+from spikewright.conversion.joining import Joined, can_stay_in_parts
 from spikewright.conversion.linear import Border, Linear, identity_order
-from spikewright.conversion.merging import NEGATE, Inflated, Merger, Relays, needs_levels
+from spikewright.conversion.merging import MOST_SPELLED_OUT, NEGATE, Inflated, Merger, Relays, needs_levels
 from spikewright.conversion.stages import Relay, Stages
 from spikewright.errors import SpikewrightError
 from spikewright.network.batches import evenly
@@ -70,7 +71,7 @@ class _Lowering(Merger):
     """What each kind of layer becomes."""
 
     def result(self) -> Stages:
-        network, values, orders = self._network, dict[str, Linear](), dict[str, np.ndarray]()
+        network, values, orders = self._network, dict[str, Linear | Joined](), dict[str, np.ndarray]()
         starts = {node.name: node.layer.start for node in network.nodes if isinstance(node.layer, InputPart)}
         for number, name in enumerate(sorted(starts, key=lambda name: starts[name]) or [INPUT]):
             order, source = input_order(network, name), input_name(number)
@@ -81,21 +82,48 @@ class _Lowering(Merger):
             self._require_levels("several inputs or outputs")
         for node in (node for node in network.nodes if not isinstance(node.layer, InputPart | Outputs)):
             try:
-                values[node.name] = self._shared(node, self._lower(node, [values[name] for name in node.inputs]))
+                values[node.name] = self._value(node, [values[name] for name in node.inputs])
             except SpikewrightError as error:
                 raise SpikewrightError(f"cannot convert layer {node.name!r}: {error}") from None
             for name in set(node.inputs):
                 if network.readers[name][-1] is node:
                     del values[name]
-        places, first = list[np.ndarray](), 0
-        for name in outputs:
-            output = values[name]
+        places = [self._read_out(name, Joined.of(values[name])) for name in outputs]
+        output_order = np.concatenate(places, axis=None) if isinstance(last.layer, Outputs) else places[0]
+        # Readouts come last, also after any relay that a later one of them needed.
+        stages = sorted(self._stages, key=lambda stage: stage.activation is None)
+        return Stages(network, orders, tuple(stages), output_order)
+
+    def _read_out(self, name: str, output: Joined) -> np.ndarray:
+        """Give each part a readout. Returns the output's places among all readouts' neurons."""
+        places = []
+        for part in output.parts:
+            places.append(part.order + sum(prod(each.grid) for each in self._stages if each.activation is None))
             while name in self._grids:
                 name += ":readout"
-            self._stage(name, output, None)
-            places, first = [*places, first + output.order], first + prod(output.grid)
-        output_order = np.concatenate(places, axis=None) if isinstance(last.layer, Outputs) else places[0]
-        return Stages(network, orders, tuple(self._stages), output_order)
+            self._stage(name, part, None)
+        return np.concatenate(places, axis=None)[output.order]
+
+    def _value(self, node: Node, inputs: list[Linear | Joined]) -> Linear | Joined:
+        layer, whole = node.layer, [each for each in inputs if isinstance(each, Linear)]
+        if len(whole) == len(inputs) and not self._is_better_in_parts(node, whole):
+            return self._shared(node, self._lower(node, whole))
+        joined = [Joined.of(each) for each in inputs]
+        if isinstance(layer, Dense):
+            flat = (part.through(Reshape((part.order.size,))) for part in joined[0].parts)
+            shares = zip(flat, joined[0].shares_of(layer), strict=True)
+            return self._shared(node, reduce(Linear.plus, [self._through(node.name, *each) for each in shares]))
+        assert isinstance(layer, Concat | Reshape | Transpose)
+        x = Joined.through(layer, joined)
+        return replace(x, parts=tuple(self._shared(node, part) for part in x.parts))
+
+    def _is_better_in_parts(self, node: Node, inputs: list[Linear]) -> bool:
+        return (
+            isinstance(node.layer, Concat)
+            and prod(self._network.shapes[node.name]) > MOST_SPELLED_OUT
+            and not all(each.axes_to_grid() for each in inputs)
+            and can_stay_in_parts(self._network, node, allows_readouts=self._relays.are_signed)
+        )
 
     def _lower(self, node: Node, inputs: list[Linear]) -> Linear:
         name, layer, x, shape = node.name, node.layer, inputs[0], self._network.shapes[node.name]

@@ -14,7 +14,7 @@ from spikewright.network.layers import Activation, Affine, AvgPool, Conv, MaxPoo
 
 _LEAST_SAVING = 0.005  # of the network's weights or multiplies, for which a relay is worth its rounding
 _MOST_INFLATION, _HARMLESS_WEIGHTS = 4, 1 << 17
-_MOST_SPELLED_OUT = 256  # values in another order than their grid's, over which a convolution becomes a dense layer
+MOST_SPELLED_OUT = 256  # values in another order than their grid's, over which a convolution becomes a dense layer
 NEGATE = Affine(np.array(-1.0), np.array(0.0))
 
 
@@ -79,7 +79,7 @@ class Merger:
         if isinstance(layer, Slice) and not x.is_in_grid_order and (axes := x.axes_to_grid()):
             sliced = self._through(name, x.through(Transpose(axes)), layer.transposed(axes))
             return sliced.through(Transpose(tuple(np.argsort(axes).tolist())))
-        if self._relays.are_signed and isinstance(layer, Conv | AvgPool) and x.order.size > _MOST_SPELLED_OUT:
+        if self._relays.are_signed and isinstance(layer, Conv | AvgPool) and x.order.size > MOST_SPELLED_OUT:
             x = self._on_its_grid(name, x)
         kernel = x.merging_kernel(layer)
         return (self._mergeable(name, x, kernel) if kernel else x).through(layer, kernel)

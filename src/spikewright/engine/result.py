@@ -81,7 +81,8 @@ class Recording(Result):
     @property
     def labels_by_step(self) -> np.ndarray:
         samples, steps, *shape = self.logits_by_step.shape
-        return labels_of(self.logits_by_step.reshape(samples * steps, *shape)).reshape(samples, steps)
+        each_step = Result(self.logits_by_step.reshape(samples * steps, *shape), self.counts, self.shapes)
+        return each_step.labels.reshape(samples, steps)
 
     @cached_property
     def spikes(self) -> dict[str, np.ndarray]:

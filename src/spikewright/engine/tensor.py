@@ -44,7 +44,8 @@ def exact(array: np.ndarray, device: torch.device | None = None) -> Tensor:
 def project(projection: Projection, weight: Tensor, x: Tensor) -> Tensor:
     """The projection's geometry with these weights, on a batch of grids."""
     if resampling := projection.resampling:
-        x = x.new_tensor(resampling.rows.matrix(x.shape[2])) @ x @ x.new_tensor(resampling.columns.matrix(x.shape[3])).T
+        for taps in (resampling.columns, resampling.rows):  # Each turn brings the other axis to the end.
+            x = (x[..., x.new_tensor(taps.sources, dtype=torch.long)] * x.new_tensor(taps.weights)).sum(-1).mT
     kernel = projection.kernel
     rows, columns = kernel.margins(*x.shape[2:])
     if not any((*rows, *columns)) and weight.shape[1:] == x.shape[1:]:  # a dense layer, which is quicker as one

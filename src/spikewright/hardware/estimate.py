@@ -17,6 +17,7 @@ from spikewright.hardware.devices import DeviceFigures
 from spikewright.hardware.mapping import Core, partition
 from spikewright.models.loading import load_as
 from spikewright.models.spiking import SpikingNetwork
+from spikewright.network.batches import as_float32
 from spikewright.network.codes import FirstSpikeCode
 from spikewright.network.float_network import INPUT
 from spikewright.network.synapses import by_position
@@ -131,9 +132,12 @@ def _on_loihi(snn: SpikingNetwork, x: np.ndarray | None) -> SpikingNetwork:
         assert activity
         return replace(snn, circuit=rates_for_loihi(snn.circuit, activity.largest_logits))
     # The chip has time for few levels. Samples let those be chosen well, but fine-tuned weights must be kept.
-    if x is None or snn.is_finetuned or len(x) < _FEWEST_TO_CONVERT_ON:
-        return replace(snn, circuit=levels_for_loihi(snn.circuit))
-    return convert(snn, x, code=FirstSpikeCode.name, target="loihi")
+    if x is not None and len(x) >= _FEWEST_TO_CONVERT_ON and not snn.is_finetuned:
+        return convert(snn, x, code=FirstSpikeCode.name, target="loihi")
+    hidden = (each.name for each in snn.circuit.hidden)
+    sent = {} if x is None else snn.compiled.values_sent(as_float32(spread_samples(snn, x)), hidden)
+    peaks = {name: int(levels.max()) for name, levels in sent.items()}
+    return replace(snn, circuit=levels_for_loihi(snn.circuit, peaks))
 
 
 def _recorded_spikes(snn: SpikingNetwork) -> dict[str, np.ndarray]:

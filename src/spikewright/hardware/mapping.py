@@ -164,6 +164,11 @@ def _require_supported(circuit: Circuit, chip: Chip, chips: int) -> None:
         raise SpikewrightError(
             f"{chip.name} has no signed spikes: convert the network with binary neurons, or the first-spike code"
         )
+    if not circuit.is_plain:
+        raise SpikewrightError(
+            "only ReLU layers with one input and one output can be mapped, and no gates, upsampling or wide global "
+            "means. A conversion with the target loihi has only those layers, or names what it cannot run"
+        )
     bits = 0
     for population in circuit.populations[::-1]:
         if population.is_max_pool and not chip.limits.max_pools:

@@ -141,7 +141,7 @@ def _check_projection(projection: Projection, grid: Grid, sources: dict[str, Gri
     _require(channels_fit and kernel.grid == grid and grid[0] % kernel.groups == 0, f"bad shapes {where}")
     if resampling := projection.resampling:
         for taps, length in zip((resampling.rows, resampling.columns), sources[projection.source][1:], strict=True):
-            is_whole = taps.weights.dtype.kind == "i" and taps.weights.shape == taps.sources.shape
+            is_whole = taps.weights.dtype == np.int32 and taps.weights.shape == taps.sources.shape
             is_sound = is_whole and taps.sources.ndim == 2 and _indexes(taps.sources, length)
             _require(is_sound and not projection.is_analogue, f"a bad resampling {where}")
 

@@ -36,7 +36,7 @@ class Timing:
 @stored_as("circuit", "input populations output_order neuron code arithmetic more_inputs")
 @dataclass(frozen=True, eq=False)
 class Circuit:
-    """It ends in a readout for each output, which never fires: logits are its potential * unit / `averaged_steps`."""
+    """It ends in one or more readouts, which never fire: logits are their potential * unit / `averaged_steps`."""
 
     input: InputCoding
     populations: tuple[Population, ...]

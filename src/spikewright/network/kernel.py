@@ -112,9 +112,11 @@ class Kernel:
     def fan_out(self, source: Grid) -> np.ndarray:
         """How many non-zero weights leave each cell of the source."""
         by_tap = np.count_nonzero(self.weight.reshape(self.groups, -1, *self.weight.shape[1:]), axis=1)
-        rows, columns = (
-            (self.reach(axis)[:, :, None] == np.arange(source[1 + axis])).any(axis=0).astype(float) for axis in (0, 1)
-        )
+        rows, columns = (np.zeros((self.weight.shape[2 + axis], source[1 + axis])) for axis in (0, 1))
+        for axis, is_read in enumerate((rows, columns)):  # by tap and input position
+            reached = self.reach(axis)
+            is_inside = (reached >= 0) & (reached < source[1 + axis])
+            is_read[np.nonzero(is_inside)[1], reached[is_inside]] = 1
         return (rows.T @ by_tap.reshape(source[0], *self.weight.shape[2:]) @ columns).astype(np.int64)
 
     def scaled(self, outputs: np.ndarray | float = 1.0, inputs: np.ndarray | float = 1.0) -> "Kernel":

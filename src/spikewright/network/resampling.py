@@ -30,11 +30,17 @@ class Taps:
         sources = np.column_stack([before, np.minimum(before + 1, length - 1)])
         return Taps(sources, np.column_stack([1 - (places - before), places - before]))
 
-    def matrix(self, length: int) -> np.ndarray:
-        """As (output positions, input positions)."""
-        matrix = np.zeros((len(self.sources), length))
-        np.add.at(matrix, (np.arange(len(matrix))[:, None], self.sources), self.weights)
-        return matrix
+    def transposed(self, length: int) -> "Taps":
+        """The same weights, from the output back to an input of that length."""
+        positions, taps = np.nonzero(self.weights)
+        order = np.argsort(self.sources[positions, taps], kind="stable")
+        positions, taps = positions[order], taps[order]
+        sources = self.sources[positions, taps]
+        slots = np.arange(len(sources)) - np.searchsorted(sources, sources)  # among the readers of one source
+        shape = length, slots.max(initial=0) + 1
+        readers, weights = np.zeros(shape, int), np.zeros(shape, self.weights.dtype)
+        readers[sources, slots], weights[sources, slots] = positions, self.weights[positions, taps]
+        return Taps(readers, weights)
 
     def apply(self, x: np.ndarray, axis: int) -> np.ndarray:
         shape = (-1,) + (1,) * (x.ndim - 1 - axis)
@@ -69,10 +75,10 @@ class Resampling:
 
     def apply_transposed(self, y: np.ndarray, size: tuple[int, ...]) -> np.ndarray:
         """The gradient of an input of that height and width, from the gradient `y` of the output."""
-        return (self.rows.matrix(size[0]).T @ y @ self.columns.matrix(size[1])).astype(y.dtype)
+        back = Resampling(self.rows.transposed(size[0]), self.columns.transposed(size[1]))
+        return back.apply(y.astype(float)).astype(y.dtype)
 
     def fan_out(self, onward: np.ndarray, size: tuple[int, ...]) -> np.ndarray:
         """The synapses that leave each cell of the input, given those that leave each cell of the output."""
-        return ((self.rows.matrix(size[0]) != 0).T @ onward.astype(float) @ (self.columns.matrix(size[1]) != 0)).astype(
-            int
-        )
+        links = Resampling(*(Taps(each.sources, each.weights != 0) for each in (self.rows, self.columns)))
+        return links.apply_transposed(onward[None], size)[0]

@@ -67,6 +67,8 @@ def spiking_level(current: Tensor, start: Tensor, population: Population, code: 
     smooth = torch.sigmoid(size / width)
     if isinstance(code, RadixCode):  # A third of any further digits are spikes too.
         smooth = smooth + torch.log2(1 + size.relu() / width) / 3
+    elif code.sends_zero:  # Silence would save nothing.
+        smooth = 0 * smooth
     spikes = torch.tensor(code.spike_counts(levels.cpu().numpy().astype(np.int32)), dtype=current.dtype)
     return levels + (clipped - clipped.detach()), spikes + (smooth - smooth.detach())
 

@@ -1,5 +1,6 @@
 """Making a temporal network's integers anew from its own weights: after training them, or for a chip."""
 
+from collections.abc import Mapping
 from dataclasses import replace
 
 import numpy as np
@@ -48,27 +49,30 @@ def _curve(population: Population) -> Curve | None:
     return Curve(lambda currents: np.interp(currents, sums, values), min(sums[0], -1), max(sums[-1], 1), ladder.digits)
 
 
+def _widths(population: Population, most_bits: int) -> Widths:
+    """Weights that fit a byte get no more bits than they have."""
+
+    def bits(is_depthwise: bool) -> int:
+        kernels = (p.kernel for p in population.spike_inputs if p.kernel.is_depthwise == is_depthwise)
+        used = max((int(np.abs(each.weight).max()).bit_length() + 1 for each in kernels), default=most_bits)
+        return max(used, 4) if used <= 8 else most_bits
+
+    return Widths(dense=bits(False), depthwise=bits(True))
+
+
 def requantised(
-    circuit: Circuit, stages: list[Stage], code: Code, arithmetic: Arithmetic, most_levels: int | None = None
+    circuit: Circuit,
+    stages: list[Stage],
+    code: Code,
+    arithmetic: Arithmetic,
+    most_levels: int | None = None,
+    most_bits: int = 16,
 ) -> Circuit:
-    """`stages` are as `in_levels` gives them. No layer's weights get more bits than they had."""
-    units = {name: INPUT_RANGE / each.gain for name, each in circuit.inputs.items()} | {
-        each.name: each.unit for each in circuit.populations
-    }
-    floats, scales, widths = [], {}, {}
+    """`stages` are as `in_levels` gives them. Each layer keeps its range, in at most `most_levels`."""
+    units = {name: INPUT_RANGE / each.gain for name, each in circuit.inputs.items()}
+    units |= {each.name: each.unit for each in circuit.populations}
+    floats, scales, widths = [], {}, {each.name: _widths(each, most_bits) for each in circuit.populations}
     for old, stage in zip(circuit.populations, stages, strict=True):
-        bits = [
-            max(
-                (
-                    int(np.abs(p.kernel.weight).max()).bit_length() + 1
-                    for p in old.spike_inputs
-                    if p.kernel.is_depthwise == kind
-                ),
-                default=16,
-            )
-            for kind in (False, True)
-        ]
-        widths[old.name] = Widths(*(max(each, 4) if each <= 8 else 16 for each in bits))
         if not (old.is_max_pool or old.is_gathered):
             unit = np.ones(old.grid[0]) if old.is_readout or old.ladder else old.unit
             kernels = (replace(p, kernel=p.kernel.scaled(unit, 1 / units[p.source])) for p in stage.projections)
@@ -83,11 +87,18 @@ def requantised(
     return replace(circuit, populations=populations, code=code, arithmetic=arithmetic)
 
 
-def for_loihi(circuit: Circuit) -> Circuit:
-    """In the first-spike code, with no more levels than the chip has time for."""
-    if not circuit.is_plain:
-        raise SpikewrightError("Loihi runs only ReLU layers with one input and one output, without gates or upsampling")
-    if any(population.lowest_level for population in circuit.populations):
-        raise SpikewrightError("Loihi has no signed spikes: convert the network with the target loihi")
+def for_loihi(circuit: Circuit, peaks: Mapping[str, int]) -> Circuit:
+    """In the first-spike code, with no more levels than the chip has time for.
+
+    Those few are spread up to each layer's peak on typical samples, where it is known, and not over its headroom.
+    """
+    if not circuit.is_plain or any(each.lowest_level for each in circuit.populations):
+        raise SpikewrightError(
+            "Loihi cannot run this network as it is, as it has negative levels or layers that only a temporal code "
+            "can run: convert it again with the target loihi"
+        )
     stages = [in_levels(each) for each in circuit.populations]
+    if not any(each.is_max_pool for each in circuit.populations):  # which `quantise` refuses by name
+        trimmed = (replace(each, highest_level=peaks.get(each.name) or each.levels) for each in circuit.populations)
+        circuit = replace(circuit, populations=tuple(trimmed))
     return requantised(circuit, stages, FirstSpikeCode(sends_zero=True), loihi.ARITHMETIC, MOST_LOIHI_LEVELS)
