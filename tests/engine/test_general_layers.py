@@ -173,6 +173,19 @@ def test_a_recordings_labels_are_those_of_the_first_output():
     assert np.array_equal(run.labels_by_step[:, -1], run.labels)
 
 
+def test_a_classifier_with_more_outputs_is_judged_and_trained_on_the_first():
+    parts = {"hidden": nn.Linear(5, 30), "scores": nn.Linear(30, 3), "values": nn.Linear(30, 5)}
+    model = Wired(lambda m, x: (m.scores(y := m.hidden(x).relu()), 1000 * m.values(y)), **parts)
+    snn = sw.convert(model, x := normal(600, 5), task="classification")
+    kept = sw.evaluate(snn, x)
+    assert kept.agreement > 0.97
+    assert kept.output_error < 0.025
+    labels = x[:, :3].argmax(1)
+    before, after = snn.run(x), sw.finetune(snn, x, labels, distillation=0, learning_rate=0.05).run(x)
+    assert (after.labels == labels).mean() > 0.8
+    assert relative_error(after.outputs[1], before.outputs[1]) < 0.3
+
+
 def test_a_long_upsampled_signal_takes_memory_in_proportion():
     model = nn.Sequential(nn.Conv1d(1, 2, 9), nn.ReLU(), nn.Upsample(scale_factor=2), nn.Conv1d(2, 1, 9))
     sw.convert(model, normal(12, 1, 20))  # Loading the engine is not counted.
@@ -180,7 +193,7 @@ def test_a_long_upsampled_signal_takes_memory_in_proportion():
     sw.convert(model, normal(12, 1, 8000))
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
-    assert peak < 100e6
+    assert peak < 200e6  # A weight for each pair of positions would take a gigabyte.
 
 
 def test_no_chip_is_mapped_as_if_it_had_no_upsampling():

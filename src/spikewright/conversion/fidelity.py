@@ -73,7 +73,8 @@ def measure_fidelity(circuit: Circuit, calibration: Calibration) -> Fidelity:
     x, steps, engine = calibration.held_out, circuit.averaged_steps, compiled_engine(circuit)
     engine.warns = False  # These samples define what is usual.
     expected = calibration.expected.reshape(len(x), -1).astype(np.float64)
-    labels, chances = labels_of(expected), probabilities(expected)
+    scores = calibration.scores
+    labels, chances = labels_of(expected[:, :scores]), probabilities(expected[:, :scores])
     # Each output's error counts against how much that output varies: its offset and its unit say nothing.
     spreads, gross_spread = expected.var(axis=0), expected.var() or (expected**2).mean() or 1.0
     varies = spreads > _LEAST_SPREAD * (expected**2).mean(axis=0)
@@ -81,13 +82,15 @@ def measure_fidelity(circuit: Circuit, calibration: Calibration) -> Fidelity:
     output_weights = 1 / calibration.spreads**2 / expected.size
     answers, errors = np.empty((len(x), steps), int), np.empty((len(x), steps))
     gross, lead_squares, output_squares = np.zeros((3, steps))
-    best_two = np.argsort(with_rival(expected), axis=1)[:, None, -2:]
+    best_two = np.argsort(with_rival(expected[:, :scores]), axis=1)[:, None, -2:]
     for rows in spans(len(x), max(1, _LOGITS_A_BATCH // (len(spreads) * steps))):
         logits = _logits_by_step(engine, x[rows])
         misses = logits - expected[rows, None]
         squares = misses**2
-        lead_squares += (np.diff(np.take_along_axis(with_rival(misses), best_two[rows], axis=2)) ** 2).sum(axis=(0, 2))
-        answers[rows], errors[rows] = labels_of(logits.reshape(-1, len(spreads))).reshape(-1, steps), squares @ weights
+        lead_misses = np.diff(np.take_along_axis(with_rival(misses[..., :scores]), best_two[rows], axis=2))
+        lead_squares += (lead_misses**2).sum(axis=(0, 2))
+        answers[rows] = labels_of(logits[..., :scores].reshape(-1, scores)).reshape(-1, steps)
+        errors[rows] = squares @ weights
         gross += squares.sum(axis=(0, 2)) / expected.size
         output_squares += (squares @ output_weights).sum(axis=0)
     lost = chances.max(axis=1, keepdims=True) - np.take_along_axis(chances, answers, axis=1)

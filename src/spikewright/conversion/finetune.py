@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from math import prod
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -89,13 +90,17 @@ def finetune(
     with torch.no_grad():
         module(student.inputs(np.linspace(0, len(x) - 1, student.batch_size).astype(int)))
     starting_cost, spread = float(module.spike_cost) or 1.0, teacher.var(0, correction=0).clamp(min=1e-12)
+    scores = prod(snn.float_network.output_shapes[0]) if isinstance(snn, SpikingNetwork) else teacher.shape[1]
 
     def loss(rows: np.ndarray) -> Tensor:
         logits, taught = module(student.inputs(rows)), torch.as_tensor(teacher[rows])
         penalty = spike_penalty * module.spike_cost / starting_cost
+        errors = (logits - taught).square() / torch.as_tensor(spread)
         if labels is None:
-            return ((logits - taught).square() / torch.as_tensor(spread)).mean() + penalty
-        found, wanted = (functional.pad(each, (snn.class_count - each.shape[1], 0)) for each in (logits, taught))
+            return errors.mean() + penalty
+        if scores < logits.shape[1]:  # The labels are the first output's. Any others follow the float network.
+            penalty = penalty + errors[:, scores:].mean()
+        found, wanted = (functional.pad(each[:, :scores], (snn.class_count - scores, 0)) for each in (logits, taught))
         soft = functional.cross_entropy(found / _TEMPERATURE, (wanted / _TEMPERATURE).softmax(1)) * _TEMPERATURE**2
         return (
             (1 - distillation) * functional.cross_entropy(found, torch.as_tensor(labels[rows]))
@@ -104,11 +109,8 @@ def finetune(
         )
 
     record = {"epochs": epochs, "samples": len(x), "spike_penalty": spike_penalty, "distillation": distillation}
-    data = (
-        snn,
-        student.teacher,
-        None if labels is None else labels.numpy(),
-    )  # The teacher's logits stand for the samples.
+    # In a checkpoint's hash, the teacher's logits stand for the samples.
+    data = snn, student.teacher, None if labels is None else labels.numpy()
     task = Task(*shuffled(len(x), student.batch_size), loss, lambda: None, str(record), data)
     path = None if checkpoint is None else Path(checkpoint)
     train(

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from math import prod
 from typing import Any
 
 import numpy as np
@@ -65,6 +66,7 @@ class Calibration:
     outputs: np.ndarray  # those and more, as flat rows
     spreads: np.ndarray  # what the error of each is measured against
     task: str | None
+    scores: int  # The first this many values of a row are the first output's, which give the label.
 
     @staticmethod
     def of(network: Network, x: np.ndarray, task: str | None) -> "Calibration":
@@ -78,7 +80,8 @@ class Calibration:
             raise SpikewrightError(f"the float network overflows on the {WHAT}")
         flat = outputs.reshape(len(outputs), -1)
         spreads = output_spreads(flat.mean(axis=0, dtype=float), flat.var(axis=0, dtype=float), network.output_shapes)
-        return Calibration(x, fitted, held_out, expected, flat, spreads, task or infer_task(network, outputs))
+        task, scores = task or infer_task(network, outputs), prod(network.output_shapes[0])
+        return Calibration(x, fitted, held_out, expected, flat, spreads, task, scores)
 
     @property
     def held_out_count(self) -> int:
@@ -89,13 +92,18 @@ class Calibration:
         return bool(self.held_out_count and (self.held_out != self.held_out[0]).any())
 
     @property
+    def has_only_classes(self) -> bool:
+        """Otherwise some of the outputs count as values."""
+        return self.task == CLASSIFICATION and self.scores == self.outputs.shape[1]
+
+    @property
     def leads(self) -> np.ndarray:
         """How far the float network's answers are from changing."""
-        return margins_of(self.outputs)
+        return margins_of(self.outputs[:, : self.scores])
 
     def warn_of_missing_classes(self) -> None:
         """Neurons that only the other classes excite would get ranges that are too small."""
-        outputs = self.outputs
+        outputs = self.outputs[:, : self.scores]
         classes, seen = max(outputs.shape[1], 2), len(np.unique(labels_of(outputs)))
         may_classify = self.task == CLASSIFICATION or (self.task is None and classes >= FEWEST_TO_SUSPECT)
         lacks_classes = seen == 1 or (len(outputs) >= _SAMPLES_A_CLASS * classes and 3 * seen < classes)

@@ -12,6 +12,7 @@ TASKS = (CLASSIFICATION, MULTI_LABEL, REGRESSION)
 _LARGEST_LEAD = 100  # A median lead beyond this is in the units of some quantity, not of log-odds.
 _UNLIKE_SPREADS = 20
 _CONFIDENT, _NEARLY_ONE_HOT, FEWEST_TO_SUSPECT = 0.9, 0.05, 4
+_MIXED_SAMPLES, _MIXED_SCORES = 4096, 1 << 22
 _CLEARER = 1.1
 _FAR_CLEARER = 1.6  # Two values that move in opposite ways reach the root of two.
 
@@ -59,7 +60,8 @@ def infer_task(network: Network, outputs: np.ndarray) -> str | None:
         return REGRESSION
     if shape and len(np.unique(labels_of(scores))) > 1:
         # A classifier raises one score at a time, so mixing its samples' scores up makes its winners less clear.
-        mixed = np.random.default_rng(0).permuted(np.tile(scores, (-(-4096 // len(scores)), 1)), axis=0)
+        rows = min(_MIXED_SAMPLES, _MIXED_SCORES // scores.shape[1] + 1)
+        mixed = np.random.default_rng(0).permuted(np.tile(scores, (-(-rows // len(scores)), 1)), axis=0)
         is_sure = probabilities(scores).max(axis=1).mean() > min(0.7, 4 / scores.shape[1])
         if lead > (_CLEARER if is_sure else _FAR_CLEARER) * np.median(margins_of(mixed)):
             return CLASSIFICATION

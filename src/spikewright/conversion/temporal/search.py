@@ -104,7 +104,7 @@ class _Search:
         self._most_lead_noise = max(MOST_CHANGES / 0.4 * near_tie / _NEAR_TIES, 1e-3 * spreads.mean())
         is_classifier = calibration.task == CLASSIFICATION
         # Errors are counted as shares of their limits. A classifier has two, which seldom both bind.
-        limits = spreads * (MOST_LOGIT_ERROR if is_classifier else MOST_OUTPUT_ERROR)
+        limits = spreads * (MOST_LOGIT_ERROR if calibration.has_only_classes else MOST_OUTPUT_ERROR)
         self.first_budget = (0.9 if is_classifier else 0.7) / (1 if calibration.can_judge else 64)
         weighed = evenly(calibration.fitted, int(np.clip(_WEIGHED_WORK / work, 8, 256)))
         self._sensitivities = sensitivities(stages, weighed, limits, self._most_lead_noise if is_classifier else None)
@@ -182,7 +182,7 @@ class _Search:
         return _Trial(converted, budget, allocation.additions, self._excess(fidelity))
 
     def _excess(self, fidelity: Fidelity) -> float:
-        shares = [fidelity.output_error[0] / MOST_OUTPUT_ERROR] * (fidelity.task != CLASSIFICATION)
+        shares = [fidelity.output_error[0] / MOST_OUTPUT_ERROR] * (not self._calibration.has_only_classes)
         if fidelity.has_classes:
             shares.append(fidelity.logit_error[0] / MOST_LOGIT_ERROR)
         if fidelity.task == CLASSIFICATION or (fidelity.task is None and fidelity.is_sure_classifier):

@@ -33,9 +33,11 @@ def sensitivities(
         logits, seeds = flat[:, stages.output_order.ravel()], np.zeros_like(flat)
         direction = rng.choice([-1, 1], logits.shape) / spreads / np.sqrt(len(spreads))
         if lead_scale:
-            lead, best_two = np.zeros_like(with_rival(logits)), np.argsort(with_rival(logits), axis=1)[:, -2:]
+            scores = prod(stages.network.output_shapes[0])
+            rivals = with_rival(logits[:, :scores])
+            lead, best_two = np.zeros_like(rivals), np.argsort(rivals, axis=1)[:, -2:]
             np.put_along_axis(lead, best_two, np.array([[-1, 1]]) / lead_scale, axis=1)
-            direction += lead[:, -logits.shape[1] :]
+            direction[:, :scores] += lead[:, -scores:]
         seeds[:, stages.output_order.ravel()] = direction
         parts = np.split(seeds, np.cumsum([prod(each.grid) for each in readouts])[:-1], axis=1)
         gradients = {each.name: part.reshape(-1, *each.grid) for each, part in zip(readouts, parts, strict=True)}

@@ -4,6 +4,7 @@ That is a quantised network's arithmetic, and gives exactly the spikes of steppi
 """
 
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 
@@ -82,7 +83,7 @@ def _run_adder(reading: int, joining: int) -> Callable[..., None]:
 
     @called
     def add_run(table: Pointer, run: Pointer, memory: Pointer, first: int, count: int) -> None:
-        done = np.int64(0)
+        done: Any = np.int64(0)  # A plain zero would be compiled as a type of its own.
         if has_registers_to_spare:
             done = add_wide(table, run, memory, first, done, count)
         add_singly(table, run, memory, first, add_narrow(table, run, memory, first, done, count), count)

@@ -120,7 +120,7 @@ def layers_of(circuit: Circuit, tables: Tables, trace_tables: Tables) -> list[La
         constants = _add_grids(name, _neuron_constants(population, circuit), tables)
         if not population.is_readout:
             constants |= _add_grids(name, {"fan_out": circuit.fan_outs[population.name]}, trace_tables)
-        ladder = population.ladder and tables.add(f"{name}_ladder", _by_rung(population, population.ladder))
+        ladder = tables.add(f"{name}_ladder", _by_rung(population, population.ladder)) if population.ladder else None
         layers.append(Layer(number, population, from_input, from_spikes, windows, gathered, constants, ladder))
     return layers
 
