@@ -179,3 +179,12 @@ def test_finetuning_keeps_the_weight_bits_that_were_asked_for():
     model, x = nn.Sequential(nn.Linear(5, 30), nn.ReLU(), nn.Linear(30, 3)), normal(200, 5)
     tuned = sw.finetune(sw.convert(model, x, weight_bits=10), x, epochs=1)
     assert 256 <= np.abs(tuned.circuit.readout.projections[0].kernel.weight).max() < 512
+
+
+def test_an_activation_that_is_always_zero():
+    parts = {"dead": nn.Linear(5, 4), "live": nn.Linear(5, 4), "last": nn.Linear(4, 3)}
+    model, x = (
+        Wired(lambda m, x: m.last(m.dead(x).clamp(0, 0) + m.live(x).relu()), **parts),
+        normal(99, 5),
+    )
+    assert relative_error(sw.convert(model, x).run(x).logits, outputs(model, x)) < 0.02

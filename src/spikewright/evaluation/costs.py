@@ -25,7 +25,7 @@ class Operations:
 
     spikes: float = 0.0  # sent, of either sign
     synops: float = 0.0  # received
-    multiplies: float = 0.0  # of the input, once a sample
+    multiplies: float = 0.0  # of the input, once a sample, and in gates
     neuron_updates: float = 0.0  # one add for each neuron and step in which it listens or sends
     energy_nj: float = nan  # unless it is given, at the papers' prices
 

@@ -37,8 +37,8 @@ class Profile:
 
     @cached_property
     def bound(self) -> float:
-        """The largest magnitude that the activation has."""
-        return min(float(np.abs(self.stage.activated(PROBES)).max()), self.cap)
+        """The largest magnitude that the activation has. For one that is always zero, any range will do."""
+        return min(float(np.abs(self.stage.activated(PROBES)).max()) or 1.0, self.cap)
 
     @property
     def cap(self) -> float:

@@ -13,7 +13,7 @@ from spikewright.engine.memory import aligned
 from spikewright.engine.result import Quantity
 from spikewright.engine.temporal.history import fill_potentials, spikes_by_step
 from spikewright.engine.temporal.loop import run_samples
-from spikewright.engine.temporal.plan import make_plan
+from spikewright.engine.temporal.planner import make_plan
 from spikewright.network.batches import spans
 from spikewright.network.circuit import Circuit
 from spikewright.network.codes import RateCode
