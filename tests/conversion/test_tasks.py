@@ -4,7 +4,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 import torch
-from helpers import normal, outputs, spikewright
+from helpers import convert_roughly, normal, outputs, spikewright
 from torch import nn
 
 import spikewright as sw
@@ -156,3 +156,14 @@ def test_sigmoid_heads_that_give_values_are_scored_as_values():
 def test_a_lone_output_without_a_head_gets_the_steps_that_a_value_needs():
     snn = sw.convert(mlp(6, 1), normal(900, 6), code="rate")
     assert sw.evaluate(snn, normal(900, 6, seed=1)).output_error < 0.06
+
+
+@pytest.mark.parametrize("engine", ["cpu", "tensor"])
+@pytest.mark.parametrize(("scale", "message"), [(1 / 4, "much smaller"), (3, "much larger|well beyond|clipped")])
+@pytest.mark.parametrize("spread", [0.2, 1])
+def test_a_batch_on_another_scale_is_named_however_long_the_tails(spread, scale, message, engine):
+    x = np.exp(spread * normal(700, 20))
+    snn = convert_roughly(mlp(20, 3), x[:500], timesteps=16)
+    snn.run(x[500:], engine=engine)
+    with pytest.warns(sw.SpikewrightWarning, match=message):
+        snn.run(x[500:] * np.float32(scale), engine=engine)

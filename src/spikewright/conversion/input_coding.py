@@ -10,6 +10,7 @@ from spikewright.network.populations import INPUT_RANGE, InputCoding, UsualInput
 
 _MOST_PEAKED_VALUES = 1 << 23
 _FAINT = 8  # times smaller than the smallest calibration sample
+_QUIET, _LOUD = 3, 2  # times smaller and larger than the median one
 
 
 def code_inputs(stages: Stages, x: np.ndarray) -> dict[str, InputCoding]:
@@ -41,10 +42,13 @@ def _coding(stages: Stages, name: str, x: np.ndarray) -> InputCoding:
 
     few = as_float32(evenly(x, max(_MOST_PEAKED_VALUES // x[0].size, 16)))
     peaks = np.abs(coding.unclipped(few)).max(axis=(1, 2, 3))
-    # A single value passes through zero as a matter of course.
-    faintest = int(peaks[peaks > 0].min()) // _FAINT if peaks.any() and order.size > 1 else 0
-    lowest, highest = int(((low - offset) * gain).min()), int(((high - offset) * gain).max())
-    return replace(coding, usual=UsualInput(lowest, highest, faintest) if lowest < highest else UsualInput())
+    lowest, highest, peaks = int(((low - offset) * gain).min()), int(((high - offset) * gain).max()), peaks[peaks > 0]
+    if lowest == highest or not peaks.size:
+        return coding
+    small, middle, large = np.quantile(peaks, [0.1, 0.5, 0.9])
+    faintest = int(peaks.min()) // _FAINT if order.size > 1 else 0  # A single value passes through zero often.
+    quiet, loud = int(min(middle / _QUIET, small)), int(max(middle * _LOUD, large))
+    return replace(coding, usual=UsualInput(lowest, highest, faintest, quiet, loud))
 
 
 def without_input_offsets(stages: Stages, codings: dict[str, InputCoding]) -> Stages:

@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 
 from spikewright.engine.base import Engine
-from spikewright.engine.input_range import count_unusual
-from spikewright.engine.inputs import NOT_FINITE
+from spikewright.engine.input_range import FEWEST_FOR_A_TREND, count_unusual
+from spikewright.engine.inputs import ATYPICAL, NOT_FINITE
 from spikewright.engine.result import Result
 from spikewright.network.circuit import Circuit
 
@@ -43,16 +43,17 @@ class CompiledEngine(Engine):
         """What these layers' spikes stand for in each of a few float32 samples, in the layers' `unit`."""
 
     def _unusual(self, x: np.ndarray, status: int) -> Any:
-        return status and count_unusual(self.circuit, x)
+        is_worth_a_look = status % ATYPICAL or 2 * (status // ATYPICAL) > len(x)
+        return count_unusual(self.circuit, x) if is_worth_a_look else 0
 
     def run_ready(self, x: np.ndarray) -> Result | None:
         """A short cut for live data: one small batch that is fit to run as it is. None for anything else."""
         if x.dtype != _FLOAT32 or x.shape[1:] != self._input_shape or len(x) > self.batch_size:
             return None
         logits, counts, status = self._call(x)
-        if status or self._may_saturate:
-            if status == NOT_FINITE:
-                return None
+        if status >= NOT_FINITE:
+            return None
+        if self._may_saturate or (status and (status % ATYPICAL or len(x) >= FEWEST_FOR_A_TREND)):
             self.warn_of_limits(self._unusual(x, status), logits)
         return Result(logits, counts)
 

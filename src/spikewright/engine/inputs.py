@@ -10,8 +10,9 @@ from spikewright.engine.jit import Lanes, Pointer, inlined
 from spikewright.engine.vectors import Vector, at, extreme, resize, splat, store, where
 from spikewright.network.populations import INPUT_LIMIT
 
-USUAL, UNUSUAL, NOT_FINITE = range(3)
-"""What a batch's input is like: the worst of its samples."""
+UNUSUAL, ATYPICAL, NOT_FINITE = 1, 1 << 24, 1 << 48
+"""A batch's status is the sum of its samples', so it holds a count of each. One unusual sample is worth a closer look;
+atypical ones only where they are most of a batch."""
 CELLS = 8
 """Cells are coded this many at a time. Their tables end in padding with a gain of zero."""
 _BROKEN = INPUT_LIMIT + 1
@@ -66,9 +67,11 @@ def code_cells(
 
 @inlined
 def input_status(ends: tuple[Lanes, Lanes], unremarkable: Pointer) -> int:
-    """`unremarkable` holds the three numbers of `input_range.unremarkable_range`."""
+    """`unremarkable` holds the numbers of `input_range.unremarkable_range`."""
     lowest, highest = extreme(ends[0], "min"), extreme(ends[1], "max")
     if highest == _BROKEN:
         return NOT_FINITE
-    is_faint = 0 < max(highest, -lowest) < unremarkable[2]
-    return UNUSUAL if lowest < unremarkable[0] or highest > unremarkable[1] or is_faint else USUAL
+    peak = max(highest, -lowest)
+    if lowest < unremarkable[0] or highest > unremarkable[1] or 0 < peak < unremarkable[2]:
+        return UNUSUAL
+    return ATYPICAL if 0 < peak < unremarkable[3] or peak > unremarkable[4] else 0

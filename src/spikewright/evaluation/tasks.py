@@ -36,7 +36,11 @@ def is_confident(scores: np.ndarray) -> bool:
 
 def _may_be_one_class(scores: np.ndarray) -> bool:
     """Samples of one class hide that a model without a head is a classifier."""
-    return scores.shape[1] >= FEWEST_TO_SUSPECT and len(np.unique(labels_of(scores))) <= 2 and is_confident(scores)
+    return (
+        scores.shape[1] >= FEWEST_TO_SUSPECT
+        and np.bincount(labels_of(scores)).max() > _CONFIDENT * len(scores)
+        and is_confident(scores)
+    )
 
 
 def infer_task(network: Network, outputs: np.ndarray) -> str | None:

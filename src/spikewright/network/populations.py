@@ -27,14 +27,16 @@ INPUT_RANGE = 2**INPUT_FRACTION_BITS
 INPUT_HEADROOM = (INPUT_LIMIT + 1) // INPUT_RANGE
 
 
-@stored_as("usual-input", "lowest highest faintest")
+@stored_as("usual-input", "lowest highest faintest quiet loud")
 @dataclass(frozen=True)
 class UsualInput:
-    """The coded values that a network was made for. `faintest` bounds a sample's largest magnitude from below."""
+    """The coded values that a network was made for. A sample's peak is its largest magnitude."""
 
     lowest: int = -INPUT_RANGE
     highest: int = INPUT_RANGE
-    faintest: int = 0
+    faintest: int = 0  # No sample should peak below this, unless it is all zero.
+    quiet: int = 0  # Most samples should peak between these two.
+    loud: int = INPUT_LIMIT
 
 
 @stored_as("input-coding", "shape order offset gain usual")

@@ -170,7 +170,10 @@ class _Search:
         codings, wider = {}, max(0.75 * least_room, 1)
         for name, coding in self._codings.items():
             usual = replace(
-                coding.usual, lowest=int(coding.usual.lowest * wider), highest=int(coding.usual.highest * wider)
+                coding.usual,
+                lowest=int(coding.usual.lowest * wider),
+                highest=int(coding.usual.highest * wider),
+                loud=int(coding.usual.loud * wider),
             )
             codings[name] = replace(coding, usual=usual)
         means = {name: profile.values.mean(axis=0, dtype=float) for name, profile in self._profiles.items()}

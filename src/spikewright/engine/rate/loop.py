@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from spikewright.engine.inputs import NOT_FINITE, USUAL, code_cells, input_status, no_cells_yet
+from spikewright.engine.inputs import NOT_FINITE, code_cells, input_status, no_cells_yet
 from spikewright.engine.jit import Lanes, Pointer, entry, inlined
 from spikewright.engine.neurons import clipped, fire
 from spikewright.engine.rate import packing, plan
@@ -224,10 +224,10 @@ def run_samples(
     first_traced = (
         tiles if tracing >= FINAL_COUNTS else table[plan.READOUT_TILE] if tracing == READOUT_POTENTIALS else 0
     )
-    status = USUAL
+    status = 0
     for sample in range(len(counts)):
-        status = max(status, _code_input(table, at(pointer(x), sample * (len(x) // len(counts))), coded))
-        if status == NOT_FINITE:
+        status += _code_input(table, at(pointer(x), sample * (len(x) // len(counts))), coded)
+        if status >= NOT_FINITE:
             return NOT_FINITE
         into = at(pointer(trace), sample * steps * (tiles - first_traced) * TILE)
         done, answer = 0, at(pointer(logits), sample * table[plan.LOGITS])

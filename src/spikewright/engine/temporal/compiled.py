@@ -7,7 +7,6 @@ from typing import Any
 import numpy as np
 
 from spikewright.engine.compiled import CompiledEngine
-from spikewright.engine.inputs import USUAL
 from spikewright.engine.jit import announcing_compilation
 from spikewright.engine.memory import aligned
 from spikewright.engine.result import Quantity
@@ -77,12 +76,12 @@ class CompiledLevels(CompiledEngine):
 
     def _spikes_sent(self, x: np.ndarray) -> tuple[np.ndarray, np.ndarray, int, dict[str, np.ndarray]]:
         logits, counts = np.empty((len(x), *self._logit_shape), _FLOAT32), np.empty((len(x), 2), _INT64)
-        sent, worst = {each.name: np.zeros((), np.int32) for each in self.circuit.hidden}, USUAL
+        sent, statuses = {each.name: np.zeros((), np.int32) for each in self.circuit.hidden}, 0
         for rows, answers, levels in self._groups(x, list(sent)):
             logits[rows], counts[rows], status = answers
             sent = {name: self._code.spike_counts(each).sum(0, np.int32) + sent[name] for name, each in levels.items()}
-            worst = max(worst, status)
-        return logits, counts, worst, sent
+            statuses += status
+        return logits, counts, statuses, sent
 
     def values_sent(self, x: np.ndarray, names: Iterable[str]) -> dict[str, np.ndarray]:
         groups = [levels for _, _, levels in self._groups(x, list(names))]

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from spikewright.engine.inputs import NOT_FINITE, USUAL, code_cells, input_status, no_cells_yet
+from spikewright.engine.inputs import NOT_FINITE, code_cells, input_status, no_cells_yet
 from spikewright.engine.jit import Lanes, Pointer, called, entry, inlined
 from spikewright.engine.temporal import plan
 from spikewright.engine.temporal.products import (
@@ -261,7 +261,7 @@ def run_samples(
     table_array: np.ndarray, scratch: np.ndarray, x: np.ndarray, logits: np.ndarray, counts_array: np.ndarray
 ) -> int:
     """Fill the logits and counts of each sample, and return the input's status. The last group's levels stay behind."""
-    table, memory, count, status = pointer(table_array), pointer(scratch), len(counts_array), USUAL
+    table, memory, count, status = pointer(table_array), pointer(scratch), len(counts_array), 0
     places, units = at(table, table[plan.LOGIT_PLACES]), view(at(table, table[plan.LOGIT_UNITS]), np.float64)
     strides = at(table, table[plan.LOGIT_STRIDES])
     for start in range(0, count, table[plan.GROUP]):
@@ -270,9 +270,9 @@ def run_samples(
             values = at(pointer(x), (start + sample) * (len(x) // count))
             for number in range(table[plan.INPUT_COUNT]):
                 coding = at(table, table[plan.INPUTS] + number * plan.INPUT_FIELDS)
-                status = max(status, _code_sample(table, coding, values, memory, sample))
+                status += _code_sample(table, coding, values, memory, sample)
             counts[2 * sample], counts[2 * sample + 1] = 0, table[plan.STEPS]
-        if status == NOT_FINITE:
+        if status >= NOT_FINITE:
             break
         for number in range(table[plan.LAYER_COUNT]):
             _run_layer(table, at(table, table[plan.LAYERS] + number * plan.LAYER_FIELDS), memory, samples, counts)
