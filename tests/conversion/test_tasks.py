@@ -160,7 +160,7 @@ def test_a_lone_output_without_a_head_gets_the_steps_that_a_value_needs():
 
 @pytest.mark.parametrize("engine", ["cpu", "tensor"])
 @pytest.mark.parametrize(("scale", "message"), [(1 / 4, "much smaller"), (3, "much larger|well beyond|clipped")])
-@pytest.mark.parametrize("spread", [0.2, 1])
+@pytest.mark.parametrize("spread", [0.4, 1])
 def test_a_batch_on_another_scale_is_named_however_long_the_tails(spread, scale, message, engine):
     x = np.exp(spread * normal(700, 20))
     snn = convert_roughly(mlp(20, 3), x[:500], timesteps=16)

@@ -20,6 +20,7 @@ WHAT = "calibration data"
 _HELD_OUT_SHARE = 1 / 3
 _MOST_JUDGED = 4096
 _SAMPLES_A_CLASS = 10
+_STRAYS = 2  # This few samples in a class may be the float network's mistakes.
 
 
 def imported_with_samples(model: Any, calibration: Any) -> tuple[Imported, np.ndarray]:
@@ -104,13 +105,15 @@ class Calibration:
     def warn_of_missing_classes(self) -> None:
         """Neurons that only the other classes excite would get ranges that are too small."""
         outputs = self.outputs[:, : self.scores]
-        classes, seen = max(outputs.shape[1], 2), len(np.unique(labels_of(outputs)))
+        classes, counts = max(outputs.shape[1], 2), np.bincount(labels_of(outputs))
+        is_enough = len(outputs) >= _SAMPLES_A_CLASS * classes
+        seen = np.count_nonzero(counts > (_STRAYS if is_enough else 0))
         may_classify = self.task == CLASSIFICATION or (self.task is None and classes >= FEWEST_TO_SUSPECT)
-        lacks_classes = seen == 1 or (len(outputs) >= _SAMPLES_A_CLASS * classes and 3 * seen < classes)
+        lacks_classes = seen == 1 or (is_enough and 3 * seen < classes)
         if self.can_judge and may_classify and lacks_classes and is_confident(outputs):
             warn(
-                f"the float network puts the {WHAT} in only {seen} of its {classes} classes, so the others may lose "
-                "accuracy: calibrate on samples of every class (is the data sorted by class?)"
+                f"the float network puts nearly all the {WHAT} in only {seen} of its {classes} classes, so the others "
+                "may lose accuracy: calibrate on samples of every class (is the data sorted by class?)"
                 + ". If it is no classifier, give its task"
                 * (self.task is None)
             )
