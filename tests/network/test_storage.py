@@ -28,18 +28,22 @@ def test_a_saved_network_loads_whole(build, tmp_path):
     assert (tmp_path / "first").read_bytes() == (tmp_path / "second").read_bytes()
 
 
-@pytest.mark.parametrize("name", ["residual", "pools", "branches", "tuned", "loihi"])
-def test_files_of_format_1_give_the_results_they_gave_when_written(name):
-    snn, expected = sw.load(STORED / f"format1-{name}.safetensors"), np.load(STORED / f"format1-{name}.npz")
+@pytest.mark.parametrize(
+    "name",
+    [f"format1-{name}" for name in ("residual", "pools", "branches", "tuned", "loihi")]
+    + [f"format2-{name}" for name in ("gates", "first-spike", "rate", "loihi")],
+)
+def test_stored_files_give_the_results_they_gave_when_written(name):
+    snn, expected = sw.load(STORED / f"{name}.safetensors"), np.load(STORED / f"{name}.npz")
     assert np.array_equal(snn.run(expected["x"]).logits, expected["logits"])
     assert snn.float_network.run(expected["x"]) == pytest.approx(expected["float_logits"], abs=1e-4)
 
 
-@pytest.mark.parametrize("name", ["events-past", "events-paper"])
-def test_event_models_of_format_1_give_the_results_they_gave_when_written(name, tmp_path):
-    expected = np.load(STORED / f"format1-{name}.npz")
-    sw.load(STORED / f"format1-{name}.safetensors").save(tmp_path / "migrated")
-    for path in (STORED / f"format1-{name}.safetensors", tmp_path / "migrated"):
+@pytest.mark.parametrize("name", ["format1-events-past", "format1-events-paper", "format2-events-paper"])
+def test_stored_event_models_give_the_results_they_gave_when_written(name, tmp_path):
+    expected = np.load(STORED / f"{name}.npz")
+    sw.load(STORED / f"{name}.safetensors").save(tmp_path / "migrated")
+    for path in (STORED / f"{name}.safetensors", tmp_path / "migrated"):
         assert np.array_equal(recomputed(sw.load(path), [expected["events"]])[0], expected["logits"])
 
 
