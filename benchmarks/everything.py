@@ -23,6 +23,7 @@ for script, *options in (
     ("events", data / "ncars"),
     ("events", data / "ncars", "--endurance", "100000000"),
     ("monitor", data / "mitdb"),
+    ("monitor_folds", data),
     ("readers", data / "event-files"),
 ):
     print(f"\n# {script}", flush=True)

@@ -4,7 +4,7 @@ import argparse
 import resource
 import tempfile
 from pathlib import Path
-from time import perf_counter
+from time import process_time
 
 import numpy as np
 import sleepecg
@@ -59,15 +59,15 @@ def speed(signals):
     day = np.resize(np.concatenate(signals), 86_400 * FS)
 
     def seconds(work):
-        start = perf_counter()
+        start = process_time()
         work()
-        return perf_counter() - start
+        return process_time() - start
 
     pairs = [
         (seconds(lambda: sw.ecg.Monitor(FS).push(day)), seconds(lambda: sleepecg.detect_heartbeats(day, FS)))
-        for _ in range(3)
+        for _ in range(5)
     ]
-    ours, theirs = np.median(pairs, axis=0)
+    ours, theirs = np.min(pairs, axis=0)
     print(f"24 hours: {ours:.2f} s to labels; sleepecg {theirs:.2f} s to detect alone; ratio {ours / theirs:.2f}")
     with tempfile.TemporaryDirectory() as folder:
         for name, signal in (("30 seconds", day[: 30 * FS]), ("24 hours", day)):

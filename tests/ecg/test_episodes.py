@@ -61,10 +61,19 @@ def test_a_long_ventricular_tachycardia_does_not_become_the_usual_beat():
     assert {beat.label for beat in beats[-100:]} == {"V"}
 
 
-def test_a_pause_runs_from_beat_to_beat():
-    _, monitor, _ = watch(made.beats([0.8] * 30 + [3.1] + [0.8] * 20))
-    assert [each.kind for each in monitor.episodes] == ["pause"]
-    assert seconds_of(monitor, "pause") == [pytest.approx((24, 27.1), abs=0.05)]
+@pytest.mark.parametrize(
+    ("gap", "kind"), [(2.1, "pause"), (3.9, "pause"), (4.1, "asystole"), (4.4, "asystole"), (5, "asystole")]
+)
+@pytest.mark.parametrize("count", [30, 31, 32])
+def test_a_pause_runs_from_beat_to_beat(gap, kind, count):
+    _, monitor, _ = watch(made.beats([0.8] * count + [gap] + [0.8] * 20))
+    assert ([each.kind for each in monitor.episodes], monitor.unreadable) == ([kind], [])
+    assert seconds_of(monitor, kind) == [pytest.approx((0.8 * count, 0.8 * count + gap), abs=0.05)]
+
+
+def test_three_quick_ventricular_beats_are_a_tachycardia():
+    _, monitor, _ = watch(made.beats([0.8] * 30 + [0.45] * 3 + [1.1] + [0.8] * 20, 30 * "N" + "VVV" + 21 * "N"))
+    assert seconds_of(monitor, "vt") == [pytest.approx((24.45, 25.35), abs=1)]
 
 
 @pytest.mark.parametrize(
@@ -119,3 +128,24 @@ def test_a_pulse_wave_is_no_ecg():
 def test_an_ecg_is_taken_up_after_another_signal():
     beats, _, _ = watch(np.r_[made.pulse_wave(60), SINUS])
     assert 60 < beats[0].sample / FS < 85
+
+
+@pytest.mark.parametrize("seed", range(10))
+def test_any_jumble_gives_orderly_output_however_it_is_cut(seed):
+    rng = np.random.default_rng(seed)
+    kinds = [SINUS] * 4 + [each for each, _ in RHYTHMS.values()] + [made.pulse_wave(30), made.hiss(30, 1)]
+    kinds += [np.full(30 * FS, value) for value in (0, 9, np.nan)] + [1.0 * (np.arange(30 * FS) % 53 == 0)]
+    pieces = [kinds[index][: rng.integers(20 * FS)] for index in rng.integers(len(kinds), size=25)]
+    signal = np.concatenate([piece * rng.choice([1] * 12 + [1e-25, 1e-4, 1e4, 1e14]) for piece in pieces])
+    whole, cut = sw.ecg.Monitor(FS), sw.ecg.Monitor(FS)
+    beats = whole.push(signal) + whole.flush()
+    chunks = np.split(signal, np.sort(rng.integers(len(signal), size=300)))
+    assert [beat for chunk in chunks for beat in cut.push(chunk)] + cut.flush() == beats
+    assert (cut.episodes, cut.unreadable) == (whole.episodes, whole.unreadable)
+    log = sw.ecg.BeatLog.of(whole, beats)
+    assert (np.diff(log.samples) > 0).all()
+    assert all(0 <= beat.confidence <= 1 for beat in beats)
+    assert all(0 <= each.start < each.end <= len(signal) for each in whole.episodes)
+    assert all((np.diff(log.spans_of(kind).ravel()) >= 0).all() for kind in {each.kind for each in whole.episodes})
+    exclusive = sorted([span[:2] for span in log.unreadable] + [*map(tuple, log.spans_of("asystole", "vt", "vf"))])
+    assert (np.diff(np.ravel(exclusive)) >= 0).all()

@@ -60,7 +60,7 @@ def test_a_beat_comes_within_two_seconds_and_the_future_does_not_change_it(ecg):
     assert len(early) > 25
 
 
-@pytest.mark.parametrize("gain", [-1, 0.5, 2, -200])
+@pytest.mark.parametrize("gain", [-1, 0.5, 2, -200, 1e-6, 1e9])
 def test_polarity_gain_and_offset_do_not_matter(ecg, gain):
     assert kept_share(run(ecg)[0], run(gain * ecg + 1024)[0]) >= 0.995
 

@@ -79,10 +79,10 @@ class _Network:
             _engines[self.model].warns = False  # The front end bounds its features, so none is unusual.
         return _engines[self.model]
 
-    def logits(self, features: np.ndarray) -> np.ndarray:
-        if len(features) == 0:
+    def logits(self, features: np.ndarray, rows: np.ndarray | slice = slice(None)) -> np.ndarray:
+        if len(features) == 0 or len(x := np.ascontiguousarray(features[:, self._columns][rows])) == 0:
             return _NO_LOGITS
-        engine, x = self._engine(), np.ascontiguousarray(features[:, self._columns])
+        engine = self._engine()
         return (engine.run_ready(x) or engine.run(x, 1)).logits
 
 
@@ -172,21 +172,20 @@ class Monitor:
             return self._decided(found, int(np.ceil(self.sample_count * RATE / self.fs)))
 
     def _sample(self, tick: int) -> int:
-        return min(round(tick * self.fs / RATE), self.sample_count)
+        return min(round(tick * self.fs / RATE), self._front.sample_count)
 
     def _decided(self, found: Found, end: int = -1) -> list[Beat]:
-        irregular = found.features[found.is_irregular] if len(found.features) else found.features
-        logits = self._beats.logits(found.features), self._af.logits(irregular), self._rhythm.logits(found.windows)
+        af_logits = self._af.logits(found.features, found.is_irregular) if len(found.features) else _NO_LOGITS
+        logits = self._beats.logits(found.features), af_logits, self._rhythm.logits(found.windows)
         beats = np.empty((len(found.features), 3))
         notices = np.empty((_NOTICES_A_FINDING * (len(found.findings) + 1), 4), np.int64)
         beat_count, notice_count = decide(self._state, found.findings, *logits, end, self._chances, beats, notices)
         for what, code, start, stop in notices[:notice_count].tolist():
+            first, last = self._sample(start), self._sample(stop)
             if what != SPAN:
-                self._note(
-                    Episode(_KINDS[code], self._sample(start), None if stop == STILL_OPEN else self._sample(stop))
-                )
-            elif self._sample(start) < self._sample(stop):
-                self.unreadable.append(Span(self._sample(start), self._sample(stop), REASONS[code]))
+                self._note(_KINDS[code], first, None if stop == STILL_OPEN else last)
+            elif first < last:
+                self.unreadable.append(Span(first, last, REASONS[code]))
         if not beat_count:
             return []
         peaks, labels, confidences = beats[:beat_count].T
@@ -195,11 +194,9 @@ class Monitor:
         # Beat's own constructor is Python code, which would take a twentieth of the monitor's time.
         return list(map(tuple.__new__, repeat(Beat), zip(*fields, strict=True)))
 
-    def _note(self, episode: Episode) -> None:
-        if episode.end is not None:
-            begun = episode._replace(end=None)
-            for index in reversed(range(len(self.episodes))):
-                if self.episodes[index] == begun:
-                    self.episodes[index] = episode
-                    return
-        self.episodes.append(episode)
+    def _note(self, kind: str, start: int, end: int | None) -> None:
+        for index in reversed(range(0 if end is None else len(self.episodes))):
+            if self.episodes[index] == (kind, start, None):
+                self.episodes[index] = Episode(kind, start, end)
+                return
+        self.episodes.append(Episode(kind, start, end))

@@ -32,9 +32,10 @@ from spikewright.engine.jit import called, inlined
 SHORTEST_PAUSE, SHORTEST_ASYSTOLE = ticks(2), ticks(4)
 _VERY_FAST, _FAST, _SLOW = 150, 100, 50  # beats a minute
 _RATE_LASTS, _RATE_SLACK, _MOST_A_BEAT = 6.0, 0.05, 2.0  # seconds; a share of the rate; seconds
-_SHORTEST_RUN, _PATTERN_REPEATS, _UNCONFIRMED_RUN = 3, 2, ticks(6)
+_SHORTEST_RUN, _PATTERN_REPEATS, _UNCONFIRMED_RUN, _SURE_RUN = 3, 2, ticks(6), 0.93
 # Sums of the fibrillation network's log odds, a beat at a time.
-_AF_BEGINS, _AF_ENDS, _AF_HIDES_S, _AF_MOST_A_BEAT = 20.0, 30.0, 5.0, 2.5
+_AF_BEGINS, _AF_ENDS, _AF_HIDES_S, _AF_MOST_A_BEAT = 15.0, 30.0, 5.0, 2.5
+_AF_LOSS_BY_DOUBT = 5.0  # False beats make any rhythm look irregular.
 _AF_LAG = ticks(3)  # by which its features trail a change
 
 
@@ -63,9 +64,9 @@ def begin_ventricular(d: Any, notices: np.ndarray, kind: int, start: int) -> Non
 
 
 @called
-def watch_fibrillation(d: Any, notices: np.ndarray, tick: int, log_odds: float) -> bool:
+def watch_fibrillation(d: Any, notices: np.ndarray, tick: int, log_odds: float, doubt: float) -> bool:
     """Return whether this beat may lie in atrial fibrillation. No episode reaches back over a beat labelled S."""
-    amount = min(max(log_odds, -_AF_MOST_A_BEAT), _AF_MOST_A_BEAT)
+    amount = min(max(log_odds, -_AF_MOST_A_BEAT), _AF_MOST_A_BEAT) - _AF_LOSS_BY_DOUBT * doubt
     evidence = weigh(d, AF, amount, tick - _AF_LAG if d.beats > 8 else 0, tick + PAST_PEAK)
     if d.is_open[AF] and evidence >= _AF_ENDS:
         finish(d, notices, AF, d.supports[AF])
@@ -101,18 +102,19 @@ def report_pause(d: Any, notices: np.ndarray, tick: int) -> None:
 
 
 @called
-def watch_runs(d: Any, notices: np.ndarray, tick: int, label: int) -> None:
+def watch_runs(d: Any, notices: np.ndarray, tick: int, label: int, confidence: float) -> None:
     """Three ectopic beats of one class in a row are a run, and a fast ventricular one is a tachycardia."""
     if label != d.run_label or not d.run_count:
         for kind in range(V_RUN, S_RUN + 1):
             finish(d, notices, kind, d.supports[kind])
-        d.run_label, d.run_count, d.run_start = label, 0, tick
-    d.run_count += 1
+        d.run_label, d.run_count, d.run_start, d.run_confidence = label, 0, tick, 0.0
+    d.run_count, d.run_confidence = d.run_count + 1, d.run_confidence + confidence
     if d.run_count < _SHORTEST_RUN or (label != S and label != V):
         return
-    # Unless it is short and very fast, a run is the rhythm network's to confirm: beats can be wide for other reasons.
+    # Beats can be wide for other reasons, so the rhythm network must confirm a run that is long or in doubt.
     rate, is_short = 60 * RATE * (d.run_count - 1) / (tick - d.run_start), tick - d.run_start < _UNCONFIRMED_RUN
-    is_fast = (rate > _VERY_FAST and is_short) or (rate > _FAST and d.ventricular > 0.3)
+    is_plain = is_short and (rate > _VERY_FAST or d.run_confidence > _SURE_RUN * d.run_count)
+    is_fast = rate > _FAST and (is_plain or d.ventricular > 0.3)
     kind = S_RUN if label == S else VT if is_fast else V_RUN
     if kind == VT and not is_ventricular(d):
         begin_ventricular(d, notices, kind, max(d.run_start - PAST_PEAK, d.supports[V_RUN]))

@@ -40,8 +40,9 @@ _KIND_COUNT = len(KINDS)
 _HALF_STEP, _T_WAVE, _BEAT_DELAY = ticks(0.3), ticks(0.6), ticks(2)
 # Sums of the rhythm network's log odds, a window at a time.
 _MOST_A_WINDOW, _VENTRICULAR_BEGINS, _VENTRICULAR_ENDS, _ASYSTOLE_ENDS, _MOST_NO_ECG = 3.0, 7.0, 8.0, 24.0, 40.0
-_TURNS_NOISY, _STAYS_NOISY, _SURE_IN_NOISE, _SURE_OF_ECTOPIC = 0.8, 0.5, 0.97, 0.9
+_SOME_NOISE, _TURNS_NOISY, _STAYS_NOISY, _SURE_IN_NOISE, _SURE_OF_ECTOPIC = 0.1, 0.8, 0.5, 0.97, 0.9
 _SURE_OF_BEAT, _LIKELY_BEAT, _LIKELY_ARTEFACT, _SURE_OF_ARTEFACT = 0.06, 0.25, 0.6, 0.85  # chances of an artefact
+_HUM_WINDOWS = 3  # in a row, as one alone may just end on a beat
 _SUSTAINED, _BEATS_LOST, _RHYTHM_LOST = ticks(10), ticks(8), ticks(60)
 _FEW_BEATS, _SURELY_AN_ECG, _SURELY_NO_ECG = 4, 20, 5.0
 _FAMILIAR, _AGONAL_WIDTH, _AGONAL_STRENGTH, _AGONAL_INTERVAL, _RECOVERED_BEATS = 0.4, 1.25, 0.8, ticks(0.9), 5
@@ -132,9 +133,10 @@ def _begin_standstill(d: Any, notices: np.ndarray, window: Any) -> None:
     is_knocked = (
         window.is_swinging and is_recent and not d.is_arrested and d.last_beat > d.last_ventricular + _SUSTAINED
     )
-    if is_knocked or window.is_humming:
-        mark_unreadable(d, notices, start, window.end, NOISE if window.is_humming else FLAT)
-        begin(d, notices, LOST if window.is_humming else FLAT_LINE, d.span_start)
+    is_humming = d.last_hum == window.end and not d.is_arrested
+    if is_knocked or is_humming:
+        mark_unreadable(d, notices, start, window.end, NOISE if is_humming else FLAT)
+        begin(d, notices, LOST if is_humming else FLAT_LINE, d.span_start)
     elif d.last_hum > window.start and not d.is_arrested:
         mark_unreadable(d, notices, start, window.end - _HALF_STEP, NOISE)
     else:
@@ -165,10 +167,14 @@ def _take_window(d: Any, notices: np.ndarray, window: Any, chances: np.ndarray) 
     last_sign_of_life = max(d.last_beat, d.last_ventricular)
     is_silent = window.settled - last_sign_of_life >= SHORTEST_ASYSTOLE
     is_agonal = (
-        d.is_arrested and now - d.last_agonal < SHORTEST_ASYSTOLE and d.quick_count < 3 and d.ends[VF] > d.last_beat
+        d.is_arrested and now - d.last_agonal < SHORTEST_ASYSTOLE and d.quick_count < 3 and d.supports[VF] > d.last_beat
     )
-    if window.kind == ODD_WINDOW and window.is_humming and now - last_sign_of_life > SHORTEST_ASYSTOLE:
+    d.hum_count = d.hum_count + 1 if window.kind == ODD_WINDOW and window.is_humming else 0
+    if d.hum_count >= _HUM_WINDOWS and now - last_sign_of_life > SHORTEST_ASYSTOLE:
         d.last_hum = now
+    if window.kind == ODD_WINDOW and window.start > d.last_beat + _HALF_STEP:
+        d.last_swing = window.start if window.is_swinging else d.last_swing
+        d.last_still = window.start if chances[STILL] > 0.5 else d.last_still
     is_doubtful = d.is_open[FLAT_LINE] + d.is_open[LOST] > 0
     if d.is_open[ASYSTOLE]:
         if weigh(d, ASYSTOLE, 1.0 if is_agonal else _log_odds(chances[STILL]), now, window.start) >= _ASYSTOLE_ENDS:
@@ -179,7 +185,8 @@ def _take_window(d: Any, notices: np.ndarray, window: Any, chances: np.ndarray) 
         after_beats = max(d.last_beat + _T_WAVE if d.beats else 0, window.start - _BEAT_DELAY)
         mark_unreadable(d, notices, min(now - _BEAT_DELAY, after_beats), now - _HALF_STEP, NOISE)
         d.span_votes += 1 if d.no_ecg else -1
-    elif is_silent and (is_doubtful or not d.evidence[VT]):
+    elif is_doubtful or (window.settled - last_sign_of_life >= SHORTEST_ASYSTOLE + _BEAT_DELAY and not d.evidence[VT]):
+        # Until now, this could have been a pause whose closing beat was not out yet.
         start = last_sign_of_life + _T_WAVE if last_sign_of_life else 0
         mark_unreadable(d, notices, start, window.settled - _BEAT_DELAY, NOISE)
 
@@ -187,14 +194,14 @@ def _take_window(d: Any, notices: np.ndarray, window: Any, chances: np.ndarray) 
 @called
 def _shows_life(d: Any, candidate: Any, chances: np.ndarray) -> bool:
     """After an arrest a beat must be beyond doubt. Slow complexes far wider than the person's own are agonal."""
-    if candidate.distance < _FAMILIAR:
-        return chances[ARTEFACT] < 0.5
     if d.usual_width and candidate.width > _AGONAL_WIDTH * d.usual_width:
         if candidate.strength > _AGONAL_STRENGTH:
             d.quick_count = d.quick_count + 1 if candidate.end - d.last_agonal < _AGONAL_INTERVAL else 0
             d.last_agonal = candidate.end
-        if d.quick_count < _RECOVERED_BEATS and d.ends[VF] > d.last_beat:
+        if d.quick_count < _RECOVERED_BEATS and d.supports[VF] > d.last_beat:
             return False
+    if candidate.distance < _FAMILIAR:
+        return chances[ARTEFACT] < _LIKELY_ARTEFACT
     return chances[ARTEFACT] < _SURE_OF_BEAT or (chances[ARTEFACT] < _LIKELY_BEAT and d.organised > 0.9)
 
 
@@ -206,7 +213,7 @@ def _label(d: Any, candidate: Any, chances: np.ndarray) -> int:
         label = other if chances[other] > chances[label] else label
     if d.is_open[VF] and (d.ventricular > 0.5 or tick < d.supports[VF]):
         return ARTEFACT
-    if d.is_arrested and not is_ventricular(d) and not _shows_life(d, candidate, chances):
+    if d.is_arrested and not d.is_open[VT] and not _shows_life(d, candidate, chances):
         return ARTEFACT
     if d.is_open[VT] and d.ventricular > 0.9 and tick - d.starts[VT] > WINDOW:  # The rhythm outweighs the shape.
         chances[V] = max(chances[V], d.ventricular * (1 - chances[ARTEFACT]))
@@ -220,13 +227,13 @@ def _label(d: Any, candidate: Any, chances: np.ndarray) -> int:
         return ARTEFACT
     if d.span_start <= tick < d.span_end and (label != N or chances[N] < _SURE_IN_NOISE or tick < d.fault_end):
         return ARTEFACT
-    if label != N and d.noise > 0.25 and chances[label] < _SURE_OF_ECTOPIC:
+    if label != N and d.noise > _SOME_NOISE and chances[label] < _SURE_OF_ECTOPIC:
         return N if chances[N] > chances[ARTEFACT] else ARTEFACT
     return label
 
 
 @called
-def _take_beat(d: Any, notices: np.ndarray, candidate: Any, label: int, af_log_odds: float) -> int:
+def _take_beat(d: Any, notices: np.ndarray, candidate: Any, label: int, af_log_odds: float, chances: np.ndarray) -> int:
     """Return its label in the light of the rhythm."""
     tick = max(candidate.end, d.last_beat + 1)
     if d.span_start < tick:
@@ -237,9 +244,10 @@ def _take_beat(d: Any, notices: np.ndarray, candidate: Any, label: int, af_log_o
     finish(d, notices, ASYSTOLE, tick)
     is_unbroken = d.beats and not was_still and d.last_beat >= max(d.closed_end, d.ends[VF])
     if is_unbroken and interval >= SHORTEST_PAUSE:
-        if candidate.start <= d.last_beat + _T_WAVE and d.last_beat + PAST_PEAK >= d.last_ventricular:
+        is_quiet = candidate.start <= d.last_beat + _T_WAVE or (d.last_still > d.last_beat and interval < 2 * WINDOW)
+        if is_quiet and d.last_swing < d.last_beat and d.last_beat + PAST_PEAK >= d.last_ventricular:
             report_pause(d, notices, tick)
-        else:  # Something as steep as a beat lies in between, so it may be no pause.
+        else:  # Something as steep or as large as a beat lies in between, so it may be no pause.
             is_unbroken = False
             if not (is_ventricular(d) or d.span_end):
                 mark_unreadable(d, notices, d.last_beat + GUARD, tick - GUARD, NOISE)
@@ -248,9 +256,12 @@ def _take_beat(d: Any, notices: np.ndarray, candidate: Any, label: int, af_log_o
         watch_rate(d, notices, tick, interval)
     else:
         d.run_count = d.last_interval = 0
-    if watch_fibrillation(d, notices, tick, -1.0 if is_ventricular(d) else af_log_odds) and label == S:
+    if (
+        watch_fibrillation(d, notices, tick, -1.0 if is_ventricular(d) else af_log_odds, chances[ARTEFACT])
+        and label == S
+    ):
         label = N
-    watch_runs(d, notices, tick, label)
+    watch_runs(d, notices, tick, label, chances[label])
     watch_patterns(d, notices, tick, label)
     d.beats, d.last_beat, d.is_arrested = d.beats + 1, tick, False
     if label == N:
@@ -298,7 +309,7 @@ def decide(
             irregular += finding.is_irregular
             shape = _label(d, finding, chances)
             if shape != ARTEFACT:
-                label = _take_beat(d, notices, finding, shape, af_log_odds)
+                label = _take_beat(d, notices, finding, shape, af_log_odds, chances)
                 beats[d.beats_out, 0], beats[d.beats_out, 1] = finding.peak, label
                 beats[d.beats_out, 2] = chances[label] + (chances[shape] if label != shape else 0.0)
                 d.beats_out += 1

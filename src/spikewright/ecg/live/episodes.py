@@ -48,7 +48,10 @@ DECISIONS = np.dtype(
         # Windows
         ("noise", "f8"),  # the latest one's chance of it
         ("organised", "f8"),
+        ("hum_count", "i8"),
         ("last_hum", "i8"),
+        ("last_swing", "i8"),
+        ("last_still", "i8"),
         ("is_noisy", "?"),
         ("no_ecg", "f8"),  # evidence
         ("ventricular", "f8"),  # the latest one's chance
@@ -66,6 +69,7 @@ DECISIONS = np.dtype(
         ("run_label", "i8"),
         ("run_count", "i8"),
         ("run_start", "i8"),
+        ("run_confidence", "f8"),  # the sum over its beats
         ("last_v", "i8"),
         ("since_v", "i8"),  # beats
         ("pattern", "i8"),  # beats from one V to the next, and how often and since when that has held

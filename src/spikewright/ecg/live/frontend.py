@@ -77,6 +77,7 @@ class FrontEnd:
         self._filters, self._reach = resampling_filters(self.fs / group)
         self._state = state = np.zeros(1, STATE)
         state["fs"], state["group"], state["usual_interval"], state["last_tick"] = self.fs, group, 0.8, np.inf
+        state["stride"] = STRIDE
         state["raw_count"] = self._filters.shape[1] - 1 - self._reach  # of zeros before the first sample
         state["raw_first"] = -state["raw_count"]
         for name in ("fault_start", "fault_end", "earlier_fault_end", "last_busy"):
@@ -93,7 +94,7 @@ class FrontEnd:
     def take(self, samples: Any, is_last: bool = False) -> Found | None:
         """At most `samples_a_call` samples. What it returns is overwritten by the next call."""
         assert len(samples) <= self.samples_a_call
-        out, samples = self._out, np.array(samples, np.float64)
+        out, samples = self._out, np.require(samples, np.float64, "CAWE")
         findings, beats, windows = advance(self._state, self._filters, self._reach, samples, is_last, *out)
         self.sample_count += len(samples)
         return Found(out.findings[:findings], out.features[:beats], out.windows[:windows]) if findings else None

@@ -14,7 +14,7 @@ from spikewright.ecg.live.detection import (
     weed_first_candidates,
 )
 from spikewright.ecg.live.features import LONGEST_INTERVAL, describe, is_weak
-from spikewright.ecg.live.maths import TINY, dot
+from spikewright.ecg.live.maths import TINY, dot, summing
 from spikewright.ecg.live.quality import BLOCK, CLIPPED_SECONDS, check_block, check_level_run, is_in_fault, mark_gap
 from spikewright.ecg.live.state import (
     CANDIDATE,
@@ -37,6 +37,7 @@ _PHASES, _TAP_GROUP = 64, 32
 _CUTOFF, _HALF_WIDTH = 36.0, 0.06  # hertz and seconds: mains hum at 50 and 60 Hz is over 40 dB down
 _SLOPE_REACH = 3
 _SMOOTHING = np.hanning(18)[1:-1].astype(np.float32)
+_OLD_POWERS = len(_SMOOTHING) - 1
 _LAG = _SLOPE_REACH + len(_SMOOTHING) // 2  # ticks by which the envelope trails the wave
 _EARLIEST_RELEASE, _LATEST_RELEASE = ticks(0.9), ticks(1.7)
 _LONGEST_AFTER = (_LATEST_RELEASE - REFRACTORY) / RATE
@@ -122,6 +123,16 @@ def _report_window(s: Any, now: int, findings: np.ndarray, windows: np.ndarray) 
         s.windows_out += 1
 
 
+@summing
+def _smooth(powers: np.ndarray, envelope: np.ndarray, count: int) -> None:
+    """`count` is no constant, or the compiler would unroll this loop in place of running it on vectors."""
+    for index in range(count):
+        total = np.float32(0)
+        for tap in range(_OLD_POWERS + 1):
+            total += powers[np.uint64(index + tap)] * _SMOOTHING[tap]
+        envelope[np.uint64(index)] = np.sqrt(total)
+
+
 @called
 def _filter_stride(s: Any, filters: np.ndarray, reach: int) -> None:
     step, taps, first = s.fs / s.group / RATE, filters.shape[1], s.tick
@@ -138,14 +149,19 @@ def _filter_stride(s: Any, filters: np.ndarray, reach: int) -> None:
     # On a flat line the filter would fade into numbers so small that processors slow down on them.
     is_spent = abs(delayed) + abs(twice_delayed) < 1e-15
     s.high_pass[0], s.high_pass[1] = (0.0, 0.0) if is_spent else (delayed, twice_delayed)
-    for centre in range(first - _SLOPE_REACH, first - _SLOPE_REACH + STRIDE):
+    # Copies that do not wrap around let the smoothing run on vectors.
+    for index in range(STRIDE + 2 * _SLOPE_REACH):
+        s.stride_wave[index] = s.wave[(first + index - 2 * _SLOPE_REACH) & RING - 1]
+    for index in range(_OLD_POWERS):
+        s.stride_power[index] = s.stride_power[STRIDE + index]
+    for index in range(STRIDE):
         slope = np.float32(0)
         for offset in range(1, _SLOPE_REACH + 1):
-            slope += s.wave[(centre + offset) & RING - 1] - s.wave[(centre - offset) & RING - 1]
-        s.power[centre & RING - 1] = s.power[RING + (centre & RING - 1)] = slope * slope
-    oldest = (first - _SLOPE_REACH + 1 - len(_SMOOTHING)) & RING - 1
+            slope += s.stride_wave[index + _SLOPE_REACH + offset] - s.stride_wave[index + _SLOPE_REACH - offset]
+        s.stride_power[_OLD_POWERS + index] = s.power[(first + index - _SLOPE_REACH) & RING - 1] = slope * slope
+    _smooth(s.stride_power, s.stride_wave, s.stride)
     for index in range(STRIDE):
-        s.envelope[(first + index - _LAG) & RING - 1] = np.sqrt(dot(s.power, oldest + index, _SMOOTHING, 16))
+        s.envelope[(first + index - _LAG) & RING - 1] = s.stride_wave[index]
     s.tick += STRIDE
     spent = int(s.tick * step * _PHASES) // _PHASES + reach + 1 - taps - s.raw_first
     for index in range(s.raw_count - spent):
@@ -183,7 +199,7 @@ def _watch_stride(s: Any, findings: np.ndarray, features: np.ndarray, windows: n
 def _take_samples(s: Any, samples: np.ndarray, first: int, wanted: int) -> int:
     """Check samples from `first` on and add them to `raw`, until that holds `wanted`. Returns the next one's index."""
     end = min(len(samples), first + (wanted - s.raw_count) * s.group - s.group_count)
-    held, run, before_run, highest, lowest = s.held, s.run, s.before_run, s.highest[0], s.lowest[0]
+    held, run, highest, lowest = s.held, s.run, s.highest[0], s.lowest[0]
     count, total, summed, group, offset = s.raw_count, s.group_sum, s.group_count, s.group, s.offset
     long_run = int(np.ceil(max(CLIPPED_SECONDS * s.fs, 3)))
     for index in range(first, end):
@@ -191,20 +207,21 @@ def _take_samples(s: Any, samples: np.ndarray, first: int, wanted: int) -> int:
         if abs(value) < 1e15:
             if not s.has_signal:
                 s.has_signal = True
-                s.offset = s.highest[1] = s.lowest[1] = offset = held = before_run = highest = lowest = value
+                s.before_run[0] = value
+                s.offset = s.highest[1] = s.lowest[1] = offset = held = highest = lowest = value
             is_same = value == held
-            run, before_run = (run + 1) * is_same, before_run if is_same else held
+            run, s.before_run[int(is_same)] = (run + 1) * is_same, held
             held, highest, lowest = value, max(highest, value), min(lowest, value)
             if run >= long_run:
                 s.highest[0], s.lowest[0] = highest, lowest
-                check_level_run(s, s.samples + index - first, run, value, value - before_run)
+                check_level_run(s, s.samples + index - first, run, value, value - s.before_run[0])
         else:
             mark_gap(s, s.samples + index - first)
         total, summed = total + (held - offset), summed + 1
         if summed == group:
             s.raw[np.uint64(count)] = total
             count, total, summed = count + 1, 0.0, 0
-    s.held, s.run, s.before_run, s.highest[0], s.lowest[0] = held, run, before_run, highest, lowest
+    s.held, s.run, s.highest[0], s.lowest[0] = held, run, highest, lowest
     s.raw_count, s.group_sum, s.group_count, s.samples = count, total, summed, s.samples + end - first
     return end
 

@@ -38,7 +38,7 @@ FINDING = np.dtype(
         ("strength", "f8"),  # a candidate's height as a share of the person's usual one
         ("distance", "f8"),  # of a candidate's shape from the usual one
         ("is_swinging", "?"),  # a window whose baseline moves by more than the height of a beat
-        ("is_humming", "?"),  # a window that ends in interference, above the ECG's band, of that height
+        ("is_humming", "?"),  # a window whose last raw samples span that height too
         ("is_busy", "?"),  # a candidate with no quiet moment after it
         ("is_irregular", "?"),  # a candidate in a rhythm that could be atrial fibrillation
         ("is_cut", "?"),  # a candidate that the recording ends inside
@@ -63,18 +63,21 @@ STATE = np.dtype(
         ("held", "f8"),
         ("has_signal", "?"),
         ("last_tick", "f8"),  # of the recording, once it has ended
-        # Filters. `power` holds each value twice, so that any stretch of it is contiguous.
+        # Filters
         ("tick", "i8"),
         ("high_pass", "f8", 2),
         ("smooth", "f4", RING),  # before the high-pass
         ("wave", "f4", RING),
-        ("power", "f4", 2 * RING),
+        ("power", "f4", RING),
+        ("stride", "i8"),
+        ("stride_wave", "f4", 2 * STRIDE),
+        ("stride_power", "f4", 2 * STRIDE),
         ("envelope", "f4", RING),
         # Quality
         ("run", "i8"),
         ("highest", "f8", 2),
         ("lowest", "f8", 2),
-        ("before_run", "f8"),
+        ("before_run", "f8", 2),  # Repeated values go to the second place, which saves a branch for each sample.
         ("is_railed", "?"),
         ("floors", "f4", BLOCKS),
         ("peaks", "f4", BLOCKS),

@@ -53,7 +53,7 @@ class Design:
 
 
 DESIGNS = {
-    "beats": Design(beat_input(*FEATURE_GROUPS), (112, 64), BEAT_CLASSES, 0.06, (0, 0, 0, -0.5, -2, -1.2)),
+    "beats": Design(beat_input(*FEATURE_GROUPS), (112, 64), BEAT_CLASSES, 0.06, (0, -0.4, 0, -0.5, -2, -1.2)),
     "rhythm": Design(WINDOW_INPUT, (128, 64), RHYTHM_CLASSES, 0.1, (0, 0, 0, 0, 0, 0)),
     "af": Design(beat_input("timing", "context", "history"), (64, 32), AF_CLASSES, 0.1, (0, 0)),
 }
