@@ -94,7 +94,7 @@ class FrontEnd:
     def take(self, samples: Any, is_last: bool = False) -> Found | None:
         """At most `samples_a_call` samples. What it returns is overwritten by the next call."""
         assert len(samples) <= self.samples_a_call
-        out, samples = self._out, np.require(samples, np.float64, "CAWE")
+        out, samples = self._out, np.require(samples, np.float64, ["C", "A", "W", "E"])
         findings, beats, windows = advance(self._state, self._filters, self._reach, samples, is_last, *out)
         self.sample_count += len(samples)
         return Found(out.findings[:findings], out.features[:beats], out.windows[:windows]) if findings else None

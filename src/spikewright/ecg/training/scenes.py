@@ -58,7 +58,7 @@ class Scene:
     def any_lead(self, rng: np.random.Generator) -> "Scene":
         """One lead with a little of the others, as if the electrodes sat elsewhere."""
         count = self.signals.shape[1]
-        weights = 0.4 * int(rng.integers(2)) * rng.standard_normal(count)
+        weights: np.ndarray = np.multiply(0.4 * rng.integers(2), rng.standard_normal(count))
         weights[rng.integers(count) * (rng.random() < 0.7)] = 1
         return self.with_signal(self.signals @ weights.astype(np.float32))
 
