@@ -167,3 +167,10 @@ def test_a_batch_on_another_scale_is_named_however_long_the_tails(spread, scale,
     snn.run(x[500:], engine=engine)
     with pytest.warns(sw.SpikewrightWarning, match=message):
         snn.run(x[500:] * np.float32(scale), engine=engine)
+
+
+def test_fine_tuning_keeps_an_output_in_a_far_smaller_unit():
+    model, x = nn.Sequential(nn.Linear(4, 16), nn.ReLU(), nn.Linear(16, 2)), normal(200, 4)
+    model[2].weight.data *= model[2].weight.new_tensor([[1e4], [1e-2]])
+    tuned = sw.finetune(sw.convert(model, x), x)
+    assert sw.evaluate(tuned, x).as_dict()["output_error"] < 0.05

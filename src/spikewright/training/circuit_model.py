@@ -12,6 +12,14 @@ from spikewright.network.populations import INPUT_RANGE, Population
 from spikewright.training.spiking import spiking_level, spiking_rate
 
 
+def _typical(weight: Tensor, is_readout: bool) -> Tensor:
+    """For each channel, the size of the layer's weights. An output in a smaller unit than the others has its own."""
+    squares, counts = (each.sum((1, 2, 3), keepdim=True) for each in (weight.square(), weight != 0))
+    shared = torch.full_like(squares, float(squares.sum() / counts.sum().clamp(min=1)) ** 0.5 or 1.0)
+    own = 2 * (squares / counts.clamp(min=1)).sqrt()
+    return torch.where((own > 0) & (own < shared), own, shared) if is_readout else shared
+
+
 class _Layer(nn.Module):
     """Parameters are in units of the layer's typical weight, so that one learning rate suits all layers."""
 
@@ -27,26 +35,25 @@ class _Layer(nn.Module):
         weights = [torch.tensor(p.kernel.scaled(gain).weight, dtype=torch.float32) for p in population.projections]
         # A zero is a synapse that is not there, as in a shortcut, a slice or a pruned model.
         self._masks = [weight != 0 for weight in weights]
-        self._sizes = [
-            float(weight.square().sum() / mask.sum().clamp(min=1)) ** 0.5 or 1.0
-            for weight, mask in zip(weights, self._masks, strict=True)
-        ]
+        self._sizes = [_typical(weight, population.is_readout) for weight in weights]
         self.relative = nn.ParameterList(weight / size for weight, size in zip(weights, self._sizes, strict=True))
         self._bias = torch.tensor(population.bias * gain[:, None, None], dtype=torch.float32)
         # A bias moves as far as a weight does on a typical level, which is a small part of the largest.
         inputs = (max(levels.get(p.source, 1) / 16, 1) for p in population.projections)
-        self._bias_size = min(size * level for size, level in zip(self._sizes, inputs, strict=True))
+        self._bias_size = torch.stack(
+            [size[:, 0] * level for size, level in zip(self._sizes, inputs, strict=True)]
+        ).amin(0)
         self.shift = nn.Parameter(torch.zeros(len(gain), 1, 1))
         self.requires_grad_(not (population.is_max_pool or population.is_gathered))
 
     def weights(self) -> list[Tensor]:
         return [
-            each * (size * torch.as_tensor(mask))
+            each * (torch.as_tensor(size) * torch.as_tensor(mask))
             for each, size, mask in zip(self.relative, self._sizes, self._masks, strict=True)
         ]
 
     def bias(self) -> Tensor:
-        return torch.as_tensor(self._bias) + self.shift * self._bias_size
+        return torch.as_tensor(self._bias) + self.shift * torch.as_tensor(self._bias_size)
 
 
 class CircuitModel(nn.Module):
