@@ -10,6 +10,7 @@ from spikewright.conversion.input_order import input_order
 from spikewright.conversion.joining import Joined, can_stay_in_parts
 from spikewright.conversion.linear import Border, Linear, identity_order
 from spikewright.conversion.merging import MOST_SPELLED_OUT, NEGATE, Inflated, Merger, Relays, needs_levels
+from spikewright.conversion.splitting import split_by_channels
 from spikewright.conversion.stages import Relay, Stages
 from spikewright.errors import SpikewrightError
 from spikewright.network.batches import evenly
@@ -42,6 +43,7 @@ from spikewright.network.resampling import Taps
 
 _FOR_RATES = Relays()
 _WIDE_MEAN = range(65, 2**14 + 1)  # positions; the levels of more could overflow their sum
+_MOST_GROWTH, _FEW_WEIGHTS = 1.2, 1024
 _FLOOR_SAMPLES = 256
 _FLOOR_MARGIN = 0.1  # of the range seen
 
@@ -55,7 +57,7 @@ def lower(network: Network, samples: np.ndarray, relays: Relays = _FOR_RATES) ->
     """`samples` set the floors of any max pools that lack one; the result's `network` then has them."""
     while True:
         try:
-            return _Lowering(network, relays).result()
+            return _compact(network, relays) if relays.are_signed else _Lowering(network, relays).result()
         except Inflated:
             relays = replace(relays, save_weights=True)
         except _NeedsFloor as need:
@@ -65,6 +67,18 @@ def lower(network: Network, samples: np.ndarray, relays: Relays = _FOR_RATES) ->
             floor = values.min(axis=1) - _FLOOR_MARGIN * np.ptp(values, axis=1)
             floored = replace(need.node, layer=replace(need.node.layer, floor=floor))
             network = replace(network, nodes=tuple(floored if node is need.node else node for node in network.nodes))
+
+
+def _compact(network: Network, relays: Relays) -> Stages:
+    """Splitting by channels makes more and smaller populations, so it is kept for networks that need it."""
+    whole = _Lowering(network, relays).result()
+    if whole.weight_count <= max(_MOST_GROWTH * network.weight_count, _FEW_WEIGHTS):
+        return whole
+    try:
+        split = _Lowering(split_by_channels(network), relays).result()
+    except (SpikewrightError, _NeedsFloor):
+        return whole
+    return replace(split, network=network) if split.weight_count < whole.weight_count else whole
 
 
 class _Lowering(Merger):
@@ -169,6 +183,8 @@ class _Lowering(Merger):
                     )
                 return reduce(Linear.plus, inputs)
             case Add() if all(each.order.shape == shape for each in inputs):
+                if any(each.grid != x.grid or not np.array_equal(each.order, x.order) for each in inputs):
+                    inputs = [self._on_any_grid(f"{name}:{index}", each) for index, each in enumerate(inputs)]
                 return reduce(Linear.plus, inputs)
             case Add() | Multiply():
                 return self._broadcast(name, layer, inputs, shape)

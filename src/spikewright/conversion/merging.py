@@ -1,16 +1,20 @@
 """Carrying linear layers into the next stage's kernels, or relaying a value through neurons where that is better."""
 
 from dataclasses import dataclass, replace
+from itertools import permutations
 from math import prod
 
 import numpy as np
 
-from spikewright.conversion.linear import MOST_MATRIX_ENTRIES, Linear, LinearLayer, identity_order
+from spikewright.conversion.linear import Linear, LinearLayer, identity_order
+from spikewright.conversion.rearranging import blocks_of, gathering, scattering
 from spikewright.conversion.stages import Relay, Stage
 from spikewright.errors import SpikewrightError
 from spikewright.network.float_network import Network, Node
 from spikewright.network.kernel import Grid, Kernel, as_grid
 from spikewright.network.layers import Activation, Affine, AvgPool, Conv, MaxPool, Relu, Shape, Slice, Transpose
+from spikewright.network.populations import Projection
+from spikewright.network.resampling import Resampling, Taps
 
 _LEAST_SAVING = 0.005  # of the network's weights or multiplies, for which a relay is worth its rounding
 _MOST_INFLATION, _HARMLESS_WEIGHTS = 4, 1 << 17
@@ -76,11 +80,14 @@ class Merger:
         return Linear.of(name, x.grid, x.order)
 
     def _through(self, name: str, x: Linear, layer: LinearLayer) -> Linear:
+        x = self._on_any_grid(name, x) if isinstance(layer, Slice) else x
         if isinstance(layer, Slice) and not x.is_in_grid_order and (axes := x.axes_to_grid()):
             sliced = self._through(name, x.through(Transpose(axes)), layer.transposed(axes))
             return sliced.through(Transpose(tuple(np.argsort(axes).tolist())))
         if self._relays.are_signed and isinstance(layer, Conv | AvgPool) and x.order.size > MOST_SPELLED_OUT:
-            x = self._on_its_grid(name, x)
+            # A filter of few outputs along a vector, as in efficient channel attention, is smaller as a dense layer.
+            is_along_vector = x.grid[1:] == (1, 1) and len(x.order) == 1 == len(layer.kernel(x.order.shape).weight)
+            x = x if is_along_vector else self._on_its_grid(name, x)
         kernel = x.merging_kernel(layer)
         return (self._mergeable(name, x, kernel) if kernel else x).through(layer, kernel)
 
@@ -157,16 +164,35 @@ class Merger:
             return x
         if x.order.ndim > 3:
             raise SpikewrightError("its input has more than three axes")
+        if self._relays.are_signed and (moved := self._rearranged(name, x)):
+            return moved
         x = x if x.grid[1:] == (1, 1) else x.flattened()
-        (channels, height, width), order = as_grid(x.order.shape), x.order.reshape(as_grid(x.order.shape))
-        # Over a single position, a kernel with full padding has a tap of its own for each output position.
-        groups = channels if np.array_equal(order, identity_order(order.shape)) else 1
-        inputs = order.size // groups
-        if order.size * inputs > MOST_MATRIX_ENTRIES:
-            raise SpikewrightError(f"its {order.size:,} inputs are in an order that no convolution can follow")
-        weight = (order[:, None, ::-1, ::-1] % inputs == np.arange(inputs)[:, None, None]).astype(float)
-        kernel = Kernel(weight, (height, width), padding=(height - 1, width - 1), groups=groups)
+        placed = self._moved(name, x, scattering(x.order.reshape(as_grid(x.order.shape)), x.grid))
+        return self._relayed(name, placed) if self._relays.are_signed and placed.grid[1:] != (1, 1) else placed
+
+    def _on_any_grid(self, name: str, x: Linear) -> Linear:
+        """The tensor as a transposed grid, where a small kernel can make it one."""
+        if self._relays.are_signed and x.order.ndim in (2, 3) and not x.axes_to_grid():
+            for axes in permutations(range(x.order.ndim)):
+                if moved := self._rearranged(name, x.through(Transpose(axes))):
+                    return moved.through(Transpose(tuple(np.argsort(axes).tolist())))
+        return x
+
+    def _rearranged(self, name: str, x: Linear) -> Linear | None:
+        """An image whose channels were shuffled, or traded with its positions, on a grid of its own shape."""
+        if x.grid[1:] == (1, 1):
+            return None
+        if kernel := gathering(x.order, x.grid):
+            return self._moved(name, x, kernel)
+        if (blocks := blocks_of(x.order, x.grid)) is None:
+            return None
+        x, gains = self._single(name, x)
+        spread = Resampling(*map(Taps.spreading, x.grid[1:], blocks.shape[1:]))
+        term = Projection(x.terms[0].source, scattering(blocks, x.grid).scaled(inputs=gains), spread)
+        return Linear((term,), identity_order(x.order.shape), x.constant)
+
+    def _moved(self, name: str, x: Linear, kernel: Kernel) -> Linear:
+        """Given the kernel that puts the tensor on a grid of its own shape."""
         x = self._mergeable(name, x, kernel)
         terms = (replace(term, kernel=term.kernel.then(kernel)) for term in x.terms)
-        placed = Linear(tuple(terms), identity_order(x.order.shape), x.constant)
-        return self._relayed(name, placed) if self._relays.are_signed and height * width > 1 else placed
+        return Linear(tuple(terms), identity_order(x.order.shape), x.constant)

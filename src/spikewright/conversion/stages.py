@@ -70,6 +70,10 @@ class Stages:
         """The most values that the input or a stage has."""
         return max(prod(self.network.input_shape), *(prod(stage.grid) for stage in self.stages))
 
+    @property
+    def weight_count(self) -> int:
+        return sum(p.kernel.weight.size for stage in self.stages for p in stage.projections)
+
     @cached_property
     def senders(self) -> dict[str, str]:
         """For each stage, the one whose values it sends: itself or, for a max pool, the one that it pools."""

@@ -6,6 +6,7 @@ activation and an array in place of any other tensor, and the shape of the outpu
 
 from collections.abc import Callable
 from functools import partial
+from math import prod
 from typing import Any
 
 import numpy as np
@@ -133,15 +134,41 @@ def _arithmetic(symbol: str, builder: Builder, call: Call, sides: tuple[str, str
 def _concatenate(builder: Builder, call: Call) -> str:
     nodes = [each for each in call["tensors"] if isinstance(each, str) or each.size]
     if not all(isinstance(each, str) for each in nodes):
-        raise Unsupported("it joins a constant to an activation")
+        raise Unsupported("it joins a constant to an activation, as an attention model does with its class token")
     return builder.add(Concat(builder.axis(nodes[0], call["dim"])), *nodes)
 
 
 def _pad(builder: Builder, call: Call) -> str:
-    if call.get("mode", ["constant"]) != ["constant"] or call["value"]:
-        raise Unsupported("only padding with zeros is converted")
     amounts = np.array([*call["pad"], *[0] * 2 * len(call.shape)])[: 2 * len(call.shape)]
-    return builder.pad(call.x, amounts[-2::-2].tolist(), amounts[::-2].tolist())
+    before, after, (mode,) = amounts[-2::-2].tolist(), amounts[::-2].tolist(), call.get("mode", ["constant"])
+    if mode != "constant":
+        return builder.pad_with_copies(call.x, before, after, {"replicate": "edge", "circular": "wrap"}.get(mode, mode))
+    if call["value"]:
+        raise Unsupported("it pads with a constant other than zero")
+    return builder.pad(call.x, before, after)
+
+
+def _pixel_shuffle(builder: Builder, call: Call) -> str:
+    factor, (_, *size) = call["upscale_factor"], builder.shape(call.x)
+    return builder.rearrange(call.x, (call.shape[0], factor, factor, *size), (0, 3, 1, 4, 2), call.shape)
+
+
+def _pixel_unshuffle(builder: Builder, call: Call) -> str:
+    factor, (height, width) = call["downscale_factor"], call.shape[-2:]
+    parts = builder.shape(call.x)[0], height, factor, width, factor
+    return builder.rearrange(call.x, parts, (0, 2, 4, 1, 3), call.shape)
+
+
+def _channel_shuffle(builder: Builder, call: Call) -> str:
+    parts = call["groups"], call.shape[0] // call["groups"], prod(call.shape[1:])
+    return builder.rearrange(call.x, parts, (1, 0, 2), call.shape)
+
+
+def _repeat(builder: Builder, call: Call) -> str:
+    x = call.x
+    for axis, count in enumerate(call["repeats"][1:]):
+        x = builder.add(Concat(axis), *[x] * count) if count > 1 else x
+    return x
 
 
 def _slice(builder: Builder, call: Call) -> str:
@@ -212,6 +239,10 @@ _BY_NAMES: dict[str, Callable[[Builder, Call], str]] = {
     "neg": lambda builder, call: builder.affine(call.x, -1),
     "cat": _concatenate,
     "pad constant_pad_nd": _pad,
+    "pixel_shuffle": _pixel_shuffle,
+    "pixel_unshuffle": _pixel_unshuffle,
+    "channel_shuffle": _channel_shuffle,
+    "repeat": _repeat,
     "slice": _slice,
     "select": lambda builder, call: builder.select(call.x, builder.axis(call.x, call["dim"]), call["index"]),
     "permute transpose": _permute,

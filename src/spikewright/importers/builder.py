@@ -308,6 +308,8 @@ class Builder:
 
     def adaptive_pool(self, kind: Pool, x: str, size: Sequence[int]) -> str:
         lengths = self.shape(x)[1:]
+        if kind is layers.AvgPool and len(size) == len(lengths) < 3 and any(np.remainder(lengths, size)):
+            return self.add(layers.Resize(tuple(map(Taps.averaging, lengths, size))), x)
         if len(size) != len(lengths) or any(np.remainder(lengths, size)):
             raise Unsupported(f"the pooled size {tuple(size)} must divide the input's {lengths}")
         return self.pool(kind, x, np.floor_divide(lengths, size), np.floor_divide(lengths, size), (0, 0))
@@ -317,8 +319,9 @@ class Builder:
         kept = [axis for axis in range(len(shape)) if axis not in axes]
         reduced = [1 if axis in axes else length for axis, length in enumerate(shape)]
         if 0 in axes:  # Pools leave the first axis alone, so the axes that stay go there.
-            turned = self.reshape(self.transpose(x, [*kept, *axes]), (prod(reduced), *(shape[axis] for axis in axes)))
-            x = self.adaptive_pool(kind, turned, [1] * len(axes))
+            pooled = [shape[axis] for axis in axes] if len(axes) < 3 else [prod(shape) // prod(reduced)]
+            turned = self.reshape(self.transpose(x, [*kept, *axes]), (prod(reduced), *pooled))
+            x = self.adaptive_pool(kind, turned, [1] * len(pooled))
         else:
             x = self.adaptive_pool(kind, x, reduced[1:])
         x = self.affine(x, prod(shape) / prod(reduced)) if is_sum else x
@@ -429,6 +432,25 @@ class Builder:
         size = _ints(np.add(shape, before) + after, len(shape))
         layer = layers.Slice(_ints(np.negative(before), len(shape)), _ints(1, len(shape)), size)
         return self.add(layer, x) if np.any([before, after]) else x
+
+    def pad_with_copies(self, x: str, before: Sequence[int], after: Sequence[int], mode: Any) -> str:
+        """In one of NumPy's modes, such as "reflect" or "edge"."""
+        shape = self.shape(x)
+        if (
+            len(shape) not in (2, 3)
+            or before[0]
+            or after[0]
+            or not 0 <= np.min([before, after]) <= np.max([before, after]) <= max(shape)
+        ):
+            raise Unsupported("only rows and columns can be padded with copies, and only once")
+        picks = (
+            np.pad(np.arange(length), margins, mode) for length, *margins in zip(shape, before, after, strict=True)
+        )
+        return self.add(layers.Resize(tuple(map(Taps.picking, picks))[1:]), x)
+
+    def rearrange(self, x: str, parts: Sequence[int], axes: Sequence[int], shape: Sequence[int]) -> str:
+        """Split the axes into `parts`, transpose those, and join them into `shape`."""
+        return self.reshape(self.transpose(self.reshape(x, parts), axes), shape)
 
     def slice(self, x: str, axis: int, bounds: slice) -> str:
         shape = list(self.shape(x))

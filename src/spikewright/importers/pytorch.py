@@ -150,6 +150,22 @@ def _split(x: Tensor, sizes: int | Sequence[int], dim: int = 0) -> list[Tensor]:
     return [torch.ops.aten.slice(x, dim, start, end) for start, end in pairwise([0, *ends])]
 
 
+def _stack(tensors: Sequence[Tensor], dim: int = 0) -> Tensor:
+    return torch.cat([each.unsqueeze(dim) for each in tensors], dim)
+
+
+def _unbind(x: Tensor, dim: int = 0) -> list[Tensor]:
+    return [x.select(dim, index) for index in range(x.shape[dim])]
+
+
+_SPELLED_OUT: dict[str, Callable[..., Any]] = {
+    "split": _split,
+    "split_with_sizes": _split,
+    "stack": _stack,
+    "unbind": _unbind,
+}
+
+
 @contextmanager
 def _evaluating(module: nn.Module) -> Iterator[None]:
     modes = [(part, part.training) for part in module.modules()]
@@ -228,8 +244,8 @@ class _Tracer(TorchDispatchMode):
                 self._builder.name = path if path and not list(part.children()) else f"{path}.{operation}".lstrip(".")
                 return self._record(operation, func, args, kwargs)
             with self:
-                if operation in ("split", "split_with_sizes"):
-                    return _split(*args, **kwargs)
+                if operation in _SPELLED_OUT:
+                    return _SPELLED_OUT[operation](*args, **kwargs)
                 result = func.decompose(*args, **kwargs)
             if result is NotImplemented:
                 raise Unsupported(NO_SPIKING_FORM)

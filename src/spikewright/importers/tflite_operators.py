@@ -10,10 +10,8 @@ import numpy as np
 from spikewright.importers.builder import Head, Padding, Pool, Unsupported
 from spikewright.importers.quantised import QuantisedBuilder
 from spikewright.importers.tflite_constants import RESHAPING, sized_index, strided_index
-from spikewright.network import layers
 from spikewright.network.activations import names_in
 from spikewright.network.layers import AvgPool, Concat, MaxPool, Shape
-from spikewright.network.resampling import Taps
 
 _MINUS_INFINITY = -1e30
 
@@ -283,8 +281,8 @@ def _mirror_pad(op: Operator) -> str:
     lengths = op.builder.shape(op.x)
     if len(margins) != 3 or any(margins[2]) or (np.max(margins, axis=1) > lengths).any():
         raise Unsupported("only an image's rows and columns can be mirrored, and only once")
-    axes = tuple(Taps.picking(np.pad(np.arange(lengths[axis]), margins[axis], mode)) for axis in (0, 1))  # type: ignore[call-overload]
-    return op.on_image(lambda x: op.builder.add(layers.Resize(axes), x))
+    before, after = np.roll(margins, 1, axis=0).T.tolist()
+    return op.on_image(lambda x: op.builder.pad_with_copies(x, before, after, mode))
 
 
 def _shuffle_blocks(to_space: bool, op: Operator) -> str:
@@ -293,8 +291,7 @@ def _shuffle_blocks(to_space: bool, op: Operator) -> str:
         parts, shape = (rows, columns, block, block, channels // block**2), (rows * block, columns * block)
     else:
         parts, shape = (rows // block, block, columns // block, block, channels), (rows // block, columns // block)
-    turned = builder.transpose(builder.reshape(op.x, parts), (0, 2, 1, 3, 4))
-    return builder.reshape(turned, (*shape, rows * columns * channels // (shape[0] * shape[1])))
+    return builder.rearrange(op.x, parts, (0, 2, 1, 3, 4), (*shape, rows * columns * channels // (shape[0] * shape[1])))
 
 
 def _reshaped(name: str, op: Operator) -> str:

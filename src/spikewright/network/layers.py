@@ -326,8 +326,7 @@ class ConvTranspose:
         return tuple((window.padding_before - reach).tolist()), tuple((window.padding_after - reach).tolist())
 
     def spreading(self, shape: Shape) -> Resize:
-        places = (np.divmod(np.arange((n - 1) * gap + 1), gap) for n, gap in zip(shape[1:], self.spacing, strict=True))
-        return Resize(tuple(Taps.picking(np.where(between, -1, source)) for source, between in places))
+        return Resize(tuple(map(Taps.spreading, shape[1:], self.spacing)))
 
     def apply(self, x: np.ndarray) -> np.ndarray:
         return self.conv.apply(self.spreading(x.shape[1:]).apply(x))

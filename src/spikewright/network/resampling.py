@@ -23,6 +23,22 @@ class Taps:
         return Taps(np.maximum(sources, 0)[:, None].astype(np.int32), (sources >= 0)[:, None].astype(np.int32))
 
     @staticmethod
+    def spreading(length: int, gap: int) -> "Taps":
+        """The input's positions that far apart, with zeros between."""
+        sources, between = np.divmod(np.arange((length - 1) * gap + 1), gap)
+        return Taps.picking(np.where(between, -1, sources))
+
+    @staticmethod
+    def averaging(length: int, wanted: int) -> "Taps":
+        """The means of an adaptive pool, whose windows may overlap and differ in length."""
+        edges = np.arange(wanted + 1)[:, None] * length
+        firsts, ends = edges[:-1] // wanted, -(-edges[1:] // wanted)
+        sources = firsts + np.arange((ends - firsts).max())
+        if sources.shape[1] == 1:
+            return Taps.picking(sources[:, 0])
+        return Taps(np.minimum(sources, ends - 1).astype(np.int32), (sources < ends) / (ends - firsts))
+
+    @staticmethod
     def between(places: np.ndarray, length: int) -> "Taps":
         """Linear interpolation at these fractional places, which are first clipped to the input."""
         places = np.clip(places, 0, length - 1)
