@@ -31,10 +31,16 @@ from spikewright.engine.jit import called, inlined
 
 SHORTEST_PAUSE, SHORTEST_ASYSTOLE = ticks(2), ticks(4)
 _VERY_FAST, _FAST, _SLOW = 150, 100, 50  # beats a minute
-_RATE_LASTS, _RATE_SLACK, _MOST_A_BEAT = 6.0, 0.05, 2.0  # seconds; a share of the rate; seconds
-_SHORTEST_RUN, _PATTERN_REPEATS, _UNCONFIRMED_RUN, _SURE_RUN = 3, 2, ticks(6), 0.93
-# Sums of the fibrillation network's log odds, a beat at a time.
-_AF_BEGINS, _AF_ENDS, _AF_HIDES_S, _AF_MOST_A_BEAT = 15.0, 30.0, 5.0, 2.5
+_RATE_LASTS = 6.0  # seconds of a fast or slow rate that begin its episode, and of another that end it
+_RATE_SLACK = 0.05  # share by which the rate must pass back over its limit to count against an open episode
+_MOST_A_BEAT = 2.0  # seconds that one interval counts for, so that a single pause is no bradycardia
+_SHORTEST_RUN = 3  # beats
+_PATTERN_REPEATS = 2  # equal gaps between V beats that make bigeminy or trigeminy
+# A fast V run is a tachycardia by its beats alone while it is this short, if very fast or of this mean confidence.
+_UNCONFIRMED_RUN, _SURE_RUN = ticks(6), 0.93
+# Sums of the fibrillation network's log odds, a beat at a time: to begin an episode, to end it, and to give no S.
+_AF_BEGINS, _AF_ENDS, _AF_HIDES_S = 15.0, 30.0, 5.0
+_AF_MOST_A_BEAT = 2.5  # of those log odds, either way
 _AF_LOSS_BY_DOUBT = 5.0  # False beats make any rhythm look irregular.
 _AF_LAG = ticks(3)  # by which its features trail a change
 

@@ -18,14 +18,16 @@ _PATIENCE = ticks(2)
 _CENTROID_REACH = ticks(0.075)
 _BEND_REACH = ticks(0.06)
 # Fitted to DS1, the paced records and svdb. Intervals are shares of the usual one.
-_LEVEL_SHARE, _NOISE_SHARE = 0.425, 0.5
-_BENDS_TO_SLOPES = 14.0
-_ONE_COMPLEX, _ONE_FAST_COMPLEX = 0.235 * RATE, 0.8
-_CLEAR_OF_FLOOR = 6
-_T_WAVE_HEIGHT = 0.44
-_TALL_T_WAVE_HEIGHT, _TALL_T_WAVE_SHARPNESS = 1.1, 0.55
+_LEVEL_SHARE, _NOISE_SHARE = 0.425, 0.5  # The threshold takes these of the beats' height and of the noise's.
+_BENDS_TO_SLOPES = 14.0  # brings a narrow QRS's sharpness near 1
+_ONE_COMPLEX, _ONE_FAST_COMPLEX = 0.235 * RATE, 0.8  # Peaks nearer than these ticks and this interval are one beat.
+_CLEAR_OF_FLOOR = 6  # times the envelope's floor, for a small peak after a silence
+_T_WAVE_HEIGHT = 0.44  # share of the beat before
+_TALL_T_WAVE_HEIGHT, _TALL_T_WAVE_SHARPNESS = 1.1, 0.55  # shares of the beat before
+# Search-back: the interval that starts it, the least interval of the spare peak, and its share of the threshold.
 _OVERDUE, _EARLIEST_SPARE, _SPARE_HEIGHT = 1.24, 0.37, 0.56
-_SPLIT_INTERVAL, _SPLITTER_HEIGHT = 1.4, 0.75
+_SPLIT_INTERVAL, _SPLITTER_HEIGHT = 1.4, 0.75  # A peak is dropped between two this near, if under this share of them.
+# Shares of the most beat-like first peak: the least and the most height of a beat, and the sharpness to be that peak.
 _FIRST_HEIGHT, _SWING_HEIGHT, _SWING_SHARPNESS = 0.36, 2.5, 0.7
 
 

@@ -25,13 +25,18 @@ _CONTEXT = _TIMING + FEATURE_GROUPS["timing"]
 _HISTORY = _CONTEXT + FEATURE_GROUPS["context"]
 DISTANCE_COLUMN, IS_BETWEEN_COLUMN = _TIMING + 19, _HISTORY - 4
 REGULARITY_COLUMN, HEIGHT_COLUMN = _TIMING + 17, _CONTEXT + 2
-_SAME_SHAPE, _OTHER_SHAPE = 0.12, 0.6
-_SHAPE_MEMORY = 0.995
-_SHORTEST_INTERVAL, LONGEST_INTERVAL = 0.2, 3.0
+_SAME_SHAPE = 0.12  # `unlikeness` below which a QRS joins a running shape
+_OTHER_SHAPE = 0.6  # `_qrs_distance` above which a beat is not the usual one
+_SHAPE_MEMORY = 0.995  # Each shape's count fades by this factor a beat.
+_SHORTEST_INTERVAL, LONGEST_INTERVAL = 0.2, 3.0  # seconds, to which RR intervals are clipped
 _LEVEL_QUANTILE = 0.32  # low, so that tall ectopic beats do not hide the normal ones
-_WIDTH_REACH, _NEAR, _FAR = ticks(0.11), ticks(0.16), ticks(0.6)
-_BLUNT, _PULSE_SHARPNESS, _FAST_INTERVAL, _SMALL, _STRAY = 0.85, 0.5, 0.56, 0.6, 0.3
-_SETTLED_BEATS = 8
+_WIDTH_REACH = ticks(0.11)  # on each side of a beat, for its width
+_NEAR, _FAR = ticks(0.16), ticks(0.6)  # A beat's surroundings lie between these, on each side.
+_BLUNT = 0.85  # share of the person's usual sharpness
+_SMALL, _STRAY = 0.6, 0.3  # shares of the person's usual height
+_PULSE_SHARPNESS = 0.5  # Usual beats that are blunter than this may be a pulse wave.
+_FAST_INTERVAL = 0.56  # seconds; blunt beats that come faster may be a tachycardia, and never become the usual one
+_SETTLED_BEATS = 8  # usual beats, after which the person's own means are trusted
 
 
 @inlined
