@@ -6,6 +6,8 @@ import subprocess
 import sys
 import threading
 from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
 
 import made_up_ecg as made
 import numpy as np
@@ -13,6 +15,10 @@ import pytest
 import sleepecg
 import wfdb
 from helpers import spikewright
+
+import spikewright as sw
+from spikewright.cli.ecg_classify import _label_leads
+from spikewright.ecg.formats.recordings import Recording
 
 
 @pytest.fixture(scope="module")
@@ -141,6 +147,36 @@ def test_summary_and_report_lead_with_the_episodes_of_the_lead_that_reads_best(t
     assert page.index("Ventricular tachycardia at 0:00:40") < page.index("Trends")
     named = json.loads(spikewright("ecg", "classify", "a.hea", "--lead", 0, "--json", cwd=tmp_path).stdout)
     assert [episode["kind"] for episode in named["episodes"]] == ["vt", "asystole-or-lead-off"]
+
+
+def test_the_report_shows_the_lead_that_was_taken_among_leads_of_one_name(monkeypatch):
+    first, drawn = np.r_[made.steady(72, 30), np.zeros(10 * made.FS)], []
+    monkeypatch.setattr("spikewright.report.ecg.ecg_page", lambda signal, *_: drawn.append(np.array(signal)))
+    leads = [Recording("a", made.FS, "ECG", iter([signal])) for signal in (first, made.hiss(40, 1))]
+    _label_leads(leads, {"model": "heartbeat"}, None, wants_page=True)
+    assert drawn[0] == pytest.approx(first, abs=1e-6)
+
+
+@pytest.mark.skipif(not Path("/dev/full").exists(), reason="needs a device that is always full")
+@pytest.mark.parametrize(("full", "code"), [("stdout", 1), ("stderr", 0)])
+def test_a_full_disk_behind_the_output_loses_no_beats(tmp_path, full, code):
+    np.savetxt(tmp_path / "in.txt", np.r_[made.steady(72, 10), np.zeros(10 * made.FS)], "%.3f")
+    command = [sys.executable, "-u", "-m", "spikewright", "ecg", "classify", "-", "--fs", "250", "--out", "out"]
+    sw.ecg.Monitor(made.FS)  # Compiling now leaves the command nothing to announce.
+    with (tmp_path / "in.txt").open() as samples, Path("/dev/full").open("w") as device:
+        streams = {"stdout": -1, "stderr": -1, full: device}
+        done = subprocess.run(command, stdin=samples, text=True, cwd=tmp_path, check=False, **streams)
+    assert done.returncode == code
+    assert full == "stderr" or "standard output broke off" in done.stderr
+    assert (tmp_path / "out/stdin_beats.csv").read_text().count(",N,") == 12
+
+
+def test_scoring_knows_the_training_records_of_every_network(records, tmp_path):
+    for name, trained in (("heartbeat", ["100"]), ("heart-af", [])):
+        replace(sw.load(name), provenance={"training": {"records": trained}}).save(tmp_path / f"my-{name}")
+    networks = ["--model", "my-heartbeat", "--af-model", "my-heart-af"]
+    scores = json.loads(spikewright("ecg", "evaluate", records, *networks, "--json", cwd=tmp_path).stdout)
+    assert (list(scores["records"]), scores["trained_on"]) == (["101"], 1)  # heart-rhythm saw a record 101.
 
 
 def test_a_pulse_wave_is_said_to_be_no_ecg(tmp_path):

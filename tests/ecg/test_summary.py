@@ -11,7 +11,7 @@ from spikewright.ecg.episode_scores import compare_episodes, compare_label, epis
 from spikewright.ecg.formats.recordings import Recording
 from spikewright.ecg.formats.records import Record
 from spikewright.ecg.formats.rhythm_marks import Rhythms, read_rhythms
-from spikewright.ecg.summary import label_best_lead, label_recording
+from spikewright.ecg.summary import doubts, label_best_lead, label_recording
 
 
 def log_of(samples=(), labels="", episodes=(), unreadable=(), length=100_000):
@@ -40,6 +40,36 @@ def test_rates_pause_and_variability_worked_by_hand():
 def test_asystole_is_the_longest_pause_and_no_interval():
     summary = log_of([1000, 2000, 9000, 10_000], "NNNN", [Episode("asystole", 2000, 9000)]).summary()
     assert (summary["longest_pause_s"], summary["heart_rate_bpm"]) == (7, 60)
+
+
+def test_a_stretch_without_beats_inside_a_tachycardia_is_no_pause():
+    summary = log_of([1000, 1400, 7900, 8300], "VVVV", [Episode("vt", 900, 8400)]).summary()
+    assert (summary["longest_pause_s"], summary["heart_rate_bpm"]) == pytest.approx((0.4, 150))
+
+
+def test_a_missed_beat_is_no_variability():
+    hrv = log_of(np.delete(np.cumsum([800, 820] * 10), 9), 19 * "N").summary()["hrv"]
+    assert (hrv["nn_count"], hrv["rmssd_ms"]) == (17, pytest.approx(20))
+
+
+def test_a_run_that_was_the_start_of_fibrillation_is_not_counted():
+    monitor = sw.ecg.Monitor(1000)
+    monitor.episodes += [Episode("v-run", 5000, 5006), Episode("vf", 4900, None), Episode("s-run", 100, 700)]
+    assert [each.kind for each in BeatLog.of(monitor, []).episodes] == ["s-run", "vf"]
+
+
+@pytest.mark.parametrize("kind", ["asystole-or-lead-off", "signal-lost"])
+def test_a_line_without_a_heart_is_not_annotated_as_a_rhythm(tmp_path, kind):
+    episodes = [Episode("af", 500, 30_000), Episode(kind, 9000, 60_000)]
+    log_of([1000], "N", episodes, [Span(9000, 60_000, "flat")]).write_annotations(tmp_path / "a.spk")
+    assert read_rhythms(tmp_path / "a.spk", 1000).names.tolist() == ["", "N", "AFIB", "NOISE", "N"]
+
+
+def test_a_summary_says_what_is_in_doubt():
+    other = [Span(0, 90_000, "not-ecg")]
+    assert doubts(log_of([95_000], "N").summary()) == []
+    assert "still heart cannot be ruled out" in doubts(log_of(unreadable=other).summary())[-1]
+    assert "only if part of it is one" in doubts(log_of([95_000], "N", unreadable=other).summary())[-1]
 
 
 def test_annotations_have_one_rhythm_at_a_time(tmp_path):

@@ -139,6 +139,7 @@ def evaluate(
 
     others = other_networks(rhythm_model, af_model)
     protocol = "inter-patient" if others and protocol is None else protocol
+    tests_beats = bool(model) or not others
     model = model or ("heartbeat" if protocol == "inter-patient" else "heartbeat-thesis")
     snn = load_as(sw.SpikingNetwork, model)
     own = "thesis" if snn.preprocessing in (None, *CUTTERS) else "inter-patient"
@@ -153,7 +154,9 @@ def evaluate(
             snn, model, _only(folders), threads=threads, cluster=cluster, early_exit=early_exit
         )
     else:
-        figures, paragraphs = _score_patients(snn, others, model, folders, all_records, Workers(threads, cluster))
+        # Records are left out for the networks under test: those named, or else the one for beats.
+        tested = [] if all_records else [*others.values(), *[snn] * tests_beats]
+        figures, paragraphs = _score_patients(snn, others, model, folders, tested, Workers(threads, cluster))
     emit({"model": model, "protocol": own} | figures, as_json, *paragraphs)
     exit_on_faults(figures)
 
@@ -185,19 +188,24 @@ def _score_beats(snn: "SpikingNetwork", name: str, folder: str, **options: Any) 
 
 
 def _score_patients(
-    snn: "SpikingNetwork", others: dict[str, Any], name: str, folders: list[str], all_records: bool, workers: "Workers"
+    snn: "SpikingNetwork",
+    others: dict[str, Any],
+    name: str,
+    folders: list[str],
+    tested: "list[SpikingNetwork]",
+    workers: "Workers",
 ) -> tuple[dict[str, Any], list[str]]:
     from spikewright.ecg.patients import find_records, score_patients, unseen_records
 
-    headers = find_records(folders)
-    unseen = headers
-    for network in others.values() or [snn]:  # A network that was asked for by name is the one under test.
-        unseen = unseen_records(unseen, network)
-    if not (unseen or all_records):
-        raise SpikewrightError(f"{name} was trained on all of these records; --all-records scores them even so")
-    figures = score_patients(snn, headers if all_records else unseen, workers, **others).as_dict()
-    figures |= {"timesteps": snn.timesteps, "trained_on": (len(headers) - len(unseen)) * all_records}
-    seen = f"{figures['trained_on'] or 'none'} of which it was trained on"
+    headers = unseen_records(find_records(folders), *tested)
+    if not headers:
+        trained = "the named networks were" if others else f"{name} was"
+        raise SpikewrightError(f"{trained} trained on all of these records; --all-records scores them even so")
+    others = other_networks("heart-rhythm", "heart-af") | others
+    figures = score_patients(snn, headers, workers, **others).as_dict()
+    unseen = unseen_records(headers, snn, *others.values())
+    figures |= {"timesteps": snn.timesteps, "trained_on": len(headers) - len(unseen)}
+    seen = f"{figures['trained_on'] or 'none'} of which went into training one of the monitor's networks"
     return figures, [
         f"{name} from samples to labels on {len(figures['leads']):,} records, {seen} (measured).",
         _episodes_text(figures["episodes"]),

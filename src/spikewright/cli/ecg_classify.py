@@ -1,6 +1,6 @@
 """`ecg classify`."""
 
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -10,7 +10,7 @@ from typer import Argument, Exit, Option
 
 from spikewright.cli.live_input import LiveInput
 from spikewright.cli.output import AsJson, Cluster, Report, Threads, checked_report, emit, for_each, percent, table
-from spikewright.errors import SpikewrightError, naming
+from spikewright.errors import SpikewrightError, naming, warn
 
 if TYPE_CHECKING:
     from spikewright.ecg.formats.recordings import Recording
@@ -143,16 +143,17 @@ def _label_leads(leads: "list[Recording]", networks: dict[str, Any], watch: Any,
     def label(recording: "Recording") -> "BeatLog":
         if not watch:
             recording = replace(recording, chunks=iter(progress(recording.chunks, f"Reading {recording.name}")))
-        if wants_page:
-            recording, signals[recording.lead] = files.enter_context(keeping_signal(recording))
-        return label_recording(recording, watch=watch, **networks)
+        recording, signal = files.enter_context(keeping_signal(recording)) if wants_page else (recording, None)
+        log = label_recording(recording, watch=watch, **networks)
+        signals[log] = signal
+        return log
 
     if wants_page:
         from spikewright.report.ecg import ecg_page, keeping_signal
-    signals: dict[str, Any] = {}
+    signals: dict[BeatLog, Any] = {}  # Not by the lead's name, which several may share.
     with ExitStack() as files:
         best, log = label_best_lead(leads, label)
-        page = ecg_page(signals[best.lead](), log, f"{best.name} (lead {best.lead})") if wants_page else None
+        page = ecg_page(signals[log](), log, f"{best.name} (lead {best.lead})") if wants_page else None
     return _Labelled(
         best.name, {"lead": best.lead, "lead_reason": best.lead_reason, "signals": best.signals}, log, page
     )
@@ -177,12 +178,15 @@ class _LivePrinter:
         try:
             for sample, item, text in sorted(lines, key=lambda line: line[0]):
                 emit(item._asdict() | {"time_s": sample / fs}, self._as_json, f"{sample / fs:10.3f} s  {text}")
-        except OSError:  # The reader has gone, or the disk is full.
+        except OSError as error:
             self._live.end_with_output()
+            if not isinstance(error, BrokenPipeError):  # A reader that has gone needs no word; a full disk does.
+                warn(f"standard output broke off: {error.strerror}")
         span = monitor.unreadable_now
         if span and span.start != self._noted_start and span.end - span.start > _LONG_UNREADABLE_SECONDS * fs:
             self._noted_start = span.start
-            note(f"The signal has been unreadable ({span.reason}) since {span.start / fs:.1f} s.")
+            with suppress(OSError):  # A remark that cannot be made must not cost the recording.
+                note(f"The signal has been unreadable ({span.reason}) since {span.start / fs:.1f} s.")
 
 
 def _episodes_text(figures: dict[str, Any]) -> str:
@@ -198,14 +202,14 @@ def _episodes_text(figures: dict[str, Any]) -> str:
 
 
 def _summary_text(figures: dict[str, Any]) -> list[str]:
-    from spikewright.ecg.summary import NOT_AN_ECG, heart_facts
+    from spikewright.ecg.summary import doubts, heart_facts
 
     counts, spans = figures["counts"], figures["unreadable"]
     lines = [f"{figures['path']}: {figures['duration_s']:,.1f} s of lead {figures['lead']} at {figures['fs']:g} Hz"]
     if len(signals := figures["signals"]) > 1:
         others = ", ".join(signals[:_SIGNALS_SHOWN]) + ", ..." * (len(signals) > _SIGNALS_SHOWN)
         lines.append(f"Of {len(signals)} signals ({others}), this one was taken as {figures['lead_reason']}.")
-    lines += [NOT_AN_ECG] * (not figures["is_ecg"])
+    lines += doubts(figures)
     lines += [_episodes_text(figures)] * bool(figures["beats"] or figures["episodes"])
     if figures["beats"]:
         lines += [

@@ -14,13 +14,14 @@ if TYPE_CHECKING:
 
 # A file has one rhythm at a time. Where episodes overlap, the later one in this table is written.
 _RHYTHMS = {
-    None: "(N",
     "bradycardia": "(SBR",
     "s-run": "(SVTA",
     "trigeminy": "(T",
     "bigeminy": "(B",
     "af": "(AFIB",
     "v-run": "(IVR",
+    "signal-lost": "(NOISE",  # as vfdb marks a rhythm that cannot be seen
+    "asystole-or-lead-off": "(NOISE",
     "vt": "(VT",
     "vf": "(VF",
     "asystole": "(ASYS",
@@ -36,14 +37,13 @@ class _Mark(NamedTuple):
 
 
 def _rhythm_changes(log: "BeatLog") -> Iterator[_Mark]:
-    spans = [log.spans_of(kind) for kind in list(_RHYTHMS)[1:] if kind]
-    edges = np.unique(np.concatenate([[0], *(each.ravel() for each in spans)]))
-    edges, names = edges[edges < log.sample_count], list(_RHYTHMS.values())
-    ranks = np.zeros(len(edges), int)
-    for rank, each in enumerate(spans, 1):
-        ranks[np.searchsorted(each.ravel(), edges, "right") % 2 == 1] = rank
-    for index in np.flatnonzero(np.diff(ranks, prepend=-1)):
-        yield _Mark(int(edges[index]), "+", note=names[ranks[index]])
+    edges = np.unique(np.r_[0, log.spans_of(*_RHYTHMS).ravel()])
+    edges = edges[edges < log.sample_count]
+    names = np.full(len(edges), "(N", object)
+    for kind, name in _RHYTHMS.items():
+        names[log.is_within(kind, edges)] = name
+    for index in np.flatnonzero(names != np.append("", names)[:-1]):
+        yield _Mark(int(edges[index]), "+", note=names[index])
 
 
 def wfdb_annotations(log: "BeatLog") -> bytes:

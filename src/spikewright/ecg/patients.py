@@ -49,8 +49,8 @@ def find_records(sources: Iterable[str | Path]) -> list[Path]:
     return list({header.resolve(): header for header in headers}.values())
 
 
-def unseen_records(headers: list[Path], model: SpikingNetwork) -> list[Path]:
-    trained = model.provenance.get("training", {}).get("records", [])
+def unseen_records(headers: list[Path], *models: SpikingNetwork) -> list[Path]:
+    trained = {name for model in models for name in model.provenance.get("training", {}).get("records", [])}
     return [header for header in headers if header.stem not in trained]
 
 

@@ -12,7 +12,9 @@ import numpy as np
 from spikewright.ecg.annotations import wfdb_annotations
 from spikewright.ecg.beats import CLASSES
 from spikewright.ecg.formats.recordings import Recording
+from spikewright.ecg.live.beat_rules import SHORTEST_PAUSE
 from spikewright.ecg.live.episodes import KINDS
+from spikewright.ecg.live.state import RATE
 from spikewright.ecg.monitor import Beat, Episode, Model, Monitor, Span
 from spikewright.ecg.variability import time_domain
 from spikewright.errors import SpikewrightError
@@ -20,10 +22,10 @@ from spikewright.files.kinds import BEAT_ANNOTATIONS, BEAT_TABLE
 from spikewright.files.outputs import write_output
 
 NOTICE = "Research software, not a medical device."
-NOT_AN_ECG = "This signal does not look like an ECG."
 RATE_INTERVALS = 8
 """The lowest and the highest heart rate are means over this many intervals in a row."""
-_GOOD_QUALITY, _CLEARLY_BETTER = 0.93, 0.04
+_GOOD_QUALITY, _CLEARLY_BETTER = 0.93, 0.04  # below which other leads are tried, and by how much one must win
+_PEAK_SLACK_SECONDS = 0.1  # Episodes are timed by where a beat was detected, which is this near to its peak.
 
 Watcher = Callable[[Monitor, list[Beat]], None]
 """Called after each chunk. The monitor's lists then hold only what that chunk began or ended."""
@@ -44,13 +46,18 @@ class BeatLog:
         """From all the beats that the monitor has given."""
         samples, labels = np.array([(each.sample, CLASSES.index(each.label)) for each in beats], int).reshape(-1, 2).T
         with monitor.lock:
-            count, spans, episodes = monitor.sample_count, list(monitor.unreadable), _by_start(monitor.episodes)
+            count, spans, episodes = monitor.sample_count, list(monitor.unreadable), list(monitor.episodes)
+        episodes = _upheld(episodes, monitor.fs)
         return BeatLog(monitor.fs, count, samples, labels, spans, episodes, np.array([b.confidence for b in beats]))
 
     def spans_of(self, *kinds: str) -> np.ndarray:
         """Rows of start and end of these episodes. One that still lasts ends with the recording."""
         spans = [(each.start, each.end or self.sample_count) for each in self.episodes if each.kind in kinds]
         return np.array(spans, np.int64).reshape(-1, 2)
+
+    def is_within(self, kind: str, samples: np.ndarray) -> np.ndarray:
+        """Which of these samples lie in an episode of this kind."""
+        return np.searchsorted(self.spans_of(kind).ravel(), samples, "right") % 2 == 1
 
     def seconds_of(self, *kinds: str) -> float:
         return float(np.diff(self.spans_of(*kinds)).sum() / self.fs)
@@ -72,8 +79,12 @@ class BeatLog:
 
     @property
     def intervals(self) -> np.ndarray:
-        """Seconds since the beat before; NaN for the first, and after an unreadable span, fibrillation or asystole."""
+        """Seconds since the beat before; NaN for the first, and after an unreadable span, fibrillation or asystole.
+
+        Also NaN where it is as long as a pause but was not found to be one, so that beats must have been missed."""
         intervals = np.diff(self.samples, prepend=np.nan) / self.fs
+        long = np.flatnonzero(intervals > SHORTEST_PAUSE / RATE + _PEAK_SLACK_SECONDS)
+        intervals[long[~self.is_within("pause", (self.samples[long - 1] + self.samples[long]) / 2)]] = np.nan
         breaks = np.r_[[span.start for span in self.unreadable], self.spans_of("vf", "asystole").mean(axis=1)]
         after = np.searchsorted(self.samples, np.asarray(breaks))
         intervals[after[after < len(intervals)]] = np.nan
@@ -91,7 +102,7 @@ class BeatLog:
         is_normal, intervals = self.labels == 0, self.intervals
         middles = self.samples - np.nan_to_num(intervals) * self.fs / 2
         for kind in ("af", "pause"):
-            intervals[np.searchsorted(self.spans_of(kind).ravel(), middles, "right") % 2 == 1] = np.nan
+            intervals[self.is_within(kind, middles)] = np.nan
         return time_domain(np.where(is_normal & np.roll(is_normal, 1), intervals, np.nan), self.samples / self.fs)
 
     def summary(self) -> dict[str, Any]:
@@ -143,12 +154,25 @@ class BeatLog:
         write_output(path, BEAT_ANNOTATIONS, wfdb_annotations(self))
 
 
-def _by_start(episodes: Iterable[Episode]) -> list[Episode]:
-    return sorted(episodes, key=lambda episode: episode.start)
+def _upheld(episodes: Iterable[Episode], fs: float) -> list[Episode]:
+    """In order of their start, without those that the monitor took back by ending them where they began."""
+    upheld = (each for each in episodes if each.end is None or each.end - each.start > _PEAK_SLACK_SECONDS * fs)
+    return sorted(upheld, key=lambda episode: episode.start)
 
 
 def clock(seconds: float) -> str:
     return f"{int(seconds // 3600)}:{int(seconds % 3600 // 60):02}:{int(seconds % 60):02}"
+
+
+def doubts(summary: dict[str, Any]) -> list[str]:
+    """What a reader must know before any figure."""
+    has_findings = summary["beats"] or summary["episodes"]
+    sentences = {
+        "This signal does not look like an ECG.": not summary["is_ecg"],
+        "Trust the findings only if part of it is one.": not summary["is_ecg"] and has_findings,
+        "No heartbeat could be read, so a still heart cannot be ruled out.": not has_findings,
+    }
+    return [sentence for sentence, holds in sentences.items() if holds]
 
 
 def heart_facts(summary: dict[str, Any]) -> list[tuple[str, str]]:
@@ -186,13 +210,15 @@ def label_recording(
     if monitor.sample_count == 0:
         raise SpikewrightError("it holds no samples")
     beat_columns = np.array(samples, np.int64), np.array(labels, np.int64)
-    return BeatLog(monitor.fs, monitor.sample_count, *beat_columns, spans, _by_start(episodes), np.array(confidences))
+    episodes = _upheld(episodes, monitor.fs)
+    return BeatLog(monitor.fs, monitor.sample_count, *beat_columns, spans, episodes, np.array(confidences))
 
 
 def label_best_lead(leads: Sequence[Recording], label: Callable[[Recording], BeatLog]) -> tuple[Recording, BeatLog]:
     """The first lead unless it reads badly and another reads clearly better. Others are read only while that may be."""
     best, log = leads[0], label(leads[0])
-    reason = f"it reads better than {best.lead}, whose quality is {log.quality:.0%}"
+    first = f"the first {best.lead}" if any(each.lead == best.lead for each in leads[1:]) else best.lead
+    reason = f"it reads better than {first}, whose quality is {log.quality:.0%}"
     for lead in leads[1:]:
         if log.quality >= _GOOD_QUALITY:
             break

@@ -4,10 +4,13 @@ import numpy as np
 
 _SEGMENT_SECONDS = 300
 _FEWEST_INTERVALS = 3
+_SKIPS_A_BEAT = 1.7  # An interval this many times its neighbour spans a beat that was missed or not conducted.
 
 
 def time_domain(intervals: np.ndarray, times: np.ndarray) -> dict[str, float | None] | None:
     """From the seconds before each beat, NaN unless both beats are normal, and the beats' times."""
+    neighbours = np.fmin(np.r_[np.nan, intervals][:-1], np.r_[intervals, np.nan][1:])
+    intervals = np.where(intervals > _SKIPS_A_BEAT * neighbours, np.nan, intervals)
     is_known = ~np.isnan(intervals)
     normal, steps = 1000 * intervals[is_known], 1000 * np.diff(intervals)
     if len(normal) < _FEWEST_INTERVALS:

@@ -14,7 +14,7 @@ from spikewright.ecg.beats import CLASSES
 from spikewright.ecg.formats.recordings import Recording
 from spikewright.ecg.live.episodes import KINDS
 from spikewright.ecg.monitor import Episode
-from spikewright.ecg.summary import NOT_AN_ECG, NOTICE, BeatLog, clock, heart_facts
+from spikewright.ecg.summary import NOTICE, BeatLog, clock, doubts, heart_facts
 from spikewright.report.charts import BLUE, GREEN, GREY, PURPLE, VERMILION, add_legend, chart, named
 from spikewright.report.network import percent
 from spikewright.report.page import Page
@@ -188,7 +188,7 @@ def ecg_page(signal: np.ndarray, log: BeatLog, title: str) -> str:
         if count
     )
     kinds = "; ".join(f"{KINDS[kind].lower()} ({each['count']:,})" for kind, each in found["episode_totals"].items())
-    verdict = f"Episodes: {kinds}." if kinds else "No episodes." if log.is_ecg else NOT_AN_ECG
+    verdict = " ".join(doubts(found) + [f"Episodes: {kinds}."] * bool(kinds)) or "No episodes."
     page = Page(
         title, f"{verdict} {f'Model-labelled beats: {counts}' if counts else 'No beats were found'}. {NOTICE}", facts
     )
