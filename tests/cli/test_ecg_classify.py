@@ -85,7 +85,11 @@ def test_inter_patient_training_leaves_out_ds2_and_scoring_leaves_out_the_rest(r
 def test_what_was_labelled_is_kept_when_standard_input_is_stopped(ecg, tmp_path, stop, code):
     command = [sys.executable, "-m", "spikewright", "ecg", "classify", "-", "--fs", "360", "--json", "--out", "out"]
     command += ["--report", "page.html"] * (stop == signal.SIGINT)
-    with subprocess.Popen(command, stdin=-1, stdout=-1, stderr=-1, text=True, cwd=tmp_path) as process:
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
+    # A shell starts background jobs with Ctrl-C ignored, and their children inherit that.
+    with subprocess.Popen(
+        command, cwd=tmp_path, preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL), **pipes
+    ) as process:
         print(*ecg[:1000], "0.1\a?", *ecg[1001:3600], sep="\n", file=process.stdin, flush=True)
         while (last := json.loads(process.stdout.readline())).get("sample", 0) < 2500:
             pass

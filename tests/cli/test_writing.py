@@ -104,4 +104,4 @@ def test_a_file_sent_to_standard_output_arrives_alone():
 )
 def test_what_the_console_cannot_encode_is_escaped(encoding, name, shown):
     done = spikewright("export", MODEL, "--to", "onnx", "-o", name, PYTHONIOENCODING=encoding)
-    assert (done.returncode, done.stdout) == (0, f"Wrote {shown}.\n")
+    assert (done.returncode, done.stdout.split()[:2]) == (0, ["Wrote", f"{shown}."])

@@ -174,3 +174,9 @@ def test_fine_tuning_keeps_an_output_in_a_far_smaller_unit():
     model[2].weight.data *= model[2].weight.new_tensor([[1e4], [1e-2]])
     tuned = sw.finetune(sw.convert(model, x), x)
     assert sw.evaluate(tuned, x).as_dict()["output_error"] < 0.05
+
+
+def test_fine_tuning_toward_values_says_what_to_do_instead():
+    x = normal(300, 6)
+    with pytest.raises(sw.SpikewrightError, match=r"regression model .* leave out y"):
+        sw.finetune(sw.convert(mlp(6, 3), x), x, normal(300, 3))

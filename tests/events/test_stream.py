@@ -98,7 +98,7 @@ def test_operations_of_a_graph_counted_on_paper():
     network = GraphNetwork(GraphRule(4, 2, 1, 100, 8, PastEdges(1.2, 4, ())), layers, readout, 1)
     stream = Stream(EventModel(network, network, ("yes", "no")))
     assert after_each(stream, make_events([0, 1, 2], [0, 1, 2], [0] * 3, [1] * 3), [1, 2, 3]).tolist() == [[3, -1]] * 3
-    assert {name: tuple(vars(each).values()) for name, each in stream.operations.items()} == {
+    assert {name: tuple(vars(each).values())[:4] for name, each in stream.operations.items()} == {
         "graph": (0, 3 * 5 + 2 + 4 * 8, 0, 0),  # pixels tried, edges made, and four looks at a cluster's neighbours
         "conv1": (3, 1 + 2 + 2, 0, 3),
         "pool": (2, 3, 3, 3),

@@ -7,7 +7,7 @@ from tiny import AUTOENCODER, MODELS, measure, samples
 
 
 # The person detector's samples hold almost no people.
-@pytest.mark.filterwarnings("ignore:the float network puts the calibration data in only")
+@pytest.mark.filterwarnings("ignore:the float network puts nearly all the calibration data in only")
 @pytest.mark.filterwarnings("ignore::DeprecationWarning")
 @pytest.mark.parametrize("name", MODELS)
 def test_each_imports_within_its_rounding_and_keeps_its_answers_at_less_energy(data, name):

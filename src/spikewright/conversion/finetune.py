@@ -21,8 +21,9 @@ from spikewright.conversion.temporal.requantise import in_levels, requantised
 from spikewright.engine.events import tensor as graph_tensor
 from spikewright.engine.events.batch import build_graphs
 from spikewright.errors import SpikewrightError, require_count
+from spikewright.evaluation.comparison import checked_truth
 from spikewright.evaluation.metrics import checked_labels
-from spikewright.evaluation.tasks import MULTI_LABEL, REGRESSION
+from spikewright.evaluation.tasks import CLASSIFICATION
 from spikewright.models.events import EventModel
 from spikewright.models.spiking import SpikingNetwork
 from spikewright.network.batches import as_float32, spans
@@ -82,8 +83,10 @@ def finetune(
         x = snn.float_network.checked_input(x)
     if not hasattr(x, "__len__") or len(x) == 0:
         raise SpikewrightError("there are no samples to fine-tune on")
-    if isinstance(snn, SpikingNetwork) and snn.task in (MULTI_LABEL, REGRESSION) and y is not None:
-        raise SpikewrightError(f"a {snn.task} model is fine-tuned toward its float network's outputs: leave out y")
+    if isinstance(snn, SpikingNetwork) and y is not None:
+        kind = snn.task or checked_truth(y, len(x), snn.circuit.output_order.size, None, snn.class_count)[0]
+        if kind != CLASSIFICATION:
+            raise SpikewrightError(f"a {kind} model is fine-tuned toward its float network's outputs: leave out y")
     labels = None if y is None else torch.from_numpy(checked_labels(y, len(x), snn.class_count))
     student = _circuit_student(snn, x) if isinstance(snn, SpikingNetwork) else _graph_student(snn, x)
     module, teacher = student.module, torch.from_numpy(student.teacher.reshape(len(x), -1))

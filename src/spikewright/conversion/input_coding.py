@@ -45,10 +45,11 @@ def _coding(stages: Stages, name: str, x: np.ndarray) -> InputCoding:
     lowest, highest, peaks = int(((low - offset) * gain).min()), int(((high - offset) * gain).max()), peaks[peaks > 0]
     if lowest == highest or not peaks.size:
         return coding
-    small, middle, large = np.quantile(peaks, [0.1, 0.5, 0.9])
-    faintest = int(peaks.min()) // _FAINT if order.size > 1 else 0  # A single value passes through zero often.
-    quiet, loud = int(min(middle / _QUIET, small)), int(max(middle * _LOUD, large))
-    return replace(coding, usual=UsualInput(lowest, highest, faintest, quiet, loud))
+    small, middle, large = np.quantile(peaks, [0.05, 0.5, 0.9])
+    usual = UsualInput(lowest, highest, loud=int(max(middle * _LOUD, large)))
+    if order.size > 1:  # A single value passes through zero often.
+        usual = replace(usual, faintest=int(peaks.min()) // _FAINT, quiet=int(min(middle / _QUIET, small)))
+    return replace(coding, usual=usual)
 
 
 def without_input_offsets(stages: Stages, codings: dict[str, InputCoding]) -> Stages:

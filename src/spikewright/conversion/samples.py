@@ -106,10 +106,9 @@ class Calibration:
         """Neurons that only the other classes excite would get ranges that are too small."""
         outputs = self.outputs[:, : self.scores]
         classes, counts = max(outputs.shape[1], 2), np.bincount(labels_of(outputs))
-        is_enough = len(outputs) >= _SAMPLES_A_CLASS * classes
-        seen = np.count_nonzero(counts > (_STRAYS if is_enough else 0))
+        seen, is_enough = np.count_nonzero(counts > _STRAYS), len(outputs) >= _SAMPLES_A_CLASS * classes
         may_classify = self.task == CLASSIFICATION or (self.task is None and classes >= FEWEST_TO_SUSPECT)
-        lacks_classes = seen == 1 or (is_enough and 3 * seen < classes)
+        lacks_classes = np.count_nonzero(counts) == 1 or (is_enough and 3 * seen < classes)
         if self.can_judge and may_classify and lacks_classes and is_confident(outputs):
             warn(
                 f"the float network puts nearly all the {WHAT} in only {seen} of its {classes} classes, so the others "

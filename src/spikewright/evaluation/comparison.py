@@ -66,7 +66,7 @@ class Comparison:
     def output_error(self) -> float:
         means, squares, errors, _ = self._sums / self._samples
         spreads = output_spreads(self._origin + means, np.maximum(squares - means**2, 0), self._shapes)
-        return float(np.sqrt((errors / spreads**2).mean()))
+        return _rounded(np.sqrt((errors / spreads**2).mean()))
 
     @property
     def label_agreement(self) -> float:
@@ -78,4 +78,9 @@ class Comparison:
             return {}
         means = self._against_truth / self._samples
         name, (spiking, ann) = ("rmse", np.sqrt(means)) if self._task == REGRESSION else ("label_accuracy", means)
-        return {name: float(spiking), f"ann_{name}": float(ann)}
+        return {name: _rounded(spiking), f"ann_{name}": _rounded(ann)}
+
+
+def _rounded(mean: float) -> float:
+    """Further digits of a sum depend on how the samples were batched."""
+    return float(f"{mean:.6g}")
