@@ -49,3 +49,16 @@ def test_a_gain_for_each_position_is_named():
     model = Wired(lambda m, x: (m.first(x) * gains).relu(), first=nn.Conv2d(1, 8, 1))
     with pytest.raises(sw.SpikewrightError, match="12,800 values has a gain of its own"):
         sw.convert(model, normal(9, 1, 40, 40))
+
+
+def test_the_global_mean_of_a_sum_takes_no_weight_for_each_position():
+    def wiring(m, x):
+        x = m.first(x).relu()
+        return m.last((x + m.second(x).relu()).mean((2, 3)))
+
+    model = Wired(wiring, first=nn.Conv2d(2, 8, 3), second=nn.Conv2d(8, 8, 3, padding=1), last=nn.Linear(8, 3))
+    x = normal(200, 2, 24, 24)
+    snn = sw.convert(model, x)
+    weights = sum(p.kernel.weight.size for each in snn.circuit.populations for p in each.projections)
+    assert weights < 1.2 * snn.float_network.weight_count
+    assert sw.evaluate(snn, x).output_error < 0.03

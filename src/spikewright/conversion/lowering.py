@@ -193,11 +193,10 @@ class _Lowering(Merger):
         return self._through(name, x, layer)
 
     def _is_wide_mean(self, x: Linear, layer: AvgPool) -> bool:
-        """A global mean of one population. As a kernel, it would repeat one weight for every position."""
+        """As a kernel, a global mean would repeat one weight for every position."""
         window = layer.window
         is_global = window.size == x.order.shape[1:] and not any(window.padding_before + window.padding_after)
-        is_wide = prod(window.size) in _WIDE_MEAN and x.is_in_grid_order
-        return self._relays.are_signed and is_global and is_wide and self._channel_gains(x) is not None
+        return self._relays.are_signed and is_global and prod(window.size) in _WIDE_MEAN and x.is_in_grid_order
 
     def _as_relus(self, name: str, x: Linear, layer: Activation) -> Linear:
         """A function that is straight between its bends, as a ReLU for each sloping piece."""
