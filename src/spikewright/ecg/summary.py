@@ -3,6 +3,7 @@
 from array import array
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
+from io import BytesIO
 from itertools import chain
 from pathlib import Path
 from typing import Any
@@ -100,16 +101,24 @@ class BeatLog:
     def variability(self) -> dict[str, float | None] | None:
         """Over the intervals between two normal beats, outside atrial fibrillation and pauses."""
         is_normal, intervals = self.labels == 0, self.intervals
-        middles = self.samples - np.nan_to_num(intervals) * self.fs / 2
+        intervals[~(is_normal & np.roll(is_normal, 1))] = np.nan
         for kind in ("af", "pause"):
-            intervals[self.is_within(kind, middles)] = np.nan
-        return time_domain(np.where(is_normal & np.roll(is_normal, 1), intervals, np.nan), self.samples / self.fs)
+            intervals[1:][self.is_within(kind, (self.samples[:-1] + self.samples[1:]) / 2)] = np.nan
+        return time_domain(intervals, self.samples, self.fs)
+
+    def _rate_figures(self) -> dict[str, float | None]:
+        intervals, rates = (each[~np.isnan(each)] for each in (self.intervals, self.rates))
+        asystoles = np.diff(self.spans_of("asystole")) / self.fs
+        return {
+            "heart_rate_bpm": 60 / float(intervals.mean()) if len(intervals) else None,
+            "lowest_rate_bpm": float(rates.min()) if len(rates) else None,
+            "highest_rate_bpm": float(rates.max()) if len(rates) else None,
+            "longest_pause_s": float(max(intervals.max(initial=0), asystoles.max(initial=0))) or None,
+        }
 
     def summary(self) -> dict[str, Any]:
         fs, beats = self.fs, len(self.samples)
         counts = dict(zip(CLASSES, np.bincount(self.labels, minlength=len(CLASSES)).tolist(), strict=True))
-        intervals, rates = (each[~np.isnan(each)] for each in (self.intervals, self.rates))
-        pauses = np.r_[intervals, np.diff(self.spans_of("asystole")).ravel() / fs]
         lengths = {kind: np.diff(self.spans_of(kind)) / fs for kind in KINDS}
         return {
             "episodes": [
@@ -125,10 +134,7 @@ class BeatLog:
             "duration_s": self.sample_count / fs,
             "beats": beats,
             "counts": counts,
-            "heart_rate_bpm": 60 / float(intervals.mean()) if len(intervals) else None,
-            "lowest_rate_bpm": float(rates.min()) if len(rates) else None,
-            "highest_rate_bpm": float(rates.max()) if len(rates) else None,
-            "longest_pause_s": float(pauses.max()) if len(pauses) else None,
+            **self._rate_figures(),
             "hrv": self.variability(),
             "s_burden": counts["S"] / beats if beats else None,
             "v_burden": counts["V"] / beats if beats else None,
@@ -140,12 +146,14 @@ class BeatLog:
 
     def table(self) -> bytes:
         confidences = np.full(len(self.samples), np.nan) if self.confidences is None else self.confidences
-        columns = (each.tolist() for each in (self.samples, self.labels, self.intervals, confidences))
+        columns = (np.ascontiguousarray(each).data for each in (self.samples, self.labels, self.intervals, confidences))
         rows = (
             f"{sample},{sample / self.fs:.3f},{CLASSES[label]},{interval:.3f},{confidence:.3f}\n".replace("nan", "")
             for sample, label, interval, confidence in zip(*columns, strict=True)
         )
-        return "".join(["sample,time_s,label,rr_s,confidence\n", *rows]).encode()
+        table = BytesIO()  # Row by row: a list of them all would take several times the file's size.
+        table.writelines(map(str.encode, chain(["sample,time_s,label,rr_s,confidence\n"], rows)))
+        return table.getvalue()
 
     def write_table(self, path: Path) -> None:
         write_output(path, BEAT_TABLE, self.table())
@@ -209,9 +217,9 @@ def label_recording(
         monitor.episodes.clear()
     if monitor.sample_count == 0:
         raise SpikewrightError("it holds no samples")
-    beat_columns = np.array(samples, np.int64), np.array(labels, np.int64)
+    beat_columns = np.asarray(samples, np.int64), np.array(labels, np.int64)
     episodes = _upheld(episodes, monitor.fs)
-    return BeatLog(monitor.fs, monitor.sample_count, *beat_columns, spans, episodes, np.array(confidences))
+    return BeatLog(monitor.fs, monitor.sample_count, *beat_columns, spans, episodes, np.asarray(confidences))
 
 
 def label_best_lead(leads: Sequence[Recording], label: Callable[[Recording], BeatLog]) -> tuple[Recording, BeatLog]:

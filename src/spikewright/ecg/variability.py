@@ -7,16 +7,16 @@ _FEWEST_INTERVALS = 3
 _SKIPS_A_BEAT = 1.7  # An interval this many times its neighbour spans a beat that was missed or not conducted.
 
 
-def time_domain(intervals: np.ndarray, times: np.ndarray) -> dict[str, float | None] | None:
-    """From the seconds before each beat, NaN unless both beats are normal, and the beats' times."""
-    neighbours = np.fmin(np.r_[np.nan, intervals][:-1], np.r_[intervals, np.nan][1:])
-    intervals = np.where(intervals > _SKIPS_A_BEAT * neighbours, np.nan, intervals)
+def time_domain(intervals: np.ndarray, samples: np.ndarray, fs: float) -> dict[str, float | None] | None:
+    """From the seconds before each beat, NaN unless both beats are normal, and the beats' samples."""
     is_known = ~np.isnan(intervals)
-    normal, steps = 1000 * intervals[is_known], 1000 * np.diff(intervals)
-    if len(normal) < _FEWEST_INTERVALS:
+    is_known[1:] &= ~(intervals[1:] > _SKIPS_A_BEAT * intervals[:-1])
+    is_known[:-1] &= ~(intervals[:-1] > _SKIPS_A_BEAT * intervals[1:])
+    if is_known.sum() < _FEWEST_INTERVALS:
         return None
-    steps = steps[~np.isnan(steps)]
-    firsts = np.flatnonzero(np.diff(times[is_known] // _SEGMENT_SECONDS)) + 1
+    firsts = np.flatnonzero(np.diff(samples[is_known] // (_SEGMENT_SECONDS * fs))) + 1
+    steps = 1000 * np.diff(intervals)[is_known[1:] & is_known[:-1]]
+    normal = 1000 * intervals[is_known]
     segments = [each for each in np.split(normal, firsts) if each.sum() > 1000 * _SEGMENT_SECONDS / 2]
     has_segments = len(segments) > 1
     return {
