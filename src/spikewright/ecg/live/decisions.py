@@ -23,6 +23,7 @@ from spikewright.ecg.live.episodes import (
     KINDS,
     LOST,
     PAST_PEAK,
+    V_RUN,
     VF,
     VT,
     begin,
@@ -33,7 +34,7 @@ from spikewright.ecg.live.episodes import (
     weigh,
 )
 from spikewright.ecg.live.quality import GUARD, JOIN
-from spikewright.ecg.live.state import CANDIDATE, CLIPPING, FAULT, FLAT, GAP, NOISE, ODD_WINDOW, WINDOW, ticks
+from spikewright.ecg.live.state import CANDIDATE, CLIPPING, FAULT, FLAT, GAP, NOISE, ODD_WINDOW, RATE, WINDOW, ticks
 from spikewright.engine.jit import called, entry, inlined
 
 _KIND_COUNT = len(KINDS)
@@ -42,6 +43,12 @@ _HALF_STEP, _T_WAVE, _BEAT_DELAY = ticks(0.3), ticks(0.6), ticks(2)
 _MOST_A_WINDOW, _VENTRICULAR_BEGINS, _VENTRICULAR_ENDS, _ASYSTOLE_ENDS, _MOST_NO_ECG = 3.0, 7.0, 8.0, 24.0, 40.0
 _SOME_NOISE, _TURNS_NOISY, _STAYS_NOISY, _SURE_IN_NOISE, _SURE_OF_ECTOPIC = 0.1, 0.8, 0.5, 0.97, 0.9
 _SURE_OF_BEAT, _LIKELY_BEAT, _LIKELY_ARTEFACT, _SURE_OF_ARTEFACT = 0.06, 0.25, 0.6, 0.85  # chances of an artefact
+_DOUBT_IF_CLIPPED = 1.0  # taken from a clipped window's log odds of a ventricular rhythm
+_SOME_VENTRICULAR = 0.3  # a window's chance, above which steady V beats stay V
+_SURE_OF_NORMAL, _SLOW_BEAT_WEIGHT = 0.9, 4  # Such a beat, after a second of quiet, counts as this many.
+_P_WAVE_STRENGTH, _UNFAMILIAR = 0.18, 0.6  # a share of the usual beat's height; a distance from its shape
+_FEW_STRAYS = 2  # in a row, which make a silence a possible asystole
+_ESCAPE_INTERVAL = ticks(2.2)  # the longest in an escape rhythm
 _HUM_WINDOWS = 3  # in a row, as one alone may just end on a beat
 _SUSTAINED, _BEATS_LOST, _RHYTHM_LOST = ticks(10), ticks(8), ticks(60)
 _FEW_BEATS, _SURELY_AN_ECG, _SURELY_NO_ECG = 4, 20, 5.0
@@ -75,7 +82,8 @@ def _take_fault(d: Any, notices: np.ndarray, fault: Any) -> None:
     could_be_still = fault.reason == FLAT and not fault.is_railed
     if (fault.reason == CLIPPING and is_ventricular(d)) or (could_be_still and d.is_open[ASYSTOLE]):
         return
-    for kind in range(ASYSTOLE, VT + 1):
+    d.is_clipped = fault.reason == CLIPPING
+    for kind in range(ASYSTOLE, ASYSTOLE + 1 if d.is_clipped else VT + 1):
         finish(d, notices, kind, max(fault.start, d.supports[kind]))
     mark_unreadable(d, notices, fault.start, fault.end, fault.reason)
     d.fault_end = fault.end
@@ -94,6 +102,8 @@ def _end_lost_signal(d: Any, notices: np.ndarray, end: int) -> None:
 def _watch_ventricles(d: Any, notices: np.ndarray, middle: int, chances: np.ndarray) -> None:
     d.ventricular = 0.0 if d.no_ecg else chances[TACHYCARDIA] + chances[FIBRILLATION]
     kind, amount = VF if d.is_open[VF] else VT, _log_odds(d.ventricular)
+    if d.fault_end > middle - WINDOW // 2 and d.is_clipped and not d.is_open[kind]:
+        amount -= _DOUBT_IF_CLIPPED
     if amount > 0:
         is_first = not (d.is_open[kind] or d.evidence[kind])
         d.fibrillation += (chances[FIBRILLATION] / d.ventricular - d.fibrillation) * (1.0 if is_first else 0.2)
@@ -142,6 +152,7 @@ def _begin_standstill(d: Any, notices: np.ndarray, window: Any) -> None:
     else:
         close_span(d, notices, start)
         begin(d, notices, ASYSTOLE, start)
+        support(d, ASYSTOLE, window.settled)
         d.is_arrested = True
 
 
@@ -153,7 +164,11 @@ def _take_window(d: Any, notices: np.ndarray, window: Any, chances: np.ndarray) 
         close_span(d, notices, d.span_end)
     if now - d.last_beat > _BEATS_LOST:
         end_beat_episodes(d, notices, now - d.last_beat > _RHYTHM_LOST or d.is_open[VF] + d.is_open[ASYSTOLE] > 0)
-    if now < WINDOW // 2 - _HALF_STEP or (now < d.fault_end and not is_ventricular(d)):
+    if now < WINDOW // 2 - _HALF_STEP:
+        return
+    if now < d.fault_end and not is_ventricular(d):
+        if d.is_clipped:  # Ventricular waves are often far taller than the beats that the gain was set for.
+            _watch_ventricles(d, notices, now - WINDOW // 2, chances)
         return
     if window.kind == ODD_WINDOW and d.no_ecg > _SURELY_NO_ECG:  # Then only a clear ECG counts against it.
         _doubt_ecg(d, _log_odds(chances[NO_ECG] + chances[NOISY] + chances[STILL]) + 1)
@@ -175,11 +190,16 @@ def _take_window(d: Any, notices: np.ndarray, window: Any, chances: np.ndarray) 
     if window.kind == ODD_WINDOW and window.start > d.last_beat + _HALF_STEP:
         d.last_swing = window.start if window.is_swinging else d.last_swing
         d.last_still = window.start if chances[STILL] > 0.5 else d.last_still
+    is_back = window.start > max(d.fault_end, d.last_hum) and not window.is_humming
+    if d.is_open[LOST] and is_back and is_silent and chances[STILL] > 0.5:  # The signal is back, but no beat with it.
+        finish(d, notices, LOST, window.start)
+        begin(d, notices, FLAT_LINE, window.start)
     is_doubtful = d.is_open[FLAT_LINE] + d.is_open[LOST] > 0
+    is_still = chances[STILL] > 0.5 or is_agonal or (d.last_hum == now and not (window.is_swinging or d.is_arrested))
     if d.is_open[ASYSTOLE]:
         if weigh(d, ASYSTOLE, 1.0 if is_agonal else _log_odds(chances[STILL]), now, window.start) >= _ASYSTOLE_ENDS:
             finish(d, notices, ASYSTOLE, d.supports[ASYSTOLE])
-    elif is_silent and _has_seen_a_heart(d) and (chances[STILL] > 0.5 or is_agonal) and not is_doubtful:
+    elif is_silent and _has_seen_a_heart(d) and is_still and not is_doubtful:
         _begin_standstill(d, notices, window)
     elif d.is_noisy:
         after_beats = max(d.last_beat + _T_WAVE if d.beats else 0, window.start - _BEAT_DELAY)
@@ -188,13 +208,20 @@ def _take_window(d: Any, notices: np.ndarray, window: Any, chances: np.ndarray) 
     elif is_doubtful or (window.settled - last_sign_of_life >= SHORTEST_ASYSTOLE + _BEAT_DELAY and not d.evidence[VT]):
         # Until now, this could have been a pause whose closing beat was not out yet.
         start = last_sign_of_life + _T_WAVE if last_sign_of_life else 0
-        mark_unreadable(d, notices, start, window.settled - _BEAT_DELAY, NOISE)
+        mark_unreadable(d, notices, start, (now if is_doubtful else window.settled) - _BEAT_DELAY, NOISE)
+        if d.stray_count >= _FEW_STRAYS and d.span_end and not is_doubtful:
+            begin(d, notices, FLAT_LINE, d.span_start)
 
 
 @called
 def _shows_life(d: Any, candidate: Any, chances: np.ndarray) -> bool:
     """After an arrest a beat must be beyond doubt. Slow complexes far wider than the person's own are agonal."""
     if d.usual_width and candidate.width > _AGONAL_WIDTH * d.usual_width:
+        if chances[ARTEFACT] < _SURE_OF_BEAT and d.organised > 0.9:  # If they keep coming, it is an escape rhythm.
+            d.escape_count = d.escape_count + 1 if candidate.end - d.last_escape < _ESCAPE_INTERVAL else 0
+            d.last_escape = candidate.end
+            if d.escape_count >= _RECOVERED_BEATS:
+                return True
         if candidate.strength > _AGONAL_STRENGTH:
             d.quick_count = d.quick_count + 1 if candidate.end - d.last_agonal < _AGONAL_INTERVAL else 0
             d.last_agonal = candidate.end
@@ -203,6 +230,13 @@ def _shows_life(d: Any, candidate: Any, chances: np.ndarray) -> bool:
     if candidate.distance < _FAMILIAR:
         return chances[ARTEFACT] < _LIKELY_ARTEFACT
     return chances[ARTEFACT] < _SURE_OF_BEAT or (chances[ARTEFACT] < _LIKELY_BEAT and d.organised > 0.9)
+
+
+@inlined
+def _is_stray(d: Any, candidate: Any) -> bool:
+    """A pacing spike or a P wave that the ventricles do not answer."""
+    is_small = candidate.is_spike or candidate.strength < _P_WAVE_STRENGTH
+    return is_small and candidate.distance > _UNFAMILIAR and d.beats >= 2 * _FEW_BEATS
 
 
 @called
@@ -218,6 +252,14 @@ def _label(d: Any, candidate: Any, chances: np.ndarray) -> int:
     if d.is_open[VT] and d.ventricular > 0.9 and tick - d.starts[VT] > WINDOW:  # The rhythm outweighs the shape.
         chances[V] = max(chances[V], d.ventricular * (1 - chances[ARTEFACT]))
         return V if chances[ARTEFACT] < 0.9 else ARTEFACT
+    if candidate.is_clipped and not d.is_open[VT]:
+        return ARTEFACT
+    if _is_stray(d, candidate) and (candidate.is_spike or label != N):
+        return ARTEFACT
+    # An ectopic beat is early or of another shape, however odd the person's usual beat may look.
+    is_conducted = label == S or (label == V and d.is_usual_normal and d.ventricular < _SOME_VENTRICULAR)
+    if candidate.is_steady and is_conducted:
+        label, chances[N] = N, chances[N] + chances[label]
     # A normal beat is worse to lose than to invent, unless there is other reason for doubt.
     most_doubt = _SURE_OF_ARTEFACT if label == N else _LIKELY_ARTEFACT
     if candidate.is_busy and candidate.distance > _FAMILIAR and label != V:
@@ -266,6 +308,10 @@ def _take_beat(d: Any, notices: np.ndarray, candidate: Any, label: int, af_log_o
     d.beats, d.last_beat, d.is_arrested = d.beats + 1, tick, False
     if label == N:
         d.usual_width += (candidate.width - d.usual_width) / min(d.beats, 64)
+    if candidate.is_steady and label == N:
+        d.is_usual_normal = True
+    elif candidate.distance > _FAMILIAR and (d.is_open[V_RUN] or d.is_open[VT]):
+        d.is_usual_normal = False  # This shape may become the usual one.
     d.last_s = tick + PAST_PEAK if label == S else d.last_s
     return label
 
@@ -304,9 +350,12 @@ def decide(
         elif finding.kind == CANDIDATE:
             _softmax(beat_logits[candidates], chances)
             if d.no_ecg:
-                _doubt_ecg(d, _log_odds(chances[ARTEFACT]) + 1)
+                # A slow heart has few beats to set against the windows between them.
+                is_slow = chances[N] > _SURE_OF_NORMAL and finding.end - finding.start > RATE
+                _doubt_ecg(d, (_log_odds(chances[ARTEFACT]) + 1) * (_SLOW_BEAT_WEIGHT if is_slow else 1))
             af_log_odds = af_logits[irregular, 1] - af_logits[irregular, 0] if finding.is_irregular else -np.inf
             irregular += finding.is_irregular
+            d.stray_count = d.stray_count + 1 if _is_stray(d, finding) else 0
             shape = _label(d, finding, chances)
             if shape != ARTEFACT:
                 label = _take_beat(d, notices, finding, shape, af_log_odds, chances)

@@ -140,11 +140,16 @@ def weed_first_candidates(s: Any) -> None:
     reference = tallest_sharp if tallest_sharp > 0.3 * runner_up and s.found - s.released > 1 else tallest
     if tallest < 8 * runner_up and tallest_sharp < 0.2 * tallest:
         reference = tallest
+    keep_candidates(s, reference, _SWING_HEIGHT * reference)
+
+
+@called
+def keep_candidates(s: Any, reference: float, tallest: float) -> None:
+    """Expect beats of this height, and drop the waiting candidates that are far smaller, or above `tallest`."""
     kept = s.released
     for beat in range(s.released, s.found):
         old, new = beat % QUEUE, kept % QUEUE
-        is_swing = s.beat_heights[old] > _SWING_HEIGHT * reference
-        if s.beat_heights[old] > _FIRST_HEIGHT * reference and not is_swing:
+        if _FIRST_HEIGHT * reference < s.beat_heights[old] <= tallest:
             s.beat_ticks[new], s.beat_times[new] = s.beat_ticks[old], s.beat_times[old]
             s.beat_heights[new], s.beat_sharpness[new] = s.beat_heights[old], s.beat_sharpness[old]
             kept += 1

@@ -45,6 +45,7 @@ DECISIONS = np.dtype(
         ("span_votes", "i8"),  # for its being no ECG, less those for noise
         ("closed_end", "i8"),
         ("fault_end", "i8"),
+        ("is_clipped", "?"),  # the latest fault
         # Windows
         ("noise", "f8"),  # the latest one's chance of it
         ("organised", "f8"),
@@ -65,6 +66,10 @@ DECISIONS = np.dtype(
         ("usual_width", "f8"),  # of the normal ones
         ("last_agonal", "i8"),
         ("quick_count", "i8"),  # of complexes in a row that are too quick to be agonal
+        ("last_escape", "i8"),
+        ("escape_count", "i8"),
+        ("stray_count", "i8"),  # of candidates in a row that are pacing spikes or P waves
+        ("is_usual_normal", "?"),  # The usual shape has been labelled N in a steady rhythm.
         ("last_s", "i8"),
         ("run_label", "i8"),
         ("run_count", "i8"),

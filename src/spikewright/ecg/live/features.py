@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from spikewright.ecg.live.atria import describe_atria
+from spikewright.ecg.live.detection import keep_candidates
 from spikewright.ecg.live.maths import TINY, bounded, log_ratio, quantile, remember, unlikeness
 from spikewright.ecg.live.state import FEATURE_GROUPS, INTERVALS, QUEUE, RATE, RING, SHAPES, WAVE_SAMPLES, ticks
 from spikewright.engine.jit import called, inlined
@@ -37,6 +38,10 @@ _SMALL, _STRAY = 0.6, 0.3  # shares of the person's usual height
 _PULSE_SHARPNESS = 0.5  # Usual beats that are blunter than this may be a pulse wave.
 _FAST_INTERVAL = 0.56  # seconds; blunt beats that come faster may be a tachycardia, and never become the usual one
 _SETTLED_BEATS = 8  # usual beats, after which the person's own means are trusted
+_DWARFS = 10  # times the height of the candidates before it
+_SPIKE_SHARPNESS, _T_WAVE_END, _NO_T_WAVE = 1.9, ticks(0.5), 0.06  # The last is a share of the usual beat's size.
+_LATENESS_COLUMN, _LONG_LATENESS_COLUMN = _TIMING + 8, _TIMING + 11  # against the median and the long mean interval
+_ON_TIME, _REGULAR, _STEADY_SHAPE = 0.05, 0.8, 0.25  # a share of the interval; a share of intervals; a distance
 
 
 @inlined
@@ -187,10 +192,41 @@ def _learn_person(s: Any, height: float, sharpness: float, width: float, interva
     s.own_size += share * (size - s.own_size)
 
 
+@called
+def forget_faint_start(s: Any) -> None:
+    """A recording that begins between slow beats has only hiss to learn from, until a beat dwarfs it."""
+    height = s.beat_heights[s.released % QUEUE]
+    if s.own_count >= _SETTLED_BEATS or not s.height_count:
+        return
+    if height < _DWARFS * quantile(s.sorted_heights, s.height_count, 0.9):
+        return
+    s.beats = s.height_count = s.interval_count = s.own_count = 0
+    s.usual_interval = 0.8
+    for shape in range(SHAPES):
+        s.shape_counts[shape] = 0
+    keep_candidates(s, height, np.inf)
+
+
 @inlined
 def is_weak(s: Any, slot: int) -> bool:
     is_blunt = s.beat_sharpness[slot] < _BLUNT * s.own_sharpness
     return s.own_count >= _SETTLED_BEATS and is_blunt and s.beat_heights[slot] < _SMALL * s.own_height
+
+
+@inlined
+def is_spike(s: Any, slot: int) -> bool:
+    """Sharper than a QRS, and with no T wave after it."""
+    if s.own_count < _SETTLED_BEATS or s.beat_sharpness[slot] < max(_SPIKE_SHARPNESS, 1.3 * s.own_sharpness):
+        return False
+    tick = s.beat_ticks[slot]
+    return _surroundings(s, tick + _WIDTH_REACH, tick + _T_WAVE_END)[2] < _NO_T_WAVE * s.own_size
+
+
+@inlined
+def is_steady(s: Any, features: np.ndarray) -> bool:
+    is_on_time = abs(features[_LATENESS_COLUMN]) < _ON_TIME and abs(features[_LONG_LATENESS_COLUMN]) < 2 * _ON_TIME
+    is_regular = s.interval_count >= _SETTLED_BEATS and features[REGULARITY_COLUMN] > _REGULAR
+    return is_on_time and is_regular and features[DISTANCE_COLUMN] < _STEADY_SHAPE
 
 
 @called

@@ -80,7 +80,7 @@ class FrontEnd:
         state["stride"] = STRIDE
         state["raw_count"] = self._filters.shape[1] - 1 - self._reach  # of zeros before the first sample
         state["raw_first"] = -state["raw_count"]
-        for name in ("fault_start", "fault_end", "earlier_fault_end", "last_busy"):
+        for name in ("fault_start", "fault_end", "earlier_fault_end", "blind_end", "last_busy"):
             state[name] = NEVER
         beats, ticks = SECONDS_A_CALL * _MOST_BEATS_A_SECOND + _MOST_WAITING, (SECONDS_A_CALL + 2) * RATE
         self._out = Found(

@@ -13,7 +13,7 @@ from spikewright.ecg.live.detection import (
     watch_envelope,
     weed_first_candidates,
 )
-from spikewright.ecg.live.features import LONGEST_INTERVAL, describe, is_weak
+from spikewright.ecg.live.features import LONGEST_INTERVAL, describe, forget_faint_start, is_spike, is_steady, is_weak
 from spikewright.ecg.live.maths import TINY, dot, summing
 from spikewright.ecg.live.quality import BLOCK, CLIPPED_SECONDS, check_block, check_level_run, is_in_fault, mark_gap
 from spikewright.ecg.live.state import (
@@ -44,6 +44,7 @@ _LONGEST_AFTER = (_LATEST_RELEASE - REFRACTORY) / RATE
 _PEAK_REACH, _HALF_QRS, _CUT_REACH = ticks(0.05), ticks(0.03), ticks(0.12)
 _QUIET_SHARE, _P_REACH, _LONGEST_QUIET = 0.4, ticks(0.15), ticks(4.4)
 _ODD_FOR, _MISSING = ticks(3.2), ticks(2.2)
+_LASTING_CLIPPING, _FAMILIAR = ticks(1.5), 0.4
 # A second-order Butterworth high-pass at 1 Hz, against baseline wander.
 _WARPED = np.tan(np.pi * 1.0 / RATE)
 _GAIN = 1 / (1 + np.sqrt(2) * _WARPED + _WARPED**2)
@@ -87,10 +88,13 @@ def _release(s: Any, findings: np.ndarray, features: np.ndarray) -> None:
     s.released += 1
     tick, time = s.beat_ticks[slot], s.beat_times[slot]
     peak = _peak(s, tick)
-    if is_in_fault(s, tick) or peak + _HALF_QRS > s.last_tick:
+    # Where clipping goes on, its complexes are described all the same: the rhythm network needs to know them.
+    is_clipping = s.blind_end < s.fault_start <= tick < s.fault_end and s.fault_end - s.fault_start > _LASTING_CLIPPING
+    if (is_in_fault(s, tick) and not is_clipping) or peak + _HALF_QRS > s.last_tick:
         s.level *= s.beats > 0
         return
     is_unbroken = s.beats and s.last_time >= (s.fault_end if s.fault_start < tick else s.earlier_fault_end)
+    is_unbroken = is_unbroken or (is_clipping and s.last_time > s.fault_start)
     since = min((time - s.last_time) / RATE, LONGEST_INTERVAL) if is_unbroken else 0.0
     has_next = s.found > s.released
     until = min((s.beat_times[following] - time) / RATE, _LONGEST_AFTER) if has_next else _LONGEST_AFTER
@@ -103,7 +107,18 @@ def _release(s: Any, findings: np.ndarray, features: np.ndarray) -> None:
     finding.width = describe(s, slot, since, 0.0 if is_cut_short else max(until, 0.1), features[s.beats_out])
     finding.strength, finding.distance = s.beat_heights[slot] / (s.own_height + TINY), s.last_unlikeness
     finding.is_busy, finding.is_irregular = s.last_busy > tick, is_irregular(s)
+    finding.is_clipped = is_clipping
+    finding.is_steady, finding.is_spike = is_steady(s, features[s.beats_out]), is_spike(s, slot)
     s.beats_out += 1
+
+
+@called
+def _raw_range(s: Any) -> float:
+    """Of the last tenth of a second or so, before mains hum is filtered out."""
+    high = low = s.raw[0]
+    for index in range(s.raw_count):
+        high, low = max(high, s.raw[index]), min(low, s.raw[index])
+    return high - low
 
 
 @called
@@ -116,11 +131,12 @@ def _report_window(s: Any, now: int, findings: np.ndarray, windows: np.ndarray) 
             finding.settled = min(finding.settled, s.beat_ticks[beat % QUEUE])
     if not is_plain:
         finding.is_swinging = describe_window(s, now, windows[s.windows_out]) > s.own_size
-        high = low = s.raw[0]
-        for index in range(s.raw_count):
-            high, low = max(high, s.raw[index]), min(low, s.raw[index])
-        finding.is_humming = high - low > s.own_size
+        finding.is_humming = _raw_range(s) > s.own_size + 2 * s.usual_hum
         s.windows_out += 1
+    if s.tick % (2 * STEP) == 0 and now - last_beat(s) < RATE and s.last_unlikeness < _FAMILIAR:
+        # It falls fast and rises slowly, because some of these moments hold a beat.
+        change = _raw_range(s) - s.usual_hum
+        s.usual_hum += change * (0.5 if change < 0 else 0.05)
 
 
 @summing
@@ -190,6 +206,7 @@ def _watch_stride(s: Any, findings: np.ndarray, features: np.ndarray, windows: n
         if age < (_EARLIEST_RELEASE if s.found > s.released + 1 and s.beats else _LATEST_RELEASE):
             break
         if s.level:
+            forget_faint_start(s)
             _release(s, findings, features)
         else:
             weed_first_candidates(s)

@@ -10,7 +10,9 @@ from spikewright.engine.jit import called, inlined
 BLOCK = ticks(0.2)
 GUARD = ticks(0.25)  # The step into or out of a fault looks like a beat.
 JOIN = ticks(1.5)
-CLIPPED_SECONDS, _FLAT_SECONDS = 0.02, 0.5
+CLIPPED_SECONDS, _FLAT_SECONDS, _COARSE_FLAT_SECONDS = 0.02, 0.5, 2.0
+_BRIDGED_SECONDS, _LOSSY_SECONDS = 0.01, 10
+_FEWEST_STEPS, _COARSE_STEPS = 8, 80  # of the converter, over the range of the signal
 _CLIPPED_SLOPE = 2.0  # ranges a second
 # The envelope's floor as a share of its peaks; as a share of the usual beat, unless the peaks grew with it.
 _TURNS_BUSY, _STAYS_BUSY = 0.24, 0.14
@@ -23,6 +25,7 @@ def _mark_fault(s: Any, first_sample: int, sample: int, reason: int) -> None:
     if start > s.fault_end + JOIN:
         s.earlier_fault_end, s.fault_start = s.fault_end, start
     s.fault_end, s.fault_reason, s.has_new_fault = end, reason, True
+    s.blind_end = s.blind_end if reason == CLIPPING else end
 
 
 @inlined
@@ -32,7 +35,11 @@ def is_in_fault(s: Any, tick: int) -> bool:
 
 @called
 def mark_gap(s: Any, sample: int) -> None:
-    _mark_fault(s, sample, sample, GAP)
+    """A link that keeps dropping samples would hide everything, so there the last value may stand in for a moment."""
+    is_lossy = s.gap_end > 0 and sample - s.gap_end < _LOSSY_SECONDS * s.fs
+    s.gap_first, s.gap_end = s.gap_first if sample == s.gap_end else sample, sample + 1
+    if not is_lossy or sample - s.gap_first >= max(int(_BRIDGED_SECONDS * s.fs), 1):
+        _mark_fault(s, s.gap_first, sample, GAP)
 
 
 @called
@@ -40,11 +47,17 @@ def check_level_run(s: Any, sample: int, run: int, value: float, entry: float) -
     """For a value that has come `run` more times, after a step of `entry`."""
     highest, lowest = max(s.highest[0], s.highest[1]), min(s.lowest[0], s.lowest[1])
     # A true peak is rounded. A clipped one is entered steeply and then stays level at the extreme.
-    is_clipped = (value >= highest or value <= lowest) and abs(entry) * s.fs > _CLIPPED_SLOPE * (highest - lowest)
+    is_extreme, size, entry = value >= highest or value <= lowest, highest - lowest, abs(entry)
+    if not is_extreme and 0 < entry < (s.step or size / _FEWEST_STEPS):
+        s.step = entry
+    # On a coarse converter any slow wave is a staircase, which is entered by one step.
+    is_stair = entry < 1.5 * s.step
+    is_clipped = is_extreme and not is_stair and entry * s.fs > _CLIPPED_SLOPE * size
     if run * RATE <= BLOCK * s.fs:  # Later, the extremes are those of the level line itself.
         beyond = max(value - s.highest[1], s.lowest[1] - value)
         s.is_railed = beyond > 0.25 * (s.highest[1] - s.lowest[1]) or (s.is_railed and run > 0.1 * s.fs)
-    if run >= _FLAT_SECONDS * s.fs:
+        s.is_coarse = is_stair and size < _COARSE_STEPS * s.step
+    if run >= (_COARSE_FLAT_SECONDS if s.is_coarse else _FLAT_SECONDS) * s.fs:
         _mark_fault(s, sample - run, sample, FLAT)
     elif is_clipped:
         _mark_fault(s, sample - run, sample, CLIPPING)

@@ -38,9 +38,12 @@ FINDING = np.dtype(
         ("strength", "f8"),  # a candidate's height as a share of the person's usual one
         ("distance", "f8"),  # of a candidate's shape from the usual one
         ("is_swinging", "?"),  # a window whose baseline moves by more than the height of a beat
-        ("is_humming", "?"),  # a window whose last raw samples span that height too
+        ("is_humming", "?"),  # a window whose last raw samples span that height more than usual
         ("is_busy", "?"),  # a candidate with no quiet moment after it
         ("is_irregular", "?"),  # a candidate in a rhythm that could be atrial fibrillation
+        ("is_steady", "?"),  # a candidate of the usual shape, on time in a rhythm that has long been regular
+        ("is_spike", "?"),  # a candidate far sharper than any QRS
+        ("is_clipped", "?"),  # a candidate
         ("is_cut", "?"),  # a candidate that the recording ends inside
         ("is_railed", "?"),  # a flat line far from where the signal was
     ],
@@ -79,6 +82,10 @@ STATE = np.dtype(
         ("lowest", "f8", 2),
         ("before_run", "f8", 2),  # Repeated values go to the second place, which saves a branch for each sample.
         ("is_railed", "?"),
+        ("step", "f8"),  # of the converter, or 0 while none has shown
+        ("is_coarse", "?"),  # The level run may be a baseline that moves by less than a step.
+        ("gap_first", "i8"),  # samples
+        ("gap_end", "i8"),
         ("floors", "f4", BLOCKS),
         ("peaks", "f4", BLOCKS),
         ("floor", "f8"),
@@ -88,6 +95,7 @@ STATE = np.dtype(
         ("fault_end", "i8"),
         ("fault_reason", "i8"),
         ("earlier_fault_end", "i8"),
+        ("blind_end", "i8"),  # of the last fault that was more than clipping
         ("has_new_fault", "?"),
         # Detection: the peak being watched, the best one passed over, and candidates found but not yet released.
         ("peak_tick", "i8"),
@@ -138,6 +146,7 @@ STATE = np.dtype(
         ("own_width", "f8"),
         ("own_interval", "f8"),
         ("own_size", "f8"),
+        ("usual_hum", "f8"),
         # The atria: P waves, and the intervals between usual beats.
         ("p_wave", "f4", P_SAMPLES),
         ("last_p_wave", "f4", P_SAMPLES),
