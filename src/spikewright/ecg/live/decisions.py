@@ -33,15 +33,20 @@ from spikewright.ecg.live.episodes import (
     support,
     weigh,
 )
+from spikewright.ecg.live.features import FAMILIAR
 from spikewright.ecg.live.quality import GUARD, JOIN
 from spikewright.ecg.live.state import CANDIDATE, CLIPPING, FAULT, FLAT, GAP, NOISE, ODD_WINDOW, RATE, WINDOW, ticks
 from spikewright.engine.jit import called, entry, inlined
 
 _KIND_COUNT = len(KINDS)
-_HALF_STEP, _T_WAVE, _BEAT_DELAY = ticks(0.3), ticks(0.6), ticks(2)
-# Sums of the rhythm network's log odds, a window at a time.
-_MOST_A_WINDOW, _VENTRICULAR_BEGINS, _VENTRICULAR_ENDS, _ASYSTOLE_ENDS, _MOST_NO_ECG = 3.0, 7.0, 8.0, 24.0, 40.0
-_SOME_NOISE, _TURNS_NOISY, _STAYS_NOISY, _SURE_IN_NOISE, _SURE_OF_ECTOPIC = 0.1, 0.8, 0.5, 0.97, 0.9
+_HALF_STEP = ticks(0.3)  # half the time from one window to the next
+_T_WAVE = ticks(0.6)  # from a beat until its T wave is over
+_BEAT_DELAY = ticks(2)  # the longest that a beat waits before it is given out
+_MOST_A_WINDOW = 3.0  # The rhythm network's log odds are clipped to this, then summed up to the following limits.
+_VENTRICULAR_BEGINS, _VENTRICULAR_ENDS, _ASYSTOLE_ENDS = 7.0, 8.0, 24.0
+_SURELY_NO_ECG, _MOST_NO_ECG = 5.0, 40.0
+_SOME_NOISE, _TURNS_NOISY, _STAYS_NOISY = 0.1, 0.8, 0.5  # a window's chances of noise
+_SURE_IN_NOISE, _SURE_OF_ECTOPIC = 0.97, 0.9  # the chance that N needs in an unreadable span; any other, in some noise
 _SURE_OF_BEAT, _LIKELY_BEAT, _LIKELY_ARTEFACT, _SURE_OF_ARTEFACT = 0.06, 0.25, 0.6, 0.85  # chances of an artefact
 _DOUBT_IF_CLIPPED = 1.0  # taken from a clipped window's log odds of a ventricular rhythm
 _SOME_VENTRICULAR = 0.3  # a window's chance, above which steady V beats stay V
@@ -50,9 +55,11 @@ _P_WAVE_STRENGTH, _UNFAMILIAR = 0.18, 0.6  # a share of the usual beat's height;
 _FEW_STRAYS = 2  # in a row, which make a silence a possible asystole
 _ESCAPE_INTERVAL = ticks(2.2)  # the longest in an escape rhythm
 _HUM_WINDOWS = 3  # in a row, as one alone may just end on a beat
-_SUSTAINED, _BEATS_LOST, _RHYTHM_LOST = ticks(10), ticks(8), ticks(60)
-_FEW_BEATS, _SURELY_AN_ECG, _SURELY_NO_ECG = 4, 20, 5.0
-_FAMILIAR, _AGONAL_WIDTH, _AGONAL_STRENGTH, _AGONAL_INTERVAL, _RECOVERED_BEATS = 0.4, 1.25, 0.8, ticks(0.9), 5
+_SUSTAINED = ticks(10)  # of ventricular fibrillation, which then counts as an arrest
+_BEATS_LOST, _RHYTHM_LOST = ticks(8), ticks(60)  # without a beat: ends rates, runs and patterns; ends AF too
+_FEW_BEATS, _SURELY_AN_ECG = 4, 20  # beats given out, after which a silence is an alarm; the signal stays an ECG
+_AGONAL_WIDTH, _AGONAL_STRENGTH = 1.25, 0.8  # An agonal complex passes these shares of the usual width and height.
+_AGONAL_INTERVAL, _RECOVERED_BEATS = ticks(0.9), 5  # This many shorter intervals in a row are a rhythm again.
 
 
 @inlined
@@ -227,7 +234,7 @@ def _shows_life(d: Any, candidate: Any, chances: np.ndarray) -> bool:
             d.last_agonal = candidate.end
         if d.quick_count < _RECOVERED_BEATS and d.supports[VF] > d.last_beat:
             return False
-    if candidate.distance < _FAMILIAR:
+    if candidate.distance < FAMILIAR:
         return chances[ARTEFACT] < _LIKELY_ARTEFACT
     return chances[ARTEFACT] < _SURE_OF_BEAT or (chances[ARTEFACT] < _LIKELY_BEAT and d.organised > 0.9)
 
@@ -262,7 +269,7 @@ def _label(d: Any, candidate: Any, chances: np.ndarray) -> int:
         label, chances[N] = N, chances[N] + chances[label]
     # A normal beat is worse to lose than to invent, unless there is other reason for doubt.
     most_doubt = _SURE_OF_ARTEFACT if label == N else _LIKELY_ARTEFACT
-    if candidate.is_busy and candidate.distance > _FAMILIAR and label != V:
+    if candidate.is_busy and candidate.distance > FAMILIAR and label != V:
         most_doubt = _SURE_OF_BEAT
     is_doubtful = chances[ARTEFACT] > (most_doubt if d.beats >= _FEW_BEATS else min(most_doubt, _LIKELY_BEAT))
     if is_doubtful or d.no_ecg or tick < d.closed_end or (candidate.is_cut and label != N):
@@ -310,7 +317,7 @@ def _take_beat(d: Any, notices: np.ndarray, candidate: Any, label: int, af_log_o
         d.usual_width += (candidate.width - d.usual_width) / min(d.beats, 64)
     if candidate.is_steady and label == N:
         d.is_usual_normal = True
-    elif candidate.distance > _FAMILIAR and (d.is_open[V_RUN] or d.is_open[VT]):
+    elif candidate.distance > FAMILIAR and (d.is_open[V_RUN] or d.is_open[VT]):
         d.is_usual_normal = False  # This shape may become the usual one.
     d.last_s = tick + PAST_PEAK if label == S else d.last_s
     return label

@@ -27,6 +27,7 @@ _HISTORY = _CONTEXT + FEATURE_GROUPS["context"]
 DISTANCE_COLUMN, IS_BETWEEN_COLUMN = _TIMING + 19, _HISTORY - 4
 REGULARITY_COLUMN, HEIGHT_COLUMN = _TIMING + 17, _CONTEXT + 2
 _SAME_SHAPE = 0.12  # `unlikeness` below which a QRS joins a running shape
+FAMILIAR = 0.4  # `_qrs_distance` below which a beat looks like the usual one
 _OTHER_SHAPE = 0.6  # `_qrs_distance` above which a beat is not the usual one
 _SHAPE_MEMORY = 0.995  # Each shape's count fades by this factor a beat.
 _SHORTEST_INTERVAL, LONGEST_INTERVAL = 0.2, 3.0  # seconds, to which RR intervals are clipped
@@ -267,7 +268,7 @@ def describe(s: Any, slot: int, since: float, until: float, features: np.ndarray
 
     is_blunt_and_fast = sharpness < _BLUNT * s.own_sharpness and before < _FAST_INTERVAL
     is_faint = is_weak(s, slot) or (height < _SMALL * s.own_height and change > 0.5)
-    is_foreign = s.own_count >= _SETTLED_BEATS and distance > 0.4 and (is_busy or is_blunt_and_fast or is_faint)
+    is_foreign = s.own_count >= _SETTLED_BEATS and distance > FAMILIAR and (is_busy or is_blunt_and_fast or is_faint)
     own = _sort_into_shapes(s, lateness, is_foreign)
     size, template = _write_waves(s, features), s.shapes[s.usual]
     distance = _qrs_distance(s.beat_wave, template)

@@ -13,7 +13,15 @@ from spikewright.ecg.live.detection import (
     watch_envelope,
     weed_first_candidates,
 )
-from spikewright.ecg.live.features import LONGEST_INTERVAL, describe, forget_faint_start, is_spike, is_steady, is_weak
+from spikewright.ecg.live.features import (
+    FAMILIAR,
+    LONGEST_INTERVAL,
+    describe,
+    forget_faint_start,
+    is_spike,
+    is_steady,
+    is_weak,
+)
 from spikewright.ecg.live.maths import TINY, dot, summing
 from spikewright.ecg.live.quality import BLOCK, CLIPPED_SECONDS, check_block, check_level_run, is_in_fault, mark_gap
 from spikewright.ecg.live.state import (
@@ -42,9 +50,10 @@ _LAG = _SLOPE_REACH + len(_SMOOTHING) // 2  # ticks by which the envelope trails
 _EARLIEST_RELEASE, _LATEST_RELEASE = ticks(0.9), ticks(1.7)
 _LONGEST_AFTER = (_LATEST_RELEASE - REFRACTORY) / RATE
 _PEAK_REACH, _HALF_QRS, _CUT_REACH = ticks(0.05), ticks(0.03), ticks(0.12)
+# The quiet before a beat is an envelope under this share of its height, sought from its P wave this far back.
 _QUIET_SHARE, _P_REACH, _LONGEST_QUIET = 0.4, ticks(0.15), ticks(4.4)
-_ODD_FOR, _MISSING = ticks(3.2), ticks(2.2)
-_LASTING_CLIPPING, _FAMILIAR = ticks(1.5), 0.4
+_ODD_FOR, _MISSING = ticks(3.2), ticks(2.2)  # Windows are odd for so long after an odd beat, or after so long without.
+_LASTING_CLIPPING = ticks(1.5)
 # A second-order Butterworth high-pass at 1 Hz, against baseline wander.
 _WARPED = np.tan(np.pi * 1.0 / RATE)
 _GAIN = 1 / (1 + np.sqrt(2) * _WARPED + _WARPED**2)
@@ -133,7 +142,7 @@ def _report_window(s: Any, now: int, findings: np.ndarray, windows: np.ndarray) 
         finding.is_swinging = describe_window(s, now, windows[s.windows_out]) > s.own_size
         finding.is_humming = _raw_range(s) > s.own_size + 2 * s.usual_hum
         s.windows_out += 1
-    if s.tick % (2 * STEP) == 0 and now - last_beat(s) < RATE and s.last_unlikeness < _FAMILIAR:
+    if s.tick % (2 * STEP) == 0 and now - last_beat(s) < RATE and s.last_unlikeness < FAMILIAR:
         # It falls fast and rises slowly, because some of these moments hold a beat.
         change = _raw_range(s) - s.usual_hum
         s.usual_hum += change * (0.5 if change < 0 else 0.05)
