@@ -67,6 +67,13 @@ def test_ventricular_rhythms(data):
     assert labelled(data / "vfdb/427.hea", "1").seconds_of("asystole") > 0.8 * 567
 
 
+def test_the_beat_that_ends_a_long_pause_is_no_swing_of_the_baseline(data):
+    log, peaks = labelled(data / "mitdb/232.hea"), read_record(data / "mitdb/232.hea").peaks
+    middles = ((peaks[:-1] + peaks[1:]) / 2)[np.diff(peaks) >= 4 * log.fs]
+    assert len(middles) == 14
+    assert (log.is_within("asystole", middles) | log.is_within("pause", middles)).all()
+
+
 def test_handheld_recordings(data):
     figures = scores(sorted((data / "cinc2017").glob("*.hea"))[::4])["labelled_recordings"]
     assert figures["af_f1"] >= 0.8

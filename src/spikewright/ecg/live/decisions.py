@@ -195,7 +195,7 @@ def _take_window(d: Any, notices: np.ndarray, window: Any, chances: np.ndarray) 
     if d.hum_count >= _HUM_WINDOWS and now - last_sign_of_life > SHORTEST_ASYSTOLE:
         d.last_hum = now
     if window.kind == ODD_WINDOW and window.start > d.last_beat + _HALF_STEP:
-        d.last_swing = window.start if window.is_swinging else d.last_swing
+        d.first_swing = d.first_swing or (now if window.is_swinging else 0)
         d.last_still = window.start if chances[STILL] > 0.5 else d.last_still
     is_back = window.start > max(d.fault_end, d.last_hum) and not window.is_humming
     if d.is_open[LOST] and is_back and is_silent and chances[STILL] > 0.5:  # The signal is back, but no beat with it.
@@ -294,7 +294,8 @@ def _take_beat(d: Any, notices: np.ndarray, candidate: Any, label: int, af_log_o
     is_unbroken = d.beats and not was_still and d.last_beat >= max(d.closed_end, d.ends[VF])
     if is_unbroken and interval >= SHORTEST_PAUSE:
         is_quiet = candidate.start <= d.last_beat + _T_WAVE or (d.last_still > d.last_beat and interval < 2 * WINDOW)
-        if is_quiet and d.last_swing < d.last_beat and d.last_beat + PAST_PEAK >= d.last_ventricular:
+        has_swung = 0 < d.first_swing < tick - PAST_PEAK  # A later window holds this beat, which spans as much.
+        if is_quiet and not has_swung and d.last_beat + PAST_PEAK >= d.last_ventricular:
             report_pause(d, notices, tick)
         else:  # Something as steep or as large as a beat lies in between, so it may be no pause.
             is_unbroken = False
@@ -312,7 +313,7 @@ def _take_beat(d: Any, notices: np.ndarray, candidate: Any, label: int, af_log_o
         label = N
     watch_runs(d, notices, tick, label, chances[label])
     watch_patterns(d, notices, tick, label)
-    d.beats, d.last_beat, d.is_arrested = d.beats + 1, tick, False
+    d.beats, d.last_beat, d.is_arrested, d.first_swing = d.beats + 1, tick, False, 0
     if label == N:
         d.usual_width += (candidate.width - d.usual_width) / min(d.beats, 64)
     if candidate.is_steady and label == N:

@@ -51,7 +51,7 @@ DECISIONS = np.dtype(
         ("organised", "f8"),
         ("hum_count", "i8"),
         ("last_hum", "i8"),
-        ("last_swing", "i8"),
+        ("first_swing", "i8"),  # the end of the first window since the last beat whose baseline swings, or 0
         ("last_still", "i8"),
         ("is_noisy", "?"),
         ("no_ecg", "f8"),  # evidence
