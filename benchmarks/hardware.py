@@ -12,7 +12,7 @@ from harness import HERE, run_peers
 
 import spikewright as sw
 from spikewright.ecg.formats.records import read_record
-from spikewright.ecg.live.frontend import find_beats
+from spikewright.ecg.live.frontend import feature_columns, find_all
 from spikewright.ecg.patients import DS2
 from spikewright.exporters.to_c import to_c
 from spikewright.exporters.to_nir import to_nir
@@ -26,9 +26,8 @@ splits = cache(lambda mitdb, name: sw.ecg.load_splits(mitdb, sw.load(name).prepr
 def test_beats(mitdb, name):
     if name in CUT_BEATS:
         return splits(mitdb, name).test.x
-    return np.concatenate(
-        [find_beats(read_record(mitdb / f"{record}.hea").signal, 360).features for record in sorted(DS2)]
-    )
+    features = [find_all(read_record(mitdb / f"{record}.hea").signal, 360).features for record in sorted(DS2)]
+    return np.concatenate(features).take(feature_columns(sw.load(name).preprocessing), axis=1)
 
 
 def loihi(mitdb):

@@ -11,7 +11,7 @@ from harness import HERE
 from torch import nn
 
 import spikewright as sw
-from spikewright.network.loihi import as_bias
+from spikewright.network.loihi import BIAS
 
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("python", help="that environment's interpreter")
@@ -30,7 +30,7 @@ task = {"x": x, "steps": circuit.run_steps}
 for index, population in enumerate(circuit.populations):
     weight, bias = population.projections[0].kernel.weight[:, :, 0, 0].astype(np.int64), population.bias.ravel()
     if index == 0:  # The host's part: the first layer's current becomes its bias.
-        bias = as_bias(bias + ((np.rint(x * circuit.input.gain).astype(np.int64) @ weight.T + 2048) >> 12))
+        bias = BIAS.nearest(bias + ((np.rint(x * circuit.input.gain).astype(np.int64) @ weight.T + 2048) >> 12))
     bias = np.broadcast_to(bias, (len(x), len(weight)))
     task |= {f"weight{index}": weight // 64, f"bias{index}": bias, f"start{index}": population.start}
     task[f"threshold{index}"] = np.minimum(population.threshold // 64, 2**17 - 1)
