@@ -86,7 +86,7 @@ def training(clips):
     for _ in range(6):
         x, start = torch.rand(len(level), 16), perf_counter()
         for weight, root in layers:
-            x = convolve(x, level, torch.einsum("ak,kio->aio", basis, weight), root, is_mean=True).relu()
+            x = convolve(x, level, torch.einsum("ak,kio->aio", basis, weight), root, "mean").relu()
         x.sum().backward()
         times.append((perf_counter() - start) / len(level) * 1e6)
     (peer,) = run_peers("events", {f"0/{key}": value for key, value in peer_task(network, clips[0]).items()}, "train")
