@@ -113,7 +113,9 @@ def with_head(node, logits):
 @pytest.mark.filterwarnings("ignore:the import was not checked")
 @pytest.mark.parametrize("operator", sorted(OPERATORS))
 def test_onnxs_own_cases(operator, tmp_path):
-    passes = 0
+    passes, is_counted = 0, tuple(map(int, onnx.__version__.split(".")[:2])) >= COUNTED_WITH
+    if not is_counted and operator in ("Cast", "Resize"):
+        pytest.skip("older releases of ONNX expect other outputs in a case of each")
     for case in (each for each in cases() if each.model.graph.node[0].op_type == operator):
         if not (parts := prepared(case, operator)):
             continue
@@ -131,5 +133,4 @@ def test_onnxs_own_cases(operator, tmp_path):
         assert found.reshape(expected.shape) == pytest.approx(expected, rel=case.rtol, abs=tolerance), case.name
         passes += 1
     has_cases = any(each.model.graph.node[0].op_type == operator for each in cases())
-    is_counted = tuple(map(int, onnx.__version__.split(".")[:2])) >= COUNTED_WITH
     assert passes >= (PASSES[operator] if is_counted else has_cases)

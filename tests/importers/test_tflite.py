@@ -234,6 +234,8 @@ def test_weights_after_the_flatbuffer_or_in_a_file_beside_it(saved, tmp_path):
 
     plain, changed = dense_with(after)
     assert_as_litert(saved(changed.ljust(2000, b"\0") + (tmp_path / "w.bin").read_bytes()), normal(5, 6), like=plain)
+    if not hasattr(pytest.importorskip("ai_edge_litert.schema_py_generated"), "ExternalBufferT"):
+        pytest.skip("this release of LiteRT cannot write weights beside the file")
     assert_as_litert(saved(dense_with(beside)[1]), normal(5, 6), like=plain)
     (tmp_path / "w.bin").unlink()
     with pytest.raises(sw.SpikewrightError, match=r"weights are in 'w\.bin'"):
