@@ -71,7 +71,14 @@ def commands(x, y, records):
                 "report", "heartbeat-thesis", f"{folder}/all.npz", "-o", f"{folder}/a.html"
             ),
             "convert, 100 beats": command(
-                "convert", "heartbeat-thesis", "--calibration", f"{folder}/few.npz", "-o", f"{folder}/a"
+                "convert",
+                "heartbeat-thesis",
+                "--code",
+                "rate",
+                "--calibration",
+                f"{folder}/few.npz",
+                "-o",
+                f"{folder}/a",
             ),
             "hardware map": command("hardware", "map", "heartbeat-thesis"),
             "export --to c": command("export", "heartbeat-thesis", "--to", "c", "-o", f"{folder}/c"),
