@@ -11,7 +11,8 @@ from typing import Any
 
 import numpy as np
 
-from spikewright.importers.builder import Builder, Head, Pool, Unsupported
+from spikewright.importers.builder import Builder, Pool
+from spikewright.importers.graph import Head, Unsupported
 from spikewright.network.activations import names_in
 from spikewright.network.layers import AvgPool, Concat, MaxPool, Shape
 

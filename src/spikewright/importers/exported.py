@@ -15,7 +15,8 @@ from torch import Tensor, nn
 
 from spikewright.errors import SpikewrightError
 from spikewright.importers.aten import OPERATIONS
-from spikewright.importers.builder import NO_SPIKING_FORM, reading
+from spikewright.importers.builder import NO_SPIKING_FORM
+from spikewright.importers.checks import reading
 from spikewright.importers.inputs import fitted_inputs
 from spikewright.importers.pytorch import import_module
 from spikewright.network.batches import Inputs

@@ -12,7 +12,7 @@ import numpy as np
 
 from spikewright.errors import SpikewrightError
 from spikewright.files.hdf5 import require_whole_heaps
-from spikewright.importers.builder import reading
+from spikewright.importers.checks import reading
 from spikewright.importers.keras_graph import Place, build_network
 from spikewright.network.batches import Inputs
 from spikewright.network.float_network import Network

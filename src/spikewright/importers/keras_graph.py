@@ -9,7 +9,8 @@ import numpy as np
 
 from spikewright.errors import SpikewrightError
 from spikewright.importers import keras_configs as configs
-from spikewright.importers.builder import NO_SPIKING_FORM, Builder, Unsupported
+from spikewright.importers.builder import NO_SPIKING_FORM, Builder
+from spikewright.importers.graph import Unsupported
 from spikewright.importers.inputs import fitted_inputs
 from spikewright.importers.keras_configs import MODELS, Config
 from spikewright.importers.keras_layers import IDLE_LAYERS, LAYERS, SETTINGS, Handler, KerasLayer

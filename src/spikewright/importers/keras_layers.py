@@ -9,7 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from spikewright.importers.builder import Builder, Head, Padding, Pool, Unsupported, broadcasts_to
+from spikewright.importers.builder import Builder, Padding, Pool
+from spikewright.importers.graph import Head, Unsupported, broadcasts_to
 from spikewright.importers.keras_configs import is_built_in, plain, plain_name
 from spikewright.network.layers import AvgPool, Concat, MaxPool
 

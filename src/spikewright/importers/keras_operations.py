@@ -10,7 +10,8 @@ from typing import Any
 
 import numpy as np
 
-from spikewright.importers.builder import Builder, Head, Pool, Unsupported
+from spikewright.importers.builder import Builder, Pool
+from spikewright.importers.graph import Head, Unsupported
 from spikewright.importers.keras_configs import Config, plain, plain_name
 from spikewright.importers.keras_layers import LAYERS, Handler, KerasLayer, activated, reshaped, resized
 from spikewright.network.activations import names_in

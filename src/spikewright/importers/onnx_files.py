@@ -8,7 +8,9 @@ import onnx
 from onnx import helper, numpy_helper
 
 from spikewright.errors import SpikewrightError, warn
-from spikewright.importers.builder import NO_SPIKING_FORM, Unsupported, reading, require_same_outputs
+from spikewright.importers.builder import NO_SPIKING_FORM
+from spikewright.importers.checks import reading, require_same_outputs
+from spikewright.importers.graph import Unsupported
 from spikewright.importers.inputs import fitted_inputs
 from spikewright.importers.onnx_operators import OPERATORS, Operator
 from spikewright.importers.onnx_quantised import QUANTISED_OPERATORS, RUNTIME_DOMAIN

@@ -9,7 +9,8 @@ from typing import Any
 import numpy as np
 from onnx import TensorProto
 
-from spikewright.importers.builder import Builder, Head, Padding, Pool, Unsupported
+from spikewright.importers.builder import Builder, Padding, Pool
+from spikewright.importers.graph import Head, Unsupported
 from spikewright.network.activations import names_in
 from spikewright.network.layers import AvgPool, Concat, MaxPool
 

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from onnx import helper
 
-from spikewright.importers.builder import Unsupported
+from spikewright.importers.graph import Unsupported
 from spikewright.importers.onnx_operators import OPERATORS, Operator
 from spikewright.importers.quantised import Quantisation, QuantisedBuilder
 

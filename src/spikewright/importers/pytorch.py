@@ -20,7 +20,9 @@ from torch.utils._pytree import tree_leaves
 
 from spikewright.errors import SpikewrightError
 from spikewright.importers.aten import COMPARISONS, OPERATIONS, Call
-from spikewright.importers.builder import NO_SPIKING_FORM, Builder, Unsupported, require_same_outputs
+from spikewright.importers.builder import NO_SPIKING_FORM, Builder
+from spikewright.importers.checks import require_same_outputs
+from spikewright.importers.graph import Unsupported
 from spikewright.network.batches import Inputs, SeveralInputs, as_float32, packed
 from spikewright.network.float_network import INPUT, Network
 

@@ -11,7 +11,8 @@ from math import inf, prod
 import numpy as np
 
 from spikewright.errors import SpikewrightError, warn
-from spikewright.importers.builder import Builder, Head, Unsupported
+from spikewright.importers.builder import Builder
+from spikewright.importers.graph import Head, Unsupported
 from spikewright.importers.inputs import WHAT
 from spikewright.network.activations import UNBOUNDED
 from spikewright.network.batches import as_float32, batches, evenly, packed

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from spikewright.importers.builder import MOST_VALUES, Unsupported
+from spikewright.importers.graph import MOST_VALUES, Unsupported
 from spikewright.importers.tflite_schema import Table
 
 

@@ -8,7 +8,8 @@ from typing import Any
 import numpy as np
 
 from spikewright.errors import SpikewrightError
-from spikewright.importers.builder import Unsupported, reading
+from spikewright.importers.checks import reading
+from spikewright.importers.graph import Unsupported
 from spikewright.importers.inputs import fitted_inputs
 from spikewright.importers.quantised import QuantisedBuilder
 from spikewright.importers.tflite_constants import CONSTANT_OPERATORS

@@ -7,7 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from spikewright.importers.builder import Head, Padding, Pool, Unsupported
+from spikewright.importers.builder import Padding, Pool
+from spikewright.importers.graph import Head, Unsupported
 from spikewright.importers.quantised import QuantisedBuilder
 from spikewright.importers.tflite_constants import RESHAPING, sized_index, strided_index
 from spikewright.network.activations import names_in

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
-from spikewright.importers.builder import MOST_VALUES, Unsupported
+from spikewright.importers.graph import MOST_VALUES, Unsupported
 from spikewright.importers.quantised import Quantisation
 from spikewright.importers.tflite_schema import TYPE_NAMES, Table
 
