@@ -11,13 +11,14 @@ import numpy as np
 from spikewright.engine.base import Engine
 from spikewright.engine.input_range import FEWEST_FOR_A_TREND, count_unusual
 from spikewright.engine.inputs import ATYPICAL, NOT_FINITE
+from spikewright.engine.memory import aligned
 from spikewright.engine.result import Result
 from spikewright.network.circuit import Circuit
 
 # A few milliseconds of work: enough to hide Python's share, and little enough to spread over threads.
 _UPDATES_A_BATCH = 1 << 23
 _VALUES_A_BATCH = 1 << 20
-_FLOAT32 = np.dtype(np.float32)
+_FLOAT32, _INT64 = np.dtype(np.float32), np.dtype(np.int64)
 
 
 class CompiledEngine(Engine):
@@ -41,6 +42,16 @@ class CompiledEngine(Engine):
     @abstractmethod
     def values_sent(self, x: np.ndarray, names: Iterable[str]) -> dict[str, np.ndarray]:
         """What these layers' spikes stand for in each of a few float32 samples, in the layers' `unit`."""
+
+    def _arrays(self, x: np.ndarray, scratch_size: int, scratch_type: type) -> tuple[np.ndarray, ...]:
+        """A call's scratch memory, which goes back to `_idle` afterwards, and its samples, logits and counts."""
+        try:
+            scratch = self._idle.pop()
+        except IndexError:
+            scratch = aligned(scratch_size, scratch_type)
+        # One signature for every call means one compilation: flat, and writable as far as Numba can tell.
+        flat, count = x.ravel() if x.flags.writeable and x.flags.aligned else x.flatten(), len(x)
+        return scratch, flat, np.empty((count, *self._logit_shape), _FLOAT32), np.empty((count, 2), _INT64)
 
     def _unusual(self, x: np.ndarray, status: int) -> Any:
         is_worth_a_look = status % ATYPICAL or 2 * (status // ATYPICAL) > len(x)

@@ -8,14 +8,12 @@ import numpy as np
 
 from spikewright.engine.compiled import CompiledEngine
 from spikewright.engine.jit import announcing_compilation
-from spikewright.engine.memory import aligned
 from spikewright.engine.rate import loop
 from spikewright.engine.rate.plan import make_plan
 from spikewright.engine.result import Quantity
 from spikewright.network.circuit import Circuit
 
 _NO_TRACE = np.zeros(0, np.int32)
-_FLOAT32, _INT64 = np.dtype(np.float32), np.dtype(np.int64)
 
 
 class CompiledRates(CompiledEngine):
@@ -23,19 +21,13 @@ class CompiledRates(CompiledEngine):
         self._plan = make_plan(circuit, circuit.margins_by_step(early_exit))
         super().__init__(circuit, early_exit, self._plan.slot_count * circuit.timesteps)
         with announcing_compilation("the spiking engine"):
-            self._call(np.zeros((0, prod(self._input_shape)), _FLOAT32))
+            self._call(np.zeros((0, prod(self._input_shape)), np.float32))
 
     def _call(
         self, x: np.ndarray, tracing: int = loop.NOTHING, trace: np.ndarray = _NO_TRACE
     ) -> tuple[np.ndarray, np.ndarray, int]:
-        plan, count = self._plan, len(x)
-        logits, counts = np.empty((count, *self._logit_shape), _FLOAT32), np.empty((count, 2), _INT64)
-        try:
-            scratch = self._idle.pop()
-        except IndexError:
-            scratch = aligned(plan.scratch_size, np.int32)
-        # One signature for every call means one compilation: flat, and writable as far as Numba can tell.
-        flat = x.ravel() if x.flags.writeable and x.flags.aligned else x.flatten()
+        plan = self._plan
+        scratch, flat, logits, counts = self._arrays(x, plan.scratch_size, np.int32)
         status = loop.run_samples(
             plan.table, plan.constants, plan.weights, scratch, flat, logits.ravel(), counts, tracing, trace
         )

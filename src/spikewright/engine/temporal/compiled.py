@@ -8,7 +8,6 @@ import numpy as np
 
 from spikewright.engine.compiled import CompiledEngine
 from spikewright.engine.jit import announcing_compilation
-from spikewright.engine.memory import aligned
 from spikewright.engine.result import Quantity
 from spikewright.engine.temporal.history import fill_potentials, spikes_by_step
 from spikewright.engine.temporal.loop import run_samples
@@ -16,8 +15,6 @@ from spikewright.engine.temporal.planner import make_plan
 from spikewright.network.batches import spans
 from spikewright.network.circuit import Circuit
 from spikewright.network.codes import RateCode
-
-_FLOAT32, _INT64 = np.dtype(np.float32), np.dtype(np.int64)
 
 
 class CompiledLevels(CompiledEngine):
@@ -27,21 +24,15 @@ class CompiledLevels(CompiledEngine):
         self._code = circuit.code
         with announcing_compilation("the spiking engine for temporal codes"):
             self._plan = make_plan(circuit)
-            self._call(np.zeros((0, prod(self._input_shape)), _FLOAT32))
+            self._call(np.zeros((0, prod(self._input_shape)), np.float32))
 
     def _call(self, x: np.ndarray, kept: dict[str, np.ndarray] | None = None) -> tuple[np.ndarray, np.ndarray, int]:
         """For one group of samples at most, the levels of the layers named in `kept` can be put there."""
-        plan, count = self._plan, len(x)
-        logits, counts = np.empty((count, *self._logit_shape), _FLOAT32), np.empty((count, 2), _INT64)
-        try:
-            scratch = self._idle.pop()
-        except IndexError:
-            scratch = aligned(plan.scratch_size, np.uint8)
-        # One signature for every call means one compilation: flat, and writable as far as Numba can tell.
-        flat = x.ravel() if x.flags.writeable and x.flags.aligned else x.flatten()
+        plan = self._plan
+        scratch, flat, logits, counts = self._arrays(x, plan.scratch_size, np.uint8)
         status = run_samples(plan.table, scratch, flat, logits.ravel(), counts)
         if kept is not None:
-            kept |= {name: plan.buffers[name].read(scratch, count).copy("K") for name in kept}
+            kept |= {name: plan.buffers[name].read(scratch, len(x)).copy("K") for name in kept}
         self._idle.append(scratch)
         return logits, counts, status
 
@@ -75,7 +66,7 @@ class CompiledLevels(CompiledEngine):
                     trace[rows, step] = sent
 
     def _spikes_sent(self, x: np.ndarray) -> tuple[np.ndarray, np.ndarray, int, dict[str, np.ndarray]]:
-        logits, counts = np.empty((len(x), *self._logit_shape), _FLOAT32), np.empty((len(x), 2), _INT64)
+        logits, counts = np.empty((len(x), *self._logit_shape), np.float32), np.empty((len(x), 2), np.int64)
         sent, statuses = {each.name: np.zeros((), np.int32) for each in self.circuit.hidden}, 0
         for rows, answers, levels in self._groups(x, list(sent)):
             logits[rows], counts[rows], status = answers
