@@ -45,7 +45,7 @@ def defaults():
         _, snn, x, y, taken = converted(name)
         result = sw.evaluate(snn, x, y)
         costs, (papers, integer, memory) = result.costs, result.costs.energies.values()
-        weights = sum(p.kernel.weight.size for each in snn.circuit.populations for p in each.projections)
+        weights = snn.circuit.weight_count
         first = sum(p.kernel.multiplies for each in snn.circuit.populations for p in each.analogue_inputs)
         cells = [
             *(Path(name).name, snn.code, f"{result.ann_confusion.accuracy:.2%}", f"{result.confusion.accuracy:.2%}"),

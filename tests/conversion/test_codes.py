@@ -17,10 +17,6 @@ from spikewright.training.circuit_model import CircuitModel
 CODES = ["first-spike", "radix"]
 
 
-def weight_count(snn):
-    return sum(p.kernel.weight.size for each in snn.circuit.populations for p in each.projections)
-
-
 @pytest.mark.parametrize("relays", [Relays(True, True), Relays(False, True)])
 @pytest.mark.parametrize("build", [*models.ALL, models.bottlenecks, models.preactivation])
 def test_lowering_with_relays_is_exact(build, relays):
@@ -44,7 +40,7 @@ def test_each_code_keeps_the_outputs_on_new_data(build, code):
 def test_linear_layers_are_not_merged_where_that_inflates_the_network(build):
     model, shape = build()
     snn = sw.convert(model, normal(100, *shape))
-    assert weight_count(snn) < 1.2 * snn.float_network.weight_count
+    assert snn.circuit.weight_count < 1.2 * snn.float_network.weight_count
     costs = sw.evaluate(snn, normal(20, *shape, seed=1)).costs
     assert costs.total.energy_nj < costs.ann_energy_nj
 
@@ -55,7 +51,7 @@ def test_the_rate_code_relays_only_a_network_that_merging_would_inflate_badly():
         return convert_roughly(nn.Sequential(*layers, nn.Linear(width, 2)), normal(30, 4), timesteps=4)
 
     assert len(converted(40).circuit.populations) == 3
-    assert weight_count(wide := converted(600)) < 2 * wide.float_network.weight_count
+    assert (wide := converted(600)).circuit.weight_count < 2 * wide.float_network.weight_count
 
 
 def test_a_transposed_kernel_is_the_kernels_gradient():

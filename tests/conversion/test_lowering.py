@@ -59,6 +59,5 @@ def test_the_global_mean_of_a_sum_takes_no_weight_for_each_position():
     model = Wired(wiring, first=nn.Conv2d(2, 8, 3), second=nn.Conv2d(8, 8, 3, padding=1), last=nn.Linear(8, 3))
     x = normal(200, 2, 24, 24)
     snn = sw.convert(model, x)
-    weights = sum(p.kernel.weight.size for each in snn.circuit.populations for p in each.projections)
-    assert weights < 1.2 * snn.float_network.weight_count
+    assert snn.circuit.weight_count < 1.2 * snn.float_network.weight_count
     assert sw.evaluate(snn, x).output_error < 0.03

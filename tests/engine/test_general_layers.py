@@ -156,15 +156,13 @@ def test_a_gates_multiplies_are_counted_as_multiplies():
 def test_a_global_mean_takes_no_weight_for_each_position():
     model, shapes = squeeze_and_excite()
     snn = sw.convert(model, samples(100, shapes))
-    weights = sum(p.kernel.weight.size for each in snn.circuit.populations for p in each.projections)
-    assert weights < 1.2 * snn.float_network.weight_count < prod(shapes[0][1:]) * 18
+    assert snn.circuit.weight_count < 1.2 * snn.float_network.weight_count < prod(shapes[0][1:]) * 18
 
 
 def test_joined_heads_take_no_weight_for_each_pair_of_values():
     model, shapes = joined_heads(64)
     snn = sw.convert(model, samples(30, shapes))
-    weights = sum(p.kernel.weight.size for each in snn.circuit.populations for p in each.projections)
-    assert weights < 1.2 * snn.float_network.weight_count
+    assert snn.circuit.weight_count < 1.2 * snn.float_network.weight_count
 
 
 def test_a_recordings_labels_are_those_of_the_first_output():

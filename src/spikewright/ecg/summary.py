@@ -19,7 +19,7 @@ from spikewright.ecg.live.state import RATE
 from spikewright.ecg.monitor import Beat, Episode, Model, Monitor, Span
 from spikewright.ecg.variability import time_domain
 from spikewright.errors import SpikewrightError
-from spikewright.files.kinds import BEAT_ANNOTATIONS, BEAT_TABLE
+from spikewright.files.kinds import BEAT_ANNOTATIONS
 from spikewright.files.outputs import write_output
 
 NOTICE = "Research software, not a medical device."
@@ -154,9 +154,6 @@ class BeatLog:
         table = BytesIO()  # Row by row: a list of them all would take several times the file's size.
         table.writelines(map(str.encode, chain(["sample,time_s,label,rr_s,confidence\n"], rows)))
         return table.getvalue()
-
-    def write_table(self, path: Path) -> None:
-        write_output(path, BEAT_TABLE, self.table())
 
     def write_annotations(self, path: Path) -> None:
         write_output(path, BEAT_ANNOTATIONS, wfdb_annotations(self))

@@ -103,7 +103,7 @@ def to_c(snn: SpikingNetwork, samples: np.ndarray, prefix: str = "snn") -> Expor
 def _require_exportable(circuit: Circuit) -> None:
     if circuit.arithmetic != EXACT:
         raise SpikewrightError("this network has Loihi's arithmetic: export the one that it was converted from")
-    if sum(p.kernel.weight.size for each in circuit.populations for p in each.projections) > _MOST_NUMBERS:
+    if circuit.weight_count > _MOST_NUMBERS:
         raise SpikewrightError(f"the network has over {_MOST_NUMBERS:,} weights, too many for a source file")
 
 

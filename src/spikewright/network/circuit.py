@@ -180,6 +180,10 @@ class Circuit:
         return np.concatenate(units, dtype=np.float64)[self.output_order]
 
     @property
+    def weight_count(self) -> int:
+        return sum(p.kernel.weight.size for each in self.populations for p in each.projections)
+
+    @property
     def updates(self) -> int:
         """A measure of the compiled engine's work for one run: its neurons and inputs, times the steps it takes."""
         return sum(map(prod, self.grids.values())) * (self.run_steps if self.is_rate_coded else _STEPS_OF_A_PASS)
