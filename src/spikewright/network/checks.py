@@ -8,7 +8,7 @@ import numpy as np
 from spikewright.errors import SpikewrightError
 from spikewright.network.arithmetic import EXACT
 from spikewright.network.codes import MOST_TIMESTEPS, RateCode, TemporalCode
-from spikewright.network.kernel import Grid
+from spikewright.network.kernel import Grid, Kernel
 from spikewright.network.neurons import IntegrateAndFire
 from spikewright.network.populations import (
     LADDER_REACH,
@@ -27,38 +27,38 @@ if TYPE_CHECKING:
     from spikewright.network.circuit import Circuit
 
 
-def _require(holds: bool | np.bool, fault: str) -> None:
+def require(holds: bool | np.bool, fault: str) -> None:
     if not holds:
         raise SpikewrightError(f"the spiking network has {fault}")
 
 
-def _indexes(order: np.ndarray, size: int) -> bool:
+def indexes(order: np.ndarray, size: int) -> bool:
     return order.dtype.kind == "i" and order.size > 0 and order.min() >= 0 and order.max() < size
 
 
 def check_circuit(circuit: "Circuit") -> None:
     code, arithmetic = circuit.code, circuit.arithmetic
-    _require(isinstance(circuit.neuron, IntegrateAndFire) == circuit.is_rate_coded, "neurons that do not suit its code")
+    require(isinstance(circuit.neuron, IntegrateAndFire) == circuit.is_rate_coded, "neurons that do not suit its code")
     for coding in circuit.inputs.values():
-        _require(coding.order.ndim == 3 and coding.shape == circuit.input.shape, "an input that is no grid")
-        _require(_indexes(coding.order, prod(coding.shape)), "an input order out of range")
+        require(coding.order.ndim == 3 and coding.shape == circuit.input.shape, "an input that is no grid")
+        require(indexes(coding.order, prod(coding.shape)), "an input order out of range")
         scale = np.stack([coding.offset, coding.gain])
-        _require(scale.shape == (2, len(coding.order)) and np.isfinite(scale).all(), "a bad input scale")
+        require(scale.shape == (2, len(coding.order)) and np.isfinite(scale).all(), "a bad input scale")
     known = {name: circuit.grids[name] for name in circuit.inputs}
     for population in circuit.populations:
         _check_shapes(population, known)
         known |= {} if population.is_readout else {population.name: population.grid}
     readouts = circuit.readouts
     are_plain = all(each.threshold.min() == NEVER and not (each.ladder or each.is_gathered) for each in readouts)
-    _require(bool(readouts) and are_plain and not any(each.is_max_pool for each in readouts), "no readout")
-    _require(len(circuit.named) == len(circuit.populations), "a name used twice")
-    _require(_indexes(circuit.output_order, sum(prod(each.grid) for each in readouts)), "an output order out of range")
+    require(bool(readouts) and are_plain and not any(each.is_max_pool for each in readouts), "no readout")
+    require(len(circuit.named) == len(circuit.populations), "a name used twice")
+    require(indexes(circuit.output_order, sum(prod(each.grid) for each in readouts)), "an output order out of range")
     if isinstance(code, RateCode):
-        _require(1 <= code.timesteps <= MOST_TIMESTEPS, f"{code.timesteps} steps")
-        _require(code.exit_margins is None or (code.exit_margins.ndim == 1 and arithmetic == EXACT), "bad exit margins")
+        require(1 <= code.timesteps <= MOST_TIMESTEPS, f"{code.timesteps} steps")
+        require(code.exit_margins is None or (code.exit_margins.ndim == 1 and arithmetic == EXACT), "bad exit margins")
     is_general = arithmetic == EXACT and not circuit.is_rate_coded
-    _require(is_general or circuit.is_plain, "layers that only a temporal code in exact arithmetic can run")
-    _require(arithmetic == EXACT or not circuit.has_signed_spikes, "signed spikes, which its chip lacks")
+    require(is_general or circuit.is_plain, "layers that only a temporal code in exact arithmetic can run")
+    require(arithmetic == EXACT or not circuit.has_signed_spikes, "signed spikes, which its chip lacks")
     for population in circuit.populations:
         fits = (
             _check_rates(circuit, code, population)
@@ -68,16 +68,16 @@ def check_circuit(circuit: "Circuit") -> None:
         fits &= arithmetic == EXACT or not population.is_max_pool
         if arithmetic.weight_step > 1:
             fits &= not any((p.kernel.weight % arithmetic.weight_step).any() for p in population.spike_inputs)
-        _require(fits, f"numbers that {str(arithmetic.chip).title()} cannot hold in layer {population.name!r}")
+        require(fits, f"numbers that {str(arithmetic.chip).title()} cannot hold in layer {population.name!r}")
 
 
 def _check_rates(circuit: "Circuit", code: RateCode, population: Population) -> bool:
     """Returns whether its numbers suit the arithmetic."""
     where, limit = f"in layer {population.name!r}", circuit.potential_limit(population)
     peak, start = peak_sum(population.projections, population.bias), np.abs(population.start, dtype=float)
-    _require((population.lowest_level, population.highest_level) == (0, 1), f"bad levels {where}")
+    require((population.lowest_level, population.highest_level) == (0, 1), f"bad levels {where}")
     reach = start + code.timesteps * peak if limit is None else limit + peak
-    _require(reach.max() <= POTENTIAL_LIMIT, f"potentials that could overflow in {code.timesteps} steps {where}")
+    require(reach.max() <= POTENTIAL_LIMIT, f"potentials that could overflow in {code.timesteps} steps {where}")
     bias_format = circuit.arithmetic.bias_format
     has_its_format = bias_format is None or np.array_equal(bias_format.nearest(population.bias), population.bias)
     return has_its_format and (limit is None or start.max() <= limit)
@@ -86,16 +86,14 @@ def _check_rates(circuit: "Circuit", code: RateCode, population: Population) -> 
 def _check_levels(circuit: "Circuit", code: TemporalCode, population: Population) -> bool:
     """Returns whether its numbers suit the arithmetic."""
     where, lowest, highest = f"in layer {population.name!r}", population.lowest_level, population.highest_level
-    _require(lowest <= 0 < highest and population.levels <= code.most_levels, f"bad levels {where}")
-    _require(not (lowest and population.is_readout), f"bad levels {where}")
-    _require(
-        level_reach(population, circuit.levels).max() <= LEVEL_SUM_LIMIT, f"potentials that could overflow {where}"
-    )
+    require(lowest <= 0 < highest and population.levels <= code.most_levels, f"bad levels {where}")
+    require(not (lowest and population.is_readout), f"bad levels {where}")
+    require(level_reach(population, circuit.levels).max() <= LEVEL_SUM_LIMIT, f"potentials that could overflow {where}")
     mantissa = 0 if population.is_readout else int(threshold_parts(population.threshold)[0].max())
-    _require((population.rungs + 1) * mantissa <= 2**THRESHOLD_DIGITS, f"too fine a threshold {where}")
+    require((population.rungs + 1) * mantissa <= 2**THRESHOLD_DIGITS, f"too fine a threshold {where}")
     if population.is_max_pool:
         sources = [circuit.named[p.source] for p in population.projections]
-        _require(
+        require(
             all((each.lowest_level, each.levels) == (0, highest) for each in [*sources, population]),
             f"a bad max pool {where}",
         )
@@ -132,38 +130,42 @@ def one_sided_sum(population: Population, levels: dict[str, int]) -> np.ndarray:
     return analogue + np.maximum(up, down)
 
 
+def check_kernel(kernel: Kernel, grid: Grid, source: Grid, where: str) -> None:
+    require(kernel.weight.ndim == 4, f"bad weights {where}")
+    require(min(*kernel.stride, *kernel.dilation, kernel.groups, *grid) > 0, f"a bad kernel {where}")
+    channels_fit = kernel.weight.shape[1] * kernel.groups == source[0]
+    require(channels_fit and kernel.grid == grid and grid[0] % kernel.groups == 0, f"bad shapes {where}")
+
+
 def _check_projection(projection: Projection, grid: Grid, sources: dict[str, Grid], where: str) -> None:
-    kernel = projection.kernel
-    _require(projection.source in sources, f"an unknown source {where}")
-    _require(kernel.weight.dtype == np.int16 and kernel.weight.ndim == 4, f"bad weights {where}")
-    _require(min(*kernel.stride, *kernel.dilation, kernel.groups, *grid) > 0, f"a bad kernel {where}")
-    channels_fit = kernel.weight.shape[1] * kernel.groups == sources[projection.source][0]
-    _require(channels_fit and kernel.grid == grid and grid[0] % kernel.groups == 0, f"bad shapes {where}")
+    require(projection.source in sources, f"an unknown source {where}")
+    require(projection.kernel.weight.dtype == np.int16, f"bad weights {where}")
+    check_kernel(projection.kernel, grid, sources[projection.source], where)
     if resampling := projection.resampling:
         for taps, length in zip((resampling.rows, resampling.columns), sources[projection.source][1:], strict=True):
             is_whole = taps.weights.dtype == np.int32 and taps.weights.shape == taps.sources.shape
-            is_sound = is_whole and taps.sources.ndim == 2 and _indexes(taps.sources, length)
-            _require(is_sound and not projection.is_analogue, f"a bad resampling {where}")
+            is_sound = is_whole and taps.sources.ndim == 2 and indexes(taps.sources, length)
+            require(is_sound and not projection.is_analogue, f"a bad resampling {where}")
 
 
 def _check_shapes(population: Population, sources: dict[str, Grid]) -> None:
     where, grid, projections = f"in layer {population.name!r}", population.grid, population.projections
-    _require(population.name not in sources and not is_input(population.name), f"a name used twice {where}")
+    require(population.name not in sources and not is_input(population.name), f"a name used twice {where}")
     for projection in projections:
         _check_projection(projection, grid, sources, where)
     scaling = [population.ladder.shift, population.ladder.multiplier] if population.ladder else []
     by_channel = (population.threshold, population.start, population.unit, *scaling)
-    _require(all(array.shape == grid[:1] for array in by_channel), f"bad shapes {where}")
-    _require(population.bias.shape in (grid, (grid[0], 1, 1)), f"a bad bias {where}")
+    require(all(array.shape == grid[:1] for array in by_channel), f"bad shapes {where}")
+    require(population.bias.shape in (grid, (grid[0], 1, 1)), f"a bad bias {where}")
     integers = (population.threshold, population.start, population.bias, *scaling)
-    _require(all(array.dtype == np.int32 for array in integers), f"numbers that are not int32 {where}")
+    require(all(array.dtype == np.int32 for array in integers), f"numbers that are not int32 {where}")
     is_positive = population.threshold.min() > 0
-    _require(is_positive and np.isfinite(population.unit).all(), f"a bad scale {where}")
+    require(is_positive and np.isfinite(population.unit).all(), f"a bad scale {where}")
     if ladder := population.ladder:
         is_row = ladder.potentials.ndim == 1 and 0 < len(ladder.potentials) <= 2**16
-        is_scaled = _indexes(ladder.shift, 31) and _indexes(ladder.multiplier, LADDER_REACH)
+        is_scaled = indexes(ladder.shift, 31) and indexes(ladder.multiplier, LADDER_REACH)
         is_placed = 1 <= ladder.digits <= 11 and abs(ladder.first) < 2**16
-        _require(is_row and is_scaled and is_placed and ladder.potentials.dtype == np.int32, f"a bad ladder {where}")
+        require(is_row and is_scaled and is_placed and ladder.potentials.dtype == np.int32, f"a bad ladder {where}")
     passes_spikes = all(
         p.kernel.is_depthwise
         and p.kernel.weight.shape[2:] == (1, 1)
@@ -173,7 +175,7 @@ def _check_shapes(population: Population, sources: dict[str, Grid]) -> None:
     )
     if population.is_max_pool:
         fires_on_each = (population.threshold == 1).all() and not population.start.any() and not population.bias.any()
-        _require(passes_spikes and fires_on_each and population.is_plain, f"a bad max pool {where}")
+        require(passes_spikes and fires_on_each and population.is_plain, f"a bad max pool {where}")
     if population.is_gathered or any(p.interpolates for p in projections):
         in_place = all(
             (p.kernel.stride, p.kernel.padding) == ((1, 1), (0, 0)) and p.seen_grid(sources[p.source]) == grid
@@ -182,4 +184,4 @@ def _check_shapes(population: Population, sources: dict[str, Grid]) -> None:
         is_whole = len(projections) == 1 + population.is_product and not (
             population.is_product and any(p.interpolates for p in projections)
         )
-        _require(passes_spikes and in_place and is_whole, f"a bad gate or interpolation {where}")
+        require(passes_spikes and in_place and is_whole, f"a bad gate or interpolation {where}")

@@ -18,6 +18,12 @@ def as_grid(shape: tuple[int, ...]) -> Grid:
     return shape[0], height, width
 
 
+def as_shape(grid: Grid) -> tuple[int, ...]:
+    """The grid as a vector, 1-D signal or image."""
+    channels, height, width = grid
+    return grid if height > 1 else (channels, width) if width > 1 else (channels,)
+
+
 @stored_as("kernel", "weight size stride padding dilation groups")
 @dataclass(frozen=True, eq=False)
 class Kernel:

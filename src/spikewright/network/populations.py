@@ -7,7 +7,7 @@ from math import prod
 import numpy as np
 
 from spikewright.network.float_network import INPUT
-from spikewright.network.kernel import Grid, Kernel
+from spikewright.network.kernel import Grid, Kernel, as_shape
 from spikewright.network.resampling import Resampling
 from spikewright.network.storage.records import stored_as
 
@@ -237,6 +237,4 @@ class Population:
 
     @property
     def shape(self) -> tuple[int, ...]:
-        """The grid as a vector, 1-D signal or image."""
-        channels, height, width = self.grid
-        return self.grid if height > 1 else (channels, width) if width > 1 else (channels,)
+        return as_shape(self.grid)

@@ -1,0 +1,176 @@
+"""Networks that live in time: layers of neurons that keep their state, and hear a new frame of input in every step.
+
+The same classes hold a float network, as it was trained, and the integer one that the engines run.
+"""
+
+from dataclasses import dataclass, field
+from functools import cached_property, partial
+from math import prod
+
+import numpy as np
+
+from spikewright.network.float_network import INPUT
+from spikewright.network.kernel import Grid, Kernel, as_grid, as_shape
+from spikewright.network.sequence_checks import check_sequence_circuit
+from spikewright.network.sequence_numbers import FULL_LEAK
+from spikewright.network.storage.records import stored_as
+
+_ZERO, _ONE = partial(np.zeros, (1, 1, 1)), partial(np.ones, (1, 1, 1))
+
+
+@stored_as("connection", "source kernel delay")
+@dataclass(frozen=True, eq=False)
+class Connection:
+    """The kernel over what the source sent `delay` steps ago. Nothing was sent before the first step.
+
+    A layer that hears itself or a later layer does so with a delay of at least one step.
+    """
+
+    source: str  # INPUT, or a layer's name
+    kernel: Kernel
+    delay: int = 0
+
+
+@stored_as(
+    "neuron-layer",
+    "name connections threshold potential_leak current_leak bias drive reset reset_value is_strict start floor unit "
+    "shift",
+)
+@dataclass(frozen=True, eq=False)
+class NeuronLayer:
+    """A grid of current-based leaky neurons. In each step, with a current i and a potential v:
+
+        i = i - current_leak * i + bias + the sum of the connections
+        v = max(v - potential_leak * v + drive + i, floor)
+
+    Above its threshold (or at it, unless `is_strict`) a neuron sends a spike. A soft reset then takes `reset_value`
+    from v, and a hard one sets v to it. With no threshold the neurons are integrators, which send v itself.
+
+    The other neurons are special cases. A `current_leak` of one gives a leaky neuron, and with a `potential_leak` of
+    zero as well, an integrate-and-fire one. An integrator with both leaks at one is a plain linear layer.
+
+    Each array has three axes that broadcast to the grid. `sequence_numbers.py` has the integer form.
+    """
+
+    name: str
+    connections: tuple[Connection, ...]
+    threshold: np.ndarray | None
+    potential_leak: np.ndarray = field(default_factory=_ZERO)  # the share lost in a step, from 0 to 1
+    current_leak: np.ndarray = field(default_factory=_ONE)
+    bias: np.ndarray = field(default_factory=_ZERO)
+    drive: np.ndarray = field(default_factory=_ZERO)  # the resting potential times `potential_leak`
+    reset: str = "hard"
+    reset_value: np.ndarray = field(default_factory=_ZERO)
+    is_strict: bool = True
+    start: np.ndarray = field(default_factory=_ZERO)  # v before the first step
+    floor: np.ndarray | None = None
+    unit: np.ndarray = field(default_factory=_ONE)  # the float potential that an integer one of 1 stands for
+    shift: int = 0  # the bits that an integer integrator drops from v as it sends it to another layer
+
+    def __repr__(self) -> str:
+        sources = ", ".join(map(repr, dict.fromkeys(each.source for each in self.connections)))
+        return f"<NeuronLayer {self.name!r}: {self.shape} {self.kind}s, fed by {sources}>"
+
+    @property
+    def grid(self) -> Grid:
+        return self.connections[0].kernel.grid
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return as_shape(self.grid)
+
+    @property
+    def fires(self) -> bool:
+        return self.threshold is not None
+
+    @property
+    def is_integer(self) -> bool:
+        return self.bias.dtype.kind == "i"
+
+    @property
+    def has_current(self) -> bool:
+        """Whether i outlasts its step."""
+        return bool((self.current_leak != (FULL_LEAK if self.is_integer else 1)).any())
+
+    @property
+    def leaks(self) -> bool:
+        return bool(self.potential_leak.any())
+
+    @property
+    def kind(self) -> str:
+        if not self.leaks and not self.has_current:
+            return "integrate-and-fire neuron" if self.fires else "integrator"
+        return "current-based " * self.has_current + "leaky " + ("neuron" if self.fires else "integrator")
+
+
+@stored_as("sequence-circuit", "input_shape layers output output_order dt input_gain")
+@dataclass(frozen=True, eq=False)
+class SequenceCircuit:
+    """In each step the layers are updated in order. The output is what one of them sends: spikes or potentials."""
+
+    input_shape: tuple[int, ...]  # of a frame
+    layers: tuple[NeuronLayer, ...]
+    output: str  # a layer's name
+    output_order: np.ndarray  # indices into that layer's flattened grid, in the shape of one step's output
+    dt: float  # the seconds that a step stands for
+    input_gain: float = 1.0  # A frame is multiplied by this first.
+
+    def __post_init__(self) -> None:
+        check_sequence_circuit(self)
+
+    def __repr__(self) -> str:
+        return f"<SequenceCircuit: {self.neuron_count:,} neurons in {len(self.layers)} layers>"
+
+    @property
+    def is_integer(self) -> bool:
+        return self.layers[0].is_integer
+
+    @cached_property
+    def named(self) -> dict[str, NeuronLayer]:
+        return {each.name: each for each in self.layers}
+
+    @property
+    def readout(self) -> NeuronLayer:
+        return self.named[self.output]
+
+    @cached_property
+    def grids(self) -> dict[str, Grid]:
+        return {INPUT: as_grid(self.input_shape)} | {each.name: each.grid for each in self.layers}
+
+    @cached_property
+    def connections(self) -> tuple[Connection, ...]:
+        return tuple(connection for each in self.layers for connection in each.connections)
+
+    def sends_values(self, source: str) -> bool:
+        """Whether it sends any number, as the input and integrators do, and not only spikes."""
+        return source == INPUT or not self.named[source].fires
+
+    @cached_property
+    def longest_delays(self) -> dict[str, int]:
+        """For each source that some layer hears."""
+        return {each.source: each.delay for each in sorted(self.connections, key=lambda each: each.delay)}
+
+    @cached_property
+    def fan_outs(self) -> dict[str, np.ndarray]:
+        """The synapses that leave each cell of the input and of each layer."""
+        counts = {name: np.zeros(grid, np.int64) for name, grid in self.grids.items()}
+        for each in self.connections:
+            counts[each.source] += each.kernel.fan_out(self.grids[each.source])
+        return counts
+
+    @property
+    def neuron_count(self) -> int:
+        return sum(prod(each.grid) for each in self.layers)
+
+    @property
+    def weight_count(self) -> int:
+        return sum(each.kernel.weight.size for each in self.connections)
+
+    def logits(self, outputs: np.ndarray) -> np.ndarray:
+        """What a sample is classified by: its outputs, given as (samples, steps, ...), summed over the steps.
+
+        An integrator that never leaks has summed already, so its last step counts.
+        """
+        if self.readout.fires or self.readout.leaks:
+            return np.einsum("st...->s...", outputs)
+        return outputs[:, -1]
