@@ -1,8 +1,7 @@
 """The shipped heartbeat models on Loihi's arithmetic, beside SANA-FE, as C on a Cortex-M4, and as NIR in SpikingJelly."""
 
 import argparse
-import json
-import subprocess
+import sys
 import tempfile
 from functools import cache
 from pathlib import Path
@@ -14,9 +13,13 @@ import spikewright as sw
 from spikewright.ecg.formats.records import read_record
 from spikewright.ecg.live.frontend import feature_columns, find_all
 from spikewright.ecg.patients import DS2
+from spikewright.exporters.c.folder import write_folder
 from spikewright.exporters.to_c import to_c
 from spikewright.exporters.to_nir import to_nir
 from spikewright.network.synapses import by_position, synapse_matrix
+
+sys.path.insert(0, str(HERE.parent / "tests"))
+from firmware import Board, build_natively
 
 CUT_BEATS = ("heartbeat-thesis", "heartbeat-fast")
 splits = cache(lambda mitdb, name: sw.ecg.load_splits(mitdb, sw.load(name).preprocessing))
@@ -98,17 +101,15 @@ def c(mitdb):
 
 
 def as_c(name, snn, beats):
-    with tempfile.TemporaryDirectory() as folder:
-        for file, text in to_c(snn, beats).files.items():
-            Path(folder, file).write_text(text)
-        for title, command, x in (
-            ("natively", "cc -std=c99 -O2 main.c snn.c -o example && ./example x logits >labels", beats),
-            ("on a Cortex-M4", f"rm logits && '{HERE}/cortex-m4/run' .", beats[::50]),
-        ):
-            x.tofile(f"{folder}/x")
-            printed = subprocess.run(command, shell=True, cwd=folder, check=True, stdout=subprocess.PIPE).stdout
-            same = (np.fromfile(f"{folder}/logits", np.float32).reshape(len(x), -1) == snn.run(x).logits).all(axis=1)
-            print(f"{name} as C {title}: {same.sum():,} of {len(x):,} beats exact", json.loads(printed or "{}"))
+    with tempfile.TemporaryDirectory() as temporary:
+        write_folder(folder := Path(temporary), to_c(snn, beats))
+        example, board = build_natively(folder, ["-O2"]), Board(folder, ["snn_run"], ["state", "input", "output"])
+        for title, program, x in (("natively", example, beats), ("on a Cortex-M4", board.run, beats[::50])):
+            x.tofile(folder / "x")
+            result = program("x", "logits")
+            same = (np.fromfile(folder / "logits", np.float32).reshape(len(x), -1) == snn.run(x).logits).all(axis=1)
+            print(f"{name} as C {title}: {same.sum():,} of {len(x):,} beats exact")
+        print(f"  flash {board.flash:,}, RAM {board.ram:,}, instructions {result[1]['snn_run'].mean:,.0f}")
 
 
 if __name__ == "__main__":

@@ -1,7 +1,4 @@
-import json
 import re
-import shutil
-import subprocess
 import tempfile
 import warnings
 from dataclasses import replace
@@ -13,6 +10,7 @@ import numpy as np
 import pytest
 import torch
 from engine.test_temporal_codes import on_paper
+from firmware import SANITISED, Board, build_natively
 from helpers import Wired, convert_roughly, linear, normal, spikewright, with_few_levels
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -20,12 +18,12 @@ from torch import nn
 from torch.nn import functional as F
 
 import spikewright as sw
+from spikewright.exporters.c.folder import write_folder
 from spikewright.exporters.c.memory import shared_offsets
-from spikewright.exporters.to_c import STACK_BYTES, to_c
+from spikewright.exporters.to_c import to_c
 from spikewright.hardware.bench import noise_for
 from spikewright.network.codes import FirstSpikeCode, RadixCode
 
-SANITISED = ["-O0", "-fsanitize=address,undefined", "-fno-sanitize-recover"]
 SPIKE = r"spike: layer (\d+), neuron (\d+), step (\d+), sign (.1)"
 CODES = {
     "first-spike": {"code": "first-spike"},
@@ -33,31 +31,20 @@ CODES = {
     "signed rates": {"timesteps": 9, "neuron": "signed"},
     "hard-reset rates": {"timesteps": 9, "reset": "hard"},
 }
-STRICT = ["-std=c99", "-O2", "-Wall", "-Wextra", "-Wshadow", "-Wconversion", "-pedantic", "-Werror"]
-BOARD = Path(__file__).parents[2] / "benchmarks/cortex-m4"
 
 
 def written(snn, x, folder):
     export = to_c(snn, x)
-    for name, text in export.files.items():
-        (folder / name).write_text(text)
+    write_folder(folder, export)
     x.tofile(folder / "x")
     return export
 
 
-def run(*command, cwd):
-    if shutil.which(str(command[0])) is None and "/" not in str(command[0]):
-        pytest.skip(f"{command[0]} is not installed")
-    done = subprocess.run(command, cwd=cwd, capture_output=True, text=True, check=False)
-    assert done.returncode == 0, done.stdout + done.stderr
-    return done.stdout
-
-
 def native_logits(snn, x, folder, *flags):
     written(snn, x, folder)
-    run("cc", *STRICT, *flags, "main.c", "snn.c", "-o", "example", cwd=folder)
-    assert "0 wrong" in run("./example", cwd=folder)
-    labels = run("./example", "x", "logits", cwd=folder).splitlines()
+    example = build_natively(folder, flags or ["-O2"])
+    assert "0 wrong" in example()
+    labels = example("x", "logits").splitlines()
     return np.fromfile(folder / "logits", np.float32).reshape(len(x), -1), labels
 
 
@@ -242,15 +229,14 @@ def test_c_on_every_test_beat(data, tmp_path):
 
 def stated_for_a_cortex_m4(snn, x, folder, optimisation="-O2"):
     """The export's figures, once the board has kept to them and given the engine's logits."""
-    if not (shutil.which("arm-none-eabi-gcc") and shutil.which("qemu-system-arm")):
-        pytest.skip("arm-none-eabi-gcc and qemu-system-arm are not both installed")
     stated = written(snn, x, folder)
-    figures = json.loads(run(BOARD / "run", folder, optimisation, cwd=folder))
+    board = Board(folder, ["snn_run"], ["state", "input", "output"], [optimisation])
+    assert board.run("x", "logits")[1]["snn_run"].calls == len(x)
     assert np.array_equal(np.fromfile(folder / "logits", np.float32), snn.run(x).logits.ravel())
-    assert figures["flash"] <= stated.flash_bytes
-    assert figures["ram"] == stated.ram_bytes
-    assert figures["stack"] <= STACK_BYTES
-    assert not run("arm-none-eabi-nm", "--undefined-only", "snn.o", cwd=folder)
+    assert board.flash <= stated.flash_bytes
+    assert board.static_ram == stated.ram_bytes
+    assert board.stack <= stated.stack_bytes
+    assert not board.undefined
     return stated
 
 
@@ -259,7 +245,7 @@ def test_c_on_a_cortex_m4_within_64_kb_of_flash_and_16_of_ram(name, tmp_path):
     snn = sw.load(name)
     stated = stated_for_a_cortex_m4(snn, noise_for(snn, 30), tmp_path)
     assert stated.flash_bytes <= 64_000
-    assert stated.ram_bytes <= 16_000 - STACK_BYTES
+    assert stated.ram_bytes <= 16_000 - stated.stack_bytes
 
 
 @pytest.mark.parametrize(("code", "optimisation"), [("first-spike", "-Os"), ("radix", "-O2"), ("signed rates", "-O2")])

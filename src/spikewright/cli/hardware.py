@@ -18,8 +18,8 @@ from spikewright.cli.output import (
     table,
 )
 from spikewright.errors import SpikewrightError, warn
-from spikewright.files.kinds import C_EXPORT, NIR_EXPORT, ONNX_EXPORT, TFLITE_EXPORT
-from spikewright.files.outputs import check_outputs, write_output, write_outputs
+from spikewright.files.kinds import NIR_EXPORT, ONNX_EXPORT, TFLITE_EXPORT
+from spikewright.files.outputs import write_output
 
 app = typer.Typer(no_args_is_help=True, rich_markup_mode=None, help="Map a network onto a chip, or time it on devices.")
 
@@ -181,7 +181,10 @@ def export(
     from spikewright.network.batches import as_float32, checked_samples
 
     if to == "c":
-        _check_c_folder(output, name, snn, data)
+        from spikewright.exporters.c.folder import check_folder
+        from spikewright.exporters.to_c import file_names
+
+        check_folder(output, file_names(name).values(), (snn, data))
     else:
         checked_output(output, "", snn, data, kind=_FILE_KINDS[to])
     network, x, _ = network_and_samples(snn, data)
@@ -227,36 +230,25 @@ def _checked_tflite(network: Any, x: Any) -> tuple[bytes, str]:
     return content, f"It agrees with the float network on {agreement:.2%}, and its worst output is within {error:.1%}."
 
 
-def _check_c_folder(folder: Path, name: str, *inputs: str | Path | None) -> None:
-    from spikewright.exporters.to_c import EXAMPLE, file_names
-
-    if folder.exists() and not folder.is_dir():
-        raise SpikewrightError(f"C is several files, so -o must be a folder, and {folder} is a file")
-    sources = [folder / each for each in file_names(name).values() if each != EXAMPLE]
-    check_outputs(dict.fromkeys(sources, C_EXPORT), inputs, make_folders=True)
-
-
 def _export_c(network: Any, x: Any, folder: Path, name: str, as_json: bool) -> None:
-    from spikewright.exporters.to_c import EXAMPLE, STACK_BYTES, TEST_VECTORS, to_c
+    from spikewright.exporters.c.folder import write_folder
+    from spikewright.exporters.to_c import TEST_VECTORS, to_c
     from spikewright.hardware.bench import noise_for
 
     made = to_c(network, noise_for(network, TEST_VECTORS) if x is None else x, name)
-    sources = {each: text.encode() for each, text in made.files.items()}
-    example = folder / EXAMPLE  # It is there to be changed, so a changed one stays.
-    keeps_example = example.exists() and not (example.is_file() and example.read_bytes() == sources[EXAMPLE])
-    written = [each for each in sources if not (each == EXAMPLE and keeps_example)]
-    write_outputs({folder / each: (C_EXPORT, sources[each]) for each in written}, make_folders=True)
+    written = write_folder(folder, made)
     emit(
         {
             "path": str(folder),
             "format": "c",
-            "files": written,
+            "files": written.files,
             "flash_bytes": made.flash_bytes,
             "ram_bytes": made.ram_bytes,
+            "stack_bytes": made.stack_bytes,
         },
         as_json,
-        f"Wrote {', '.join(written)} to {folder}.{' The main.c that was there is kept.' * keeps_example}\n"
+        f"{written.describe(folder)}\n"
         f"{name}.h describes the input.\n"
         f"Flash: at most {made.flash_bytes:,} bytes for {name}.c. "
-        f"RAM: {made.ram_bytes:,} bytes, and about {STACK_BYTES} of stack.",
+        f"RAM: {made.ram_bytes:,} bytes, and at most {made.stack_bytes:,} of stack.",
     )

@@ -1,19 +1,17 @@
 """The spiking network as C99: integer arithmetic, no heap, no library."""
 
-import re
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from itertools import accumulate
 from math import prod
-from pathlib import Path
 
-import jinja2
 import numpy as np
 
 from spikewright.errors import SpikewrightError
-from spikewright.exporters.c import literals
+from spikewright.exporters.c.folder import Export, checked_name
 from spikewright.exporters.c.inputs import coded_inputs, inputs_of
 from spikewright.exporters.c.layers import Layer, layers_of
 from spikewright.exporters.c.memory import memory_for_levels, memory_for_rates
+from spikewright.exporters.c.render import render
 from spikewright.exporters.c.tables import Tables
 from spikewright.models.spiking import SpikingNetwork
 from spikewright.network.arithmetic import EXACT
@@ -22,32 +20,15 @@ from spikewright.network.codes import RateCode, TemporalCode
 from spikewright.network.populations import INPUT_FRACTION_BITS, INPUT_LIMIT, LADDER_REACH
 from spikewright.network.synapses import by_position
 
-EXAMPLE = "main.c"
 TEST_VECTORS = 8
 STACK_BYTES = 300
 _CODE_BYTES = 600  # for each layer and each projection; an upper bound at -O2 and -Os on a Cortex-M4
 _MOST_NUMBERS = 1 << 26
 
 
-@dataclass(frozen=True)
-class Export:
-    files: dict[str, str]
-    flash_bytes: int  # the tables exactly, and a bound on the code
-    ram_bytes: int  # the state, one input and one output; the stack adds up to STACK_BYTES
-
-
 def file_names(prefix: str) -> dict[str, str]:
-    """The name of the file that each template becomes."""
-    if not re.fullmatch(r"[A-Za-z]\w{0,23}", prefix, re.ASCII) or prefix.lower() == "main":
-        raise SpikewrightError(
-            f"the name must be a C identifier of up to 24 characters other than main, not {prefix!r}"
-        )
-    return {
-        "network.h": f"{prefix}.h",
-        "network.c": f"{prefix}.c",
-        "vectors.h": f"{prefix}_vectors.h",
-        "main.c": EXAMPLE,
-    }
+    """The name of the source that each template becomes."""
+    return {"network.h": f"{checked_name(prefix)}.h", "network.c": f"{prefix}.c", "vectors.h": f"{prefix}_vectors.h"}
 
 
 def to_c(snn: SpikingNetwork, samples: np.ndarray, prefix: str = "snn") -> Export:
@@ -67,9 +48,12 @@ def to_c(snn: SpikingNetwork, samples: np.ndarray, prefix: str = "snn") -> Expor
     _add_outputs(circuit, class_scores, tables)
     parts = sum(1 + len(each.from_input) + len(each.heard) for each in layers)
     export = Export(
+        prefix,
         {},
+        "",
         tables.bytes + _CODE_BYTES * parts,
         memory.bytes + 2 * input_size + 4 * circuit.output_order.size,
+        STACK_BYTES,
     )
     values = {
         "snn": snn,
@@ -94,10 +78,8 @@ def to_c(snn: SpikingNetwork, samples: np.ndarray, prefix: str = "snn") -> Expor
     }
     # Each code's template extends network.c with its neurons.
     names["rate.c" if circuit.is_rate_coded else "temporal.c"] = names.pop("network.c")
-    templates = _templates()
-    return replace(
-        export, files={name: templates.get_template(f"{source}.j2").render(values) for source, name in names.items()}
-    )
+    sources = {name: render(template, values) for template, name in names.items()}
+    return replace(export, sources=sources, example=render("main.c", values))
 
 
 def _require_exportable(circuit: Circuit) -> None:
@@ -138,15 +120,3 @@ def _test_vectors(snn: SpikingNetwork, samples: np.ndarray) -> dict[str, np.ndar
     snn.compiled.each_batch(samples, 1, trace_readouts)
     outputs = np.stack(last_potentials)[:, circuit.output_order.ravel()]
     return {"test_inputs": coded_inputs(circuit, samples), "test_outputs": outputs}
-
-
-def _templates() -> jinja2.Environment:
-    environment = jinja2.Environment(
-        loader=jinja2.FileSystemLoader(Path(__file__).with_name("templates")),
-        undefined=jinja2.StrictUndefined,
-        trim_blocks=True,
-        lstrip_blocks=True,
-        keep_trailing_newline=True,
-    )
-    environment.filters |= {"numbers": literals.numbers, "string": literals.string, "comment": literals.comment}
-    return environment

@@ -71,7 +71,6 @@ _C_OPENINGS = (
     rb"/\* Exported by Spikewright\. ",
     rb"/\* A spiking network, exported by Spikewright: ",
     rb"/\* Inputs, and the outputs that Spikewright's engine gave for them\. \*/",
-    rb"/\* An example:  cc -std=c99 -O2 main\.c ",
 )
 
 MODEL = Kind("a Spikewright model", _safetensors_with("spikewright"))
