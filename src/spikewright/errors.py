@@ -48,7 +48,7 @@ def import_extra(module: str, extra: str, purpose: str) -> Any:
 
 
 @contextmanager
-def naming(path: Path) -> Iterator[None]:
+def naming(path: Path | str) -> Iterator[None]:
     """Put the file's name before any error that does not start with it."""
     try:
         yield

@@ -9,9 +9,8 @@ from spikewright.engine.events.batch import Graphs, build_graphs
 from spikewright.evaluation.costs import MULTIPLY_PJ, Energies
 from spikewright.evaluation.prices import load_prices
 from spikewright.evaluation.work import Adds, FloatMultiplyAdds, MultiplyAdds, Work, nanojoules
-from spikewright.events.dataset import LabelledFile, spread
+from spikewright.events.dataset import Labelled, spread
 from spikewright.events.evaluation import class_numbers
-from spikewright.events.formats import read_in_order
 from spikewright.models.events import EventModel
 from spikewright.network.batches import spans
 from spikewright.network.graph_network import GraphConv, GraphNetwork
@@ -71,12 +70,12 @@ def energies(spiking: dict[str, float], dense: float, sparse: float) -> dict[str
     }
 
 
-def compare(model: EventModel, recordings: list[LabelledFile], first: int | None = None) -> dict[str, float]:
+def compare(model: EventModel, recordings: list[Labelled], first: int | None = None) -> dict[str, float]:
     """For recordings inside the model's area. The formula and the share of zeros come from a sample of them."""
     network = model.float_network
 
-    def graphs_of(members: list[LabelledFile]) -> Graphs:
-        return build_graphs([read_in_order(each.path)[:first] for each in members], network.rule, network.pool_sizes)
+    def graphs_of(members: list[Labelled]) -> Graphs:
+        return build_graphs([each.events()[:first] for each in members], network.rule, network.pool_sizes)
 
     labels, multiplies = [], 0
     for rows in progress(spans(len(recordings), _BATCH), "Running the float network"):

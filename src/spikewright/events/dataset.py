@@ -1,11 +1,15 @@
-"""Labelled recordings in class folders, as N-Cars, N-MNIST, N-Caltech101 and CIFAR10-DVS are published."""
+"""Labelled recordings, and finding them in class folders, as N-Cars and its like are published."""
 
 import hashlib
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, field
 from pathlib import Path
 
+import numpy as np
+
 from spikewright.errors import SpikewrightError
-from spikewright.events.formats import SUFFIXES, files_in
+from spikewright.events.formats import SUFFIXES, files_in, read_in_order
+from spikewright.events.simulate import is_simulated
 from spikewright.files.folders import children
 
 TEST_SHARE = 0.2
@@ -19,13 +23,42 @@ class LabelledFile:
     path: Path
     label: str
 
+    @property
+    def name(self) -> str:
+        return str(self.path)
+
+    @property
+    def identity(self) -> str:
+        return f"{self.path.name} {self.path.stat().st_size}"
+
+    @property
+    def is_simulated(self) -> bool:
+        return is_simulated(self.path)
+
+    def events(self) -> np.ndarray:
+        return read_in_order(self.path)
+
+
+@dataclass(frozen=True)
+class LabelledArray:
+    """A recording that a program holds or makes, and its class. Its `identity` is a digest of its events."""
+
+    name: str
+    label: str
+    identity: str
+    events: Callable[[], np.ndarray] = field(compare=False)
+    is_simulated = False  # An array does not say where it came from.
+
+
+Labelled = LabelledFile | LabelledArray
+
 
 @dataclass(frozen=True)
 class Dataset:
-    """Only paths: events are read when they are needed."""
+    """Events are read when they are needed."""
 
-    train: list[LabelledFile]
-    test: list[LabelledFile]
+    train: list[Labelled]
+    test: list[Labelled]
     has_own_split: bool
 
     @property
@@ -34,11 +67,11 @@ class Dataset:
 
     @property
     def fingerprint(self) -> str:
-        names = "\n".join(f"{each.label}/{each.path.name} {each.path.stat().st_size}" for each in self.train)
+        names = "\n".join(f"{each.label}/{each.identity}" for each in self.train)
         return hashlib.sha256(names.encode(errors="replace")).hexdigest()[:16]
 
 
-def _class_recordings(folder: Path) -> list[LabelledFile]:
+def _class_recordings(folder: Path) -> list[Labelled]:
     return [
         LabelledFile(path, member.name) for member in children(folder) if member.is_dir() for path in files_in(member)
     ]
@@ -68,16 +101,16 @@ def find_dataset(folder: Path) -> Dataset:
     raise SpikewrightError(f"{folder} holds no class folders of event files ({', '.join(SUFFIXES)})")
 
 
-def spread(recordings: list[LabelledFile], most: int) -> list[LabelledFile]:
+def spread(recordings: list[Labelled], most: int) -> list[Labelled]:
     """An even subsample of at most `most`."""
     return recordings[:: -(-len(recordings) // most)]
 
 
 def hold_out(
-    recordings: list[LabelledFile], share: float, blocks: int = _VALIDATION_BLOCKS
-) -> tuple[list[LabelledFile], list[LabelledFile]]:
+    recordings: list[Labelled], share: float, blocks: int = _VALIDATION_BLOCKS
+) -> tuple[list[Labelled], list[Labelled]]:
     """The rest, and `share` of each class in a few unbroken blocks, as neighbouring files may show one scene."""
-    by_class: dict[str, list[LabelledFile]] = {}
+    by_class: dict[str, list[Labelled]] = {}
     for recording in recordings:
         by_class.setdefault(recording.label, []).append(recording)
     held = set()

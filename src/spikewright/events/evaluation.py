@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -10,7 +11,7 @@ from spikewright.errors import SpikewrightError, describe, naming
 from spikewright.evaluation.costs import Operations
 from spikewright.evaluation.metrics import Confusion
 from spikewright.events.classify import open_for
-from spikewright.events.dataset import LabelledFile
+from spikewright.events.dataset import Labelled, LabelledFile
 from spikewright.events.stream import Stream
 from spikewright.models.events import EventModel
 from spikewright.network.batches import spans
@@ -43,7 +44,7 @@ class EventEvaluation:
         }
 
 
-def class_numbers(recordings: list[LabelledFile], class_names: tuple[str, ...]) -> np.ndarray:
+def class_numbers(recordings: list[Labelled], class_names: tuple[str, ...]) -> np.ndarray:
     numbers = {name.lower(): index for index, name in enumerate(class_names)} | {
         name: index for index, name in enumerate(class_names)
     }
@@ -60,7 +61,7 @@ Scored = tuple[int, int, int, dict[str, Operations]]
 
 def evaluate_events(
     model: EventModel,
-    recordings: list[LabelledFile],
+    recordings: list[Labelled],
     *,
     first: int | None = None,
     every_event: bool = False,
@@ -88,13 +89,14 @@ def evaluate_events(
 
 
 def _score_all(
-    model: EventModel, first: int | None, every_event: bool, recordings: list[LabelledFile]
+    model: EventModel, first: int | None, every_event: bool, recordings: list[Labelled]
 ) -> list[Scored | Exception]:
     usual = Stream(model)
 
-    def score(recording: LabelledFile) -> Scored:
-        clip = open_for(model, recording.path).whole()[:first]
-        with naming(recording.path):
+    def score(recording: Labelled) -> Scored:
+        is_file = isinstance(recording, LabelledFile)
+        clip = (open_for(model, Path(recording.name)).whole() if is_file else recording.events())[:first]
+        with naming(recording.name):
             # As in `classify`, a recording that reaches past the model's area is shrunk to fit.
             width, height = (
                 max(side, int(clip[axis].max(initial=0)) + 1) for side, axis in zip(usual.sensor, "xy", strict=True)

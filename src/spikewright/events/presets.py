@@ -1,5 +1,6 @@
 """The two ways to build a model for a data set: the project's own, and the paper's."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from math import ceil
 
@@ -7,8 +8,7 @@ import numpy as np
 
 from spikewright.errors import SpikewrightError, describe, require_choice, require_count
 from spikewright.events.augment import SYMMETRIES
-from spikewright.events.dataset import LabelledFile
-from spikewright.events.formats import read_in_order
+from spikewright.events.dataset import Labelled
 from spikewright.network.event_graph import CoordinateFeatures, GraphRule, PastEdges, RadiusEdges
 from spikewright.network.graph_network import MOST_GRAPH_STEPS
 from spikewright.runtime.parallel import Workers
@@ -63,13 +63,16 @@ class Survey:
     typical_events: int
 
 
-def survey(recordings: list[LabelledFile]) -> Survey:
-    """Reads every file, so that a bad one is found before training rather than during it."""
+Designer = Callable[[EventRecipe, Survey], tuple[GraphRule, Architecture]]
 
-    def measure(recording: LabelledFile) -> tuple[int, ...]:
-        events = read_in_order(recording.path)
+
+def survey(recordings: list[Labelled]) -> Survey:
+    """Reads every recording, so that a bad one is found before training rather than during it."""
+
+    def measure(recording: Labelled) -> tuple[int, ...]:
+        events = recording.events()
         if len(events) == 0 or min(events["x"].min(), events["y"].min()) < 0:
-            raise SpikewrightError(f"{recording.path} holds {'negative coordinates' if len(events) else 'no events'}")
+            raise SpikewrightError(f"{recording.name} holds {'negative coordinates' if len(events) else 'no events'}")
         return events["x"].max(), events["y"].max(), events["t"][-1] - events["t"][0], len(events)
 
     rows = list(Workers(1).attempts(measure, recordings, "Checking recordings"))

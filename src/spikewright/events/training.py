@@ -15,10 +15,8 @@ from spikewright.engine.events.batch import Graphs, build_graphs
 from spikewright.engine.jit import announcing_compilation
 from spikewright.errors import SpikewrightError
 from spikewright.events.augment import Augmentation
-from spikewright.events.dataset import Dataset, LabelledFile, hold_out, spread
-from spikewright.events.formats import read_in_order
-from spikewright.events.presets import TYPICAL_NODES, EventRecipe, design, survey
-from spikewright.events.simulate import is_simulated
+from spikewright.events.dataset import Dataset, Labelled, hold_out, spread
+from spikewright.events.presets import TYPICAL_NODES, Designer, EventRecipe, design, survey
 from spikewright.models.events import EventModel
 from spikewright.network.batches import spans
 from spikewright.runtime.ranks import own_share
@@ -43,14 +41,14 @@ class _Loader:
 
     def batches(
         self,
-        recordings: list[LabelledFile],
+        recordings: list[Labelled],
         augment: Augmentation | None = None,
         rng: np.random.Generator | None = None,
     ) -> Iterator[tuple[Graphs, Tensor]]:
         rule = self._model.rule
         for start in range(0, len(recordings), _BATCH):
             members = recordings[start : start + _BATCH]
-            clips = [read_in_order(member.path) for member in members]
+            clips = [member.events() for member in members]
             targets = np.zeros((len(members), len(self._classes)), np.float32)
             targets[range(len(members)), [self._classes[member.label] for member in members]] = 1
             if augment and rng:
@@ -66,16 +64,17 @@ def train_events(
 
 
 def train_and_convert(
-    dataset: Dataset, recipe: EventRecipe, checkpoint: Path | None, device: str = "cpu"
+    dataset: Dataset, recipe: EventRecipe, checkpoint: Path | None, device: str = "cpu", designer: Designer = design
 ) -> tuple[TrainableGraphNetwork, EventModel]:
     """Also gives the model as it trained, with its batch norm apart."""
     if len(dataset.class_names) < 2:
         raise SpikewrightError(f"training needs at least two classes, and found {list(dataset.class_names)}")
     fitted, validation = hold_out(dataset.train, recipe.validation)
-    rule, architecture = design(recipe, survey(dataset.train))
+    rule, architecture = designer(recipe, survey(dataset.train))
     with seeded(recipe.seed):
         model = TrainableGraphNetwork(rule, architecture, len(dataset.class_names))
     is_paper, loader = recipe.preset == "paper", _Loader(model, dataset.class_names)
+    has_rates = architecture.activation == "rate"
     epochs = recipe.epochs or (30 if is_paper else int(np.clip(1_000_000 // len(fitted), 20, 150)))
     augment = (
         None
@@ -84,7 +83,7 @@ def train_and_convert(
     )
 
     def batches(epoch: int, rng: np.random.Generator) -> Iterator[tuple[Graphs, Tensor]]:
-        model.through_spikes = not is_paper and epoch > max(epochs * (1 - _SHARE_THROUGH_SPIKES), 1)
+        model.through_spikes = has_rates and epoch > max(epochs * (1 - _SHARE_THROUGH_SPIKES), 1)
         order = rng.permutation(len(fitted))
         groups = ([fitted[index] for index in own_share(order[rows])] for rows in spans(len(order), _BATCH))
         return (batch for group in groups for batch in loader.batches(group, augment, rng))
@@ -111,10 +110,10 @@ def train_and_convert(
         train(model, optimizer, schedule, task, seed=recipe.seed, checkpoint=checkpoint, device=device)
 
     network = model.folded()
-    calibration = loader.batches(spread(fitted, _MOST_CALIBRATION) if is_paper else [])
+    calibration = loader.batches([] if has_rates else spread(fitted, _MOST_CALIBRATION))
     integer = convert_graph_network(network, architecture.timesteps, (graphs for graphs, _ in calibration))
     record = asdict(recipe) | {"epochs": epochs, "data": dataset.fingerprint, "recordings": len(fitted)}
-    record["simulated"] = sum(is_simulated(member.path) for member in fitted)
+    record["simulated"] = sum(member.is_simulated for member in fitted)
     return model, EventModel(
         integer, network, dataset.class_names, {"spikewright": version("spikewright"), "training": record}
     )

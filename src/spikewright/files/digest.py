@@ -27,7 +27,7 @@ def _parts(data: Any) -> Iterator[Any]:
         with data.open("rb") as file:
             yield hashlib.file_digest(file, "sha256").digest()
     elif is_dataclass(data):
-        yield from _parts([getattr(data, field.name) for field in fields(data)])
+        yield from _parts([getattr(data, field.name) for field in fields(data) if field.compare])
     elif isinstance(data, list | tuple | dict):
         yield f"[{len(data)}".encode()
         for item in sorted(data.items()) if isinstance(data, dict) else data:

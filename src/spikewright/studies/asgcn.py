@@ -12,9 +12,8 @@ from spikewright.conversion.graph_network import convert_graph_network
 from spikewright.engine.events.batch import build_graphs
 from spikewright.errors import SpikewrightError
 from spikewright.events import baselines
-from spikewright.events.dataset import Dataset, LabelledFile, find_dataset, spread
+from spikewright.events.dataset import Dataset, Labelled, find_dataset, spread
 from spikewright.events.evaluation import evaluate_events
-from spikewright.events.formats import read_in_order
 from spikewright.events.presets import EventRecipe, survey
 from spikewright.events.training import train_and_convert
 from spikewright.files.digest import content_digest
@@ -36,14 +35,14 @@ _GRAPH_EVENTS = (500, 1000, 2000, 4000, 8000, 16_000)
 _SAMPLED, _QUICK_RECORDINGS = 200, 48
 
 
-def _score(model: EventModel, recordings: list[LabelledFile], **options: Any) -> dict[str, Any]:
+def _score(model: EventModel, recordings: list[Labelled], **options: Any) -> dict[str, Any]:
     figures = evaluate_events(model, recordings, workers=Workers(1), **options).as_dict()
     if figures["faults"]:
         raise SpikewrightError(figures["faults"][0])
     return figures
 
 
-def _stream_figures(model: EventModel, test: list[LabelledFile]) -> dict[str, Any]:
+def _stream_figures(model: EventModel, test: list[Labelled]) -> dict[str, Any]:
     whole, each_event = _score(model, test), _score(model, spread(test, _SAMPLED), every_event=True)
     return {
         "accuracy": whole["accuracy"],
@@ -55,9 +54,7 @@ def _stream_figures(model: EventModel, test: list[LabelledFile]) -> dict[str, An
     }
 
 
-def _with_batch_norm_apart(
-    trained: TrainableGraphNetwork, model: EventModel, recordings: list[LabelledFile]
-) -> EventModel:
+def _with_batch_norm_apart(trained: TrainableGraphNetwork, model: EventModel, recordings: list[Labelled]) -> EventModel:
     """Each threshold is the largest output of its convolution, before the batch norm that the current then passes."""
     network = model.float_network
     largest: dict[str, np.ndarray] = {}
@@ -69,9 +66,7 @@ def _with_batch_norm_apart(
         stage.linear.register_forward_hook(partial(note_largest, stage.name))  # type: ignore[union-attr, arg-type]
     with torch.no_grad():
         for rows in spans(len(recordings), 32):
-            trained(
-                build_graphs([read_in_order(each.path) for each in recordings[rows]], network.rule, network.pool_sizes)
-            )
+            trained(build_graphs([each.events() for each in recordings[rows]], network.rule, network.pool_sizes))
     return replace(model, network=convert_graph_network(network, model.timesteps, largest=list(largest.values())))
 
 
@@ -79,7 +74,7 @@ def _main_run(dataset: Dataset, recipe: EventRecipe, checkpoint: Path) -> dict[s
     (trained, model), test = train_and_convert(dataset, recipe, checkpoint), dataset.test
     model.save(checkpoint.with_suffix(".safetensors"))
     shorter = {steps: replace(model, network=replace(model.network, timesteps=steps)) for steps in _STEPS}
-    clips = [read_in_order(each.path) for each in spread(test, 5 * _SAMPLED)]
+    clips = [each.events() for each in spread(test, 5 * _SAMPLED)]
     by_size = {
         count: [strategy_costs(model.network, clip[:count]) for clip in clips if len(clip) >= count]
         for count in _GRAPH_EVENTS

@@ -10,9 +10,8 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from spikewright.evaluation.costs import MULTIPLY_PJ
-from spikewright.events.dataset import Dataset, LabelledFile
+from spikewright.events.dataset import Dataset, Labelled
 from spikewright.events.evaluation import class_numbers
-from spikewright.events.formats import read
 from spikewright.events.presets import survey
 from spikewright.importers.pytorch import import_module
 from spikewright.network.batches import spans
@@ -24,9 +23,9 @@ _BATCH = 64
 _LAYERS = ((16, 2), (16, 2), (32, 1), (32, 2), (64, 1), (64, 2))  # channels and stride
 
 
-def _histograms(recordings: Iterable[LabelledFile], width: int, height: int) -> Tensor:
+def _histograms(recordings: Iterable[Labelled], width: int, height: int) -> Tensor:
     frames = []
-    for events in (read(recording.path) for recording in recordings):
+    for events in (recording.events() for recording in recordings):
         x, y = np.minimum(events["x"], width - 1), np.minimum(events["y"], height - 1).astype(np.int64)
         frames.append(np.bincount((y * width + x) * 2 + events["p"], minlength=2 * height * width))
     return torch.from_numpy(np.array(frames, np.float32).reshape(-1, height, width, 2)).log1p_().permute(0, 3, 1, 2)

@@ -87,11 +87,16 @@ def _regrouped(blocks: Iterator[np.ndarray], words: int) -> Iterator[np.ndarray]
 
 
 def read_in_order(path: Path) -> np.ndarray:
-    """With each late event moved up to the time that it arrived, as a stream would take it."""
     events = read(path)
+    with naming(path):
+        return put_in_order(events)
+
+
+def put_in_order(events: np.ndarray) -> np.ndarray:
+    """Moves each late event up to the time that it arrived, as a stream would take it. It works in place."""
     times = np.maximum.accumulate(events["t"])
     if (late := times - events["t"] > MOST_LATENESS).any():
-        raise SpikewrightError(f"{path}: event {late.argmax()} is over {MOST_LATENESS} microseconds out of order")
+        raise SpikewrightError(f"event {late.argmax()} is over {MOST_LATENESS} microseconds out of order")
     events["t"] = times
     return events
 
