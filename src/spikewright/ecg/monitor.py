@@ -14,14 +14,13 @@ from spikewright.ecg.beats import CLASSES
 from spikewright.ecg.live.classes import AF_CLASSES, BEAT_CLASSES, RHYTHM_CLASSES
 from spikewright.ecg.live.decisions import decide
 from spikewright.ecg.live.episodes import DECISIONS, KINDS, SPAN, STILL_OPEN
-from spikewright.ecg.live.frontend import WINDOW_INPUT, Found, FrontEnd, feature_columns
+from spikewright.ecg.live.frontend import WINDOW_INPUT, Found, FrontEnd, feature_columns, one_lead
 from spikewright.ecg.live.state import FINDING, NOT_ECG, RATE, REASONS
 from spikewright.engine.choice import compiled_engine
 from spikewright.engine.jit import announcing_compilation
 from spikewright.errors import SpikewrightError
 from spikewright.models.loading import load_as
 from spikewright.models.spiking import SpikingNetwork
-from spikewright.network.batches import as_numbers
 
 if TYPE_CHECKING:
     from spikewright.engine.compiled import CompiledEngine
@@ -149,10 +148,7 @@ class Monitor:
 
     def push(self, millivolts: Any) -> list[Beat]:
         """Take one sample or many, and return the beats that are settled. NaN marks a missing sample."""
-        samples = as_numbers([millivolts] if np.isscalar(millivolts) else millivolts, "ECG")
-        if samples.size != max(samples.shape) and samples.size:
-            raise SpikewrightError(f"the ECG has shape {samples.shape}, but the monitor takes one lead")
-        samples, size = samples.reshape(-1), self._front.samples_a_call
+        samples, size = one_lead(millivolts), self._front.samples_a_call
         beats = []
         with self.lock:
             if self._has_ended:

@@ -19,6 +19,7 @@ from spikewright.ecg.live.state import (
 )
 from spikewright.engine.jit import announcing_compilation
 from spikewright.errors import SpikewrightError
+from spikewright.network.batches import as_numbers
 
 LOWEST_RATE, HIGHEST_RATE = 100, 8000
 _HIGHEST_FILTERED_RATE = 1030  # Faster samples are summed in groups first, which keeps the filters short.
@@ -45,6 +46,21 @@ def feature_columns(preprocessing: str | None) -> np.ndarray | None:
     return np.concatenate([np.flatnonzero(owners == group) for group in groups])
 
 
+def checked_rate(fs: float) -> float:
+    # Clocks are a little off, so a rate worked out from timestamps may just miss the range.
+    if not (isinstance(fs, int | float | np.number) and 0.99 * LOWEST_RATE <= float(fs) <= 1.03 * HIGHEST_RATE):
+        raise SpikewrightError(f"the sampling rate must be from {LOWEST_RATE} to {HIGHEST_RATE:,} Hz, not {fs!r}")
+    return float(fs)
+
+
+def one_lead(samples: Any) -> np.ndarray:
+    """One sample or many, as a vector."""
+    samples = as_numbers([samples] if np.isscalar(samples) else samples, "ECG")
+    if samples.size != max(samples.shape) and samples.size:
+        raise SpikewrightError(f"the ECG has shape {samples.shape}, but the monitor takes one lead")
+    return samples.reshape(-1)
+
+
 class Found(NamedTuple):
     findings: np.ndarray  # of FINDING
     features: np.ndarray  # a row for each candidate
@@ -67,10 +83,7 @@ class Found(NamedTuple):
 
 class FrontEnd:
     def __init__(self, fs: float) -> None:
-        # Clocks are a little off, so a rate worked out from timestamps may just miss the range.
-        if not (isinstance(fs, int | float | np.number) and 0.99 * LOWEST_RATE <= float(fs) <= 1.03 * HIGHEST_RATE):
-            raise SpikewrightError(f"the sampling rate must be from {LOWEST_RATE} to {HIGHEST_RATE:,} Hz, not {fs!r}")
-        self.fs: float = float(fs)
+        self.fs: float = checked_rate(fs)
         self.sample_count: int = 0
         self.samples_a_call: int = int(SECONDS_A_CALL * self.fs)
         group = int(np.ceil(self.fs / _HIGHEST_FILTERED_RATE))
