@@ -12,9 +12,11 @@ if TYPE_CHECKING:
     from spikewright.conversion.finetune import finetune
     from spikewright.evaluation.evaluate import evaluate
     from spikewright.models.loading import load
+    from spikewright.models.sequence import SequenceNetwork
     from spikewright.models.spiking import SpikingNetwork
 
 __all__ = [
+    "SequenceNetwork",
     "SpikewrightError",
     "SpikewrightWarning",
     "SpikingNetwork",
@@ -31,6 +33,7 @@ __all__ = [
 
 # Names resolve on first use, so that `spikewright --help` loads neither NumPy nor Numba.
 _HOMES = {
+    "SequenceNetwork": "models.sequence",
     "SpikingNetwork": "models.spiking",
     "convert": "conversion.convert",
     "diagnose": "conversion.diagnosis",

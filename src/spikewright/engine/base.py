@@ -17,6 +17,7 @@ from spikewright.runtime.parallel import available_cores
 from spikewright.runtime.progress import progress
 
 MOST_RECORDED_BYTES = 8 << 30
+_BATCHES_A_ROUND = 16
 
 
 class Engine(ABC):
@@ -63,14 +64,14 @@ class Engine(ABC):
 
     def record(self, x: np.ndarray, threads: int | None) -> Recording:
         shape = len(x), self.circuit.timesteps, *self.circuit.output_order.shape
-        by_step, kept = _recording({"": shape}, np.float32)[""], x.copy()
+        by_step, kept = recording_arrays({"": shape}, np.float32)[""], x.copy()
         return Recording(self.run(x, threads, by_step), by_step, lambda quantity: self._trace(kept, threads, quantity))
 
     def _trace(self, x: np.ndarray, threads: int | None, quantity: Quantity) -> dict[str, np.ndarray]:
         # The readout has potentials, but sends no spikes.
         populations = self.circuit.hidden if quantity == "spikes" else self.circuit.populations
         shapes = {each.name: (len(x), self.circuit.run_steps, *each.grid) for each in populations}
-        arrays = _recording(shapes, np.int8 if quantity == "spikes" else np.int32)
+        arrays = recording_arrays(shapes, np.int8 if quantity == "spikes" else np.int32)
 
         def work(batch: np.ndarray, rows: slice) -> int:
             self.trace_batch(batch, quantity, {name: array[rows] for name, array in arrays.items()})
@@ -85,24 +86,26 @@ class Engine(ABC):
         def checked(rows: slice) -> Any:
             return work(as_float32(x[rows], rows.start).reshape(rows.stop - rows.start, -1), rows)
 
-        threads = threads or available_cores()
-        found = 0
-        # Threads get a round of batches at a time, which also keeps Ctrl-C prompt.
-        rounds = range(0, len(x), self.batch_size * threads * _BATCHES_A_ROUND)
-        with ThreadPoolExecutor(threads) as pool:
-            for start in rounds if len(rounds) < 2 else progress(rounds, "Running"):
-                count = min(rounds.step, len(x) - start)
-                parts = -(-count // self.batch_size)
-                size = -(-count // (parts if parts < 2 else -(-parts // threads) * threads))
-                batches = [slice(start + rows.start, start + rows.stop) for rows in spans(count, size)]
-                found += sum((pool.map if threads > 1 and parts > 1 else map)(checked, batches))
-        return found
+        return over_batches(len(x), self.batch_size, threads, checked)
 
 
-_BATCHES_A_ROUND = 16
+def over_batches(samples: int, batch_size: int, threads: int | None, work: Callable[[slice], Any]) -> Any:
+    """The sum of `work` over batches of that many samples at most, on several threads and with progress."""
+    threads = threads or available_cores()
+    found = 0
+    # Threads get a round of batches at a time, which also keeps Ctrl-C prompt.
+    rounds = range(0, samples, batch_size * threads * _BATCHES_A_ROUND)
+    with ThreadPoolExecutor(threads) as pool:
+        for start in rounds if len(rounds) < 2 else progress(rounds, "Running"):
+            count = min(rounds.step, samples - start)
+            parts = -(-count // batch_size)
+            size = -(-count // (parts if parts < 2 else -(-parts // threads) * threads))
+            batches = [slice(start + rows.start, start + rows.stop) for rows in spans(count, size)]
+            found += sum((pool.map if threads > 1 and parts > 1 else map)(work, batches))
+    return found
 
 
-def _recording(shapes: Mapping[str, tuple[int, ...]], dtype: type) -> dict[str, np.ndarray]:
+def recording_arrays(shapes: Mapping[str, tuple[int, ...]], dtype: type) -> dict[str, np.ndarray]:
     size = sum(map(prod, shapes.values())) * np.dtype(dtype).itemsize
     if size > MOST_RECORDED_BYTES:
         raise SpikewrightError(

@@ -5,15 +5,22 @@ from typing import Any, TypeVar
 
 from spikewright.errors import SpikewrightError
 from spikewright.models.events import EventModel
+from spikewright.models.sequence import SequenceNetwork
 from spikewright.models.spiking import SpikingNetwork
 from spikewright.network.storage.files import locate, read_model
 
-Model = TypeVar("Model", SpikingNetwork, EventModel)
+AnyModel = SpikingNetwork | SequenceNetwork | EventModel
+Model = TypeVar("Model", SpikingNetwork, SequenceNetwork, EventModel)
+_NAMES = {
+    SpikingNetwork: "converted network",
+    SequenceNetwork: "network that lives in time",
+    EventModel: "model for event cameras",
+}
 
 
-def load(path_or_name: str | Path) -> SpikingNetwork | EventModel:
+def load(path_or_name: str | Path) -> AnyModel:
     """A stored model, or a shipped one by its name. Nothing in the file is unpickled or evaluated."""
-    return read_model(locate(path_or_name), SpikingNetwork | EventModel)
+    return read_model(locate(path_or_name), AnyModel)
 
 
 def load_as(kind: type[Model], path_or_name: Any) -> Model:
@@ -23,6 +30,5 @@ def load_as(kind: type[Model], path_or_name: Any) -> Model:
         return model
     if isinstance(model, EventModel):
         raise SpikewrightError(f"{path_or_name} is a model for event cameras: use `spikewright events` or `Stream`")
-    raise SpikewrightError(
-        f"{path_or_name} is no {'model for event cameras' if kind is EventModel else 'converted network'}"
-    )
+    found = f", but a {_NAMES[type(model)]}" if type(model) in _NAMES else ""
+    raise SpikewrightError(f"{path_or_name} is no {_NAMES[kind]}{found}")

@@ -99,11 +99,15 @@ def packed(arrays: Iterable[np.ndarray]) -> np.ndarray:
     return np.concatenate([x.reshape(len(x), prod(x.shape[1:])) for x in (first, *others)], 1) if others else first
 
 
+def same_but_for_ones(shape: tuple[int, ...], other: tuple[int, ...]) -> bool:
+    return shape == other or [n for n in shape if n != 1] == [n for n in other if n != 1]
+
+
 def _fits(array: np.ndarray, shape: tuple[int, ...]) -> bool:
-    return [n for n in array.shape[1:] if n != 1] == [n for n in shape if n != 1]
+    return same_but_for_ones(array.shape[1:], shape)
 
 
-def checked_samples(x: Any, shape: tuple[int, ...], what: str = "input") -> np.ndarray:
+def checked_samples(x: Any, shape: tuple[int, ...], what: str = "input", first_axis: str = "samples") -> np.ndarray:
     """`x` as (samples, *shape). Axes of length one may be missing or extra, as they change no value's place."""
     if isinstance(x, Mapping) and len(x) == 1:  # by the name of the one input
         (x,) = x.values()
@@ -112,10 +116,26 @@ def checked_samples(x: Any, shape: tuple[int, ...], what: str = "input") -> np.n
     if not _fits(array, shape):
         wanted = ", ".join(map(str, shape))
         hint = "; for one sample, pass x[None]" if array.squeeze().shape == tuple(n for n in shape if n != 1) else ""
-        error = ShapeError(f"the {what} has shape {array.shape}, but the network takes (samples, {wanted}){hint}")
+        error = ShapeError(f"the {what} has shape {array.shape}, but the network takes ({first_axis}, {wanted}){hint}")
         error.shape = shape
         raise error
     return array.reshape(len(array), *shape)
+
+
+def checked_sequences(x: Any, frame: tuple[int, ...], what: str = "input") -> np.ndarray:
+    """`x` as (samples, steps, *frame). In a frame, axes of length one may be missing or extra."""
+    parts = batches_in(x, what)
+    array = np.concatenate(parts) if parts and parts[0].ndim > len(frame) + 1 else as_numbers(x, what)
+    # One sample's (steps, 1) must not pass for many samples of one step.
+    if array.ndim < 2 or not same_but_for_ones(array.shape[2:], frame) or array.shape[1:] == frame:
+        hint = "; for one sample, pass x[None]" * _fits(array, frame)
+        wanted = ", ".join(map(str, frame))
+        raise SpikewrightError(
+            f"the {what} has shape {array.shape}, but the network takes (samples, steps, {wanted}){hint}"
+        )
+    if not array.shape[1]:
+        raise SpikewrightError(f"the {what} has no steps")
+    return array.reshape(*array.shape[:2], *frame)
 
 
 def as_float32(x: np.ndarray, first_sample: int = 0, what: str = "input") -> np.ndarray:

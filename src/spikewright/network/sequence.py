@@ -12,7 +12,7 @@ import numpy as np
 from spikewright.network.float_network import INPUT
 from spikewright.network.kernel import Grid, Kernel, as_grid, as_shape
 from spikewright.network.sequence_checks import check_sequence_circuit
-from spikewright.network.sequence_numbers import FULL_LEAK
+from spikewright.network.sequence_numbers import FULL_LEAK, SPIKE_VALUE, VALUE_LIMIT
 from spikewright.network.storage.records import stored_as
 
 _ZERO, _ONE = partial(np.zeros, (1, 1, 1)), partial(np.ones, (1, 1, 1))
@@ -144,6 +144,16 @@ class SequenceCircuit:
     def sends_values(self, source: str) -> bool:
         """Whether it sends any number, as the input and integrators do, and not only spikes."""
         return source == INPUT or not self.named[source].fires
+
+    @property
+    def is_recurrent(self) -> bool:
+        names = list(self.grids)
+        return any(names.index(c.source) >= names.index(each.name) for each in self.layers for c in each.connections)
+
+    @property
+    def largest_input(self) -> np.float32:
+        """The size of the largest number that a frame may hold."""
+        return np.nextafter(np.float32((VALUE_LIMIT + 1) / SPIKE_VALUE / self.input_gain), np.float32(0))
 
     @cached_property
     def longest_delays(self) -> dict[str, int]:

@@ -1,6 +1,6 @@
 """What a network that lives in time must satisfy. The compiled engine trusts these shapes and bounds."""
 
-from math import prod
+from math import frexp, prod
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -23,7 +23,8 @@ def check_sequence_circuit(circuit: "SequenceCircuit") -> None:
     require(1 <= len(circuit.input_shape) <= 3 and min(circuit.input_shape) > 0, "an input that is no grid")
     require(bool(circuit.layers) and all(each.connections for each in circuit.layers), "a layer that hears nothing")
     require(len(circuit.named) == len(circuit.layers) and INPUT not in circuit.named, "a name used twice")
-    require(0 < circuit.dt < np.inf and 0 < circuit.input_gain < np.inf, "a bad step or input scale")
+    require(0 < circuit.dt < np.inf and 2.0**-100 <= circuit.input_gain <= 2.0**100, "a bad step or input scale")
+    require(frexp(circuit.input_gain)[0] == 0.5, "an input scale that is no power of two")
     earlier = {INPUT}
     for layer in circuit.layers:
         where = f"in layer {layer.name!r}"

@@ -1,11 +1,9 @@
 """The layout of the flat table and the scratch memory that the closed form reads. `planner` fills them in."""
 
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
-from spikewright.engine.memory import aligned, round_up
 from spikewright.engine.temporal.buffers import Buffer
 from spikewright.engine.temporal.products import BLOCK
 from spikewright.engine.temporal.winograd import TERM_STRIDE, TERMS
@@ -28,7 +26,7 @@ GATHER_WORDS, GATHER_BYTES = range(4, 6)
 # `Plan.table` is int32, and opens with these fields: sizes,
 GROUP, STEPS, SPIKE_RULE, LAYER_COUNT, INPUT_COUNT, LOGITS = range(6)
 # and where each of its sections starts.
-LAYERS, INPUTS, LOGIT_PLACES, LOGIT_STRIDES, LOGIT_UNITS, _HEADER = range(6, 12)
+LAYERS, INPUTS, LOGIT_PLACES, LOGIT_STRIDES, LOGIT_UNITS, HEADER_FIELDS = range(6, 12)
 # An input: two sizes, and where its own sections start.
 INPUT_ROWS, ROW_CELLS, UNREMARKABLE, ORDER, OFFSETS, GAINS, ROW_PLACES, INPUT_FIELDS = range(8)
 # A layer: its sizes, and where its own sections start. The SQUARED fields describe the source of Winograd's method.
@@ -55,20 +53,3 @@ class Plan:
     def group(self) -> int:
         """Samples that run side by side, so that a small network's dense layers fill their tiles too."""
         return int(self.table[GROUP])
-
-
-class Table:
-    def __init__(self) -> None:
-        self._parts, self._size = [np.zeros(round_up(_HEADER, BLOCK), np.int32)], round_up(_HEADER, BLOCK)
-
-    def add(self, values: Any) -> int:
-        """Append a section, on a cache line of its own, and return its start. Floats keep their bits."""
-        array, start = np.ascontiguousarray(values).ravel(), self._size
-        words = array.view(np.int32) if array.dtype.kind == "f" else array.astype(np.int32, copy=False)
-        self._parts += [words, np.zeros(-len(words) % BLOCK, np.int32)]
-        self._size += round_up(len(words), BLOCK)
-        return start
-
-    def finished(self, header: list[int]) -> np.ndarray:
-        self._parts[0][:_HEADER] = header
-        return np.concatenate(self._parts, out=aligned(self._size, np.int32))

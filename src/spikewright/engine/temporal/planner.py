@@ -8,17 +8,17 @@ import numpy as np
 
 from spikewright.engine.input_range import unremarkable_range
 from spikewright.engine.inputs import CELLS
-from spikewright.engine.memory import round_up
+from spikewright.engine.memory import Table, round_up
 from spikewright.engine.temporal.buffers import Buffer, Layer, buffers_of, layers_of
 from spikewright.engine.temporal.plan import (
     ALWAYS_ONE,
     BY_KIND,
     FAN_OUT_BITS,
+    HEADER_FIELDS,
     ONE_A_DIGIT,
     ONE_UNLESS_ZERO,
     STRIP,
     Plan,
-    Table,
 )
 from spikewright.engine.temporal.products import BLOCK, NARROW_ROWS, ROWS
 from spikewright.engine.temporal.runs import runs_of, term_levels
@@ -46,7 +46,7 @@ def make_plan(circuit: Circuit) -> Plan:
         buffers[name] = replace(buffer, start=end)
         end = buffers[name].end(group)
 
-    table, code = Table(), circuit.code
+    table, code = Table(HEADER_FIELDS), circuit.code
     levels = {each.population.name: each.population.levels for each in all_layers}
     layers = [_layer(circuit, each, buffers, levels, group, table) for each in all_layers]
     inputs = [_input(coding, buffers[name], group, table) for name, coding in circuit.inputs.items()]

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from spikewright.engine.memory import Table
 from spikewright.engine.temporal.buffers import Buffer, Layer
 from spikewright.engine.temporal.plan import (
     ADD,
@@ -17,7 +18,6 @@ from spikewright.engine.temporal.plan import (
     MULTIPLY,
     TERM_LEVELS,
     TERM_SUMS,
-    Table,
 )
 from spikewright.engine.temporal.products import BLOCK
 from spikewright.engine.temporal.steps import Steps, steps_of

@@ -1,0 +1,1 @@
+"""The engines for networks that live in time."""

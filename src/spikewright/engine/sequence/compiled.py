@@ -1,0 +1,150 @@
+"""The compiled engine for networks that live in time, for batches and for live streams."""
+
+import threading
+from math import prod
+from typing import Any
+
+import numpy as np
+
+from spikewright.engine.jit import announcing_compilation
+from spikewright.engine.sequence.base import SequenceEngine, require_frames_in_range
+from spikewright.engine.sequence.loop import run_step, run_steps
+from spikewright.engine.sequence.plan import make_plan
+from spikewright.engine.sequence.result import SequenceResult
+from spikewright.errors import SpikewrightError
+from spikewright.network.batches import as_numbers, checked_samples, same_but_for_ones, spans
+from spikewright.network.sequence import SequenceCircuit
+from spikewright.runtime.progress import progress
+
+# Some milliseconds of work: enough to hide Python's share, and little enough for threads, Ctrl-C and flat memory.
+_UPDATES_A_CALL = 1 << 22
+_FLOAT32 = np.dtype(np.float32)
+_CARRY_ON, _NOT_RECORDED = np.zeros(0, np.int32), np.zeros((0, 0), np.int64)
+
+
+def _flat(x: np.ndarray) -> np.ndarray:
+    """One signature for every call means one compilation: flat float32, and writable as far as Numba can tell."""
+    if x.dtype != _FLOAT32:
+        with np.errstate(over="ignore"):
+            x = x.astype(_FLOAT32, "C")
+    return x.ravel() if x.flags.writeable and x.flags.aligned else x.flatten()
+
+
+class CompiledSequences(SequenceEngine):
+    def __init__(self, circuit: SequenceCircuit) -> None:
+        super().__init__(circuit)
+        self.plan = make_plan(circuit)
+        self._steps_a_call = max(1, _UPDATES_A_CALL // (self.plan.neuron_count + prod(circuit.input_shape)))
+        self._idle: list[np.ndarray] = []  # Each call borrows its state from here, so that threads may run at once.
+        with announcing_compilation("the spiking engine for sequences"):
+            self.run(np.zeros((1, 1, *circuit.input_shape), _FLOAT32), 1)
+
+    def batch_size(self, steps: int) -> int:
+        return max(1, self._steps_a_call // steps)
+
+    def run_batch(self, x: np.ndarray, into: SequenceResult, rows: slice, totals: np.ndarray = _NOT_RECORDED) -> None:
+        """`totals` is one row, in the plan's order, to which each neuron's spikes are added."""
+        try:
+            state = self._idle.pop()
+        except IndexError:
+            state = self.plan.new_state()
+        for steps in self.stretches(x.shape[1]):  # There are several only for one long sample.
+            part, spikes, potentials = x[rows, steps], totals, _NOT_RECORDED
+            if into.potentials:
+                spikes, potentials = np.zeros((2, prod(part.shape[:2]), self.plan.neuron_count), np.int64)
+            fresh, outputs = _CARRY_ON if steps.start else self.plan.fresh_state, into.outputs[rows, steps].ravel()
+            if not run_steps(
+                self.plan.table, fresh, state, _flat(part), outputs, into.counts[rows], spikes, potentials
+            ):
+                require_frames_in_range(self.circuit, x[rows, : steps.stop], rows.start)
+            for name, recorded in into.potentials.items():
+                layer, numbers = self.circuit.named[name], self.plan.numbers[name]
+                shape = recorded[rows, steps].shape
+                recorded[rows, steps] = (potentials[:, numbers] * layer.unit).reshape(shape)
+                if layer.fires:
+                    into.spikes[name][rows, steps] = spikes[:, numbers].reshape(shape)
+        self._idle.append(state)
+
+    def stretches(self, steps: int) -> Any:
+        """That many steps in slices, each for one call of the kernel."""
+        if steps <= self._steps_a_call:
+            return (slice(0, steps),)
+        return progress(spans(steps, self._steps_a_call), "Running")
+
+    def activity(self, x: np.ndarray) -> tuple[SequenceResult, dict[str, np.ndarray]]:
+        """A run, and in how many steps of all samples each neuron sent anything."""
+        result, totals = SequenceResult(self.circuit, *x.shape[:2]), np.zeros((1, self.plan.neuron_count), np.int64)
+        for rows in progress(spans(len(x), self.batch_size(x.shape[1])), "Running"):
+            self.run_batch(x, result, rows, totals)
+        return result, {name: totals[0, numbers] for name, numbers in self.plan.numbers.items()}
+
+
+class Live:
+    """A network that keeps its state between calls. Its memory stays the same however long it runs.
+
+    A call with a bad frame raises, and changes nothing. Calls from several threads take turns.
+    """
+
+    def __init__(self, engine: CompiledSequences) -> None:
+        circuit = engine.circuit
+        self._engine, self._table, self._state = engine, engine.plan.table, engine.plan.new_state()
+        self._frame_shape, self._output_shape = circuit.input_shape, circuit.output_order.shape
+        self._counts, self._turn = np.zeros((1, 2), np.int64), threading.Lock()
+        self._frame, self._output = np.zeros(self._frame_shape, _FLOAT32), np.zeros(self._output_shape, _FLOAT32)
+        self._arguments = self._table, self._state, self._frame.ravel(), self._output.ravel(), self._counts
+        self.steps = 0
+        with announcing_compilation("the spiking engine for sequences"):
+            run_step(*self._arguments)
+        self.reset()
+
+    def step(self, frame: Any) -> np.ndarray:
+        """Take one step's input, in the shape of a frame, and return that step's output."""
+        if type(frame) is not np.ndarray or frame.shape != self._frame_shape or frame.dtype.kind not in "fiub":
+            frame = self._checked_frame(frame)
+        with self._turn:
+            self._frame[...] = frame
+            if not run_step(*self._arguments):
+                require_frames_in_range(self._engine.circuit, frame[None, None], None)
+            self.steps += 1
+            return self._output.copy()
+
+    def _checked_frame(self, frame: Any) -> np.ndarray:
+        array, shape = as_numbers([frame] if np.isscalar(frame) else frame, "frame"), self._frame_shape
+        if not same_but_for_ones(array.shape, shape):
+            raise SpikewrightError(f"the frame has shape {array.shape}, but the network takes {shape}")
+        return array.reshape(shape)
+
+    def run(self, frames: Any) -> np.ndarray:
+        """As `step` for each of several frames, given as (steps, *frame), but faster. Returns (steps, *output)."""
+        frames, engine = checked_samples(frames, self._frame_shape, "frames", "steps"), self._engine
+        outputs = np.empty((len(frames), *self._output_shape), _FLOAT32)
+        with self._turn:
+            state, counts = self._state.copy(), self._counts.copy()
+            try:
+                for steps in engine.stretches(len(frames)):
+                    arrays = self._state, _flat(frames[steps]), outputs[steps].ravel(), self._counts
+                    if not run_steps(self._table, _CARRY_ON, *arrays, _NOT_RECORDED, _NOT_RECORDED):
+                        require_frames_in_range(engine.circuit, frames[None, : steps.stop], None)
+            except BaseException:
+                self._state[:], self._counts[:] = state, counts
+                raise
+            self.steps += len(frames)
+        return outputs
+
+    def reset(self) -> None:
+        """Go back to the state before the first step."""
+        with self._turn:
+            self._state[:], self._counts[:], self.steps = self._engine.plan.fresh_state, 0, 0
+
+    @property
+    def synops(self) -> int:
+        """The synapses that spikes have crossed so far."""
+        return int(self._counts[0, 0])
+
+    @property
+    def multiplies(self) -> int:
+        """The synapses that other values have crossed so far."""
+        return int(self._counts[0, 1])
+
+    def __repr__(self) -> str:
+        return f"<Live network after {self.steps:,} steps: frames {self._frame_shape}, outputs {self._output_shape}>"

@@ -1,0 +1,93 @@
+"""One step of a layer's neurons, as `NeuronLayer` describes it."""
+
+import numpy as np
+
+from spikewright.engine.jit import Lanes, Pointer, called, inlined
+from spikewright.engine.sequence import plan as fields
+from spikewright.engine.sequence.lanes import LANES, leaked
+from spikewright.engine.vectors import at, load, mask_bits, store, view, where
+from spikewright.network.sequence_numbers import (
+    FULL_LEAK,
+    INTEGRATOR_LIMIT,
+    LEAK_BITS,
+    SPIKE_VALUE,
+    STATE_LIMIT,
+    VALUE_BITS,
+    VALUE_LIMIT,
+)
+
+
+@inlined
+def _held(values: Lanes, lowest: Lanes | int) -> Lanes:
+    below = where(values > STATE_LIMIT, STATE_LIMIT, values)
+    return where(below < lowest, lowest, below)
+
+
+@inlined
+def _fire(table: Pointer, state: Pointer, layer: Pointer, sent: Pointer, kind: int) -> None:
+    arrivals, potentials = at(state, layer[fields.ARRIVALS]), at(state, layer[fields.POTENTIALS])
+    parameters, neurons = at(table, layer[fields.PARAMETERS]), layer[fields.NEURONS]
+    period, reset_keeps = layer[fields.PERIOD], layer[fields.RESET_KEEPS]
+    place = bits = 0
+    for first in range(0, neurons, LANES):
+        own = at(parameters, place * (fields.PARAMETER_SIZE // LANES))
+        place = place + LANES if place + LANES < period else 0
+        current, carried = _held(load(at(arrivals, first), LANES), -STATE_LIMIT), load(at(own, fields.BIAS), LANES)
+        if kind == fields.CURRENT_BASED:
+            carried = carried + leaked(current, load(at(own, fields.CURRENT_LEAK), LANES))
+        store(at(arrivals, first), carried)
+        potential = load(at(potentials, first), LANES)
+        if kind != fields.NO_LEAK:
+            potential = leaked(potential, load(at(own, fields.POTENTIAL_LEAK), LANES))
+            potential = potential + load(at(own, fields.DRIVE), LANES)
+        potential = _held(potential + current, load(at(own, fields.FLOOR), LANES))
+        fires = potential > load(at(own, fields.THRESHOLD), LANES)
+        after_reset = (potential & reset_keeps) + load(at(own, fields.RESET_ADDS), LANES)
+        store(at(potentials, first), where(fires, after_reset, potential))
+        bits = (bits if first & 63 else 0) | mask_bits(fires) << (first & 63)
+        view(sent, np.int64)[first >> 6] = bits
+
+
+@inlined
+def _leaked_wide(value: int, leak: int) -> int:
+    """As `leaked`, for a value whose product would not fit 64 bits."""
+    return value - (value >> LEAK_BITS) * leak - ((value & (FULL_LEAK - 1)) * leak + FULL_LEAK // 2 >> LEAK_BITS)
+
+
+@called
+def _integrate(table: Pointer, state: Pointer, layer: Pointer, sent: Pointer) -> None:
+    arrivals, parameters = at(state, layer[fields.ARRIVALS]), at(table, layer[fields.PARAMETERS])
+    products = view(at(state, layer[fields.PRODUCTS]), np.int64)
+    currents = view(at(state, layer[fields.CURRENTS]), np.int64)
+    potentials = view(at(state, layer[fields.POTENTIALS]), np.int64)
+    values, period, shift = at(sent, layer[fields.VALUES]), layer[fields.PERIOD], layer[fields.SHIFT]
+    place = bits = 0
+    for neuron in range(layer[fields.NEURONS]):
+        own = at(parameters, (place & -LANES) * (fields.PARAMETER_SIZE // LANES) + (place & LANES - 1))
+        place = place + 1 if place + 1 < period else 0
+        current = _leaked_wide(currents[neuron], own[fields.CURRENT_LEAK]) + arrivals[neuron]
+        current += products[neuron] + SPIKE_VALUE // 2 >> VALUE_BITS
+        current = min(max(current, -INTEGRATOR_LIMIT), INTEGRATOR_LIMIT)
+        potential = _leaked_wide(potentials[neuron], own[fields.POTENTIAL_LEAK]) + own[fields.DRIVE] + current
+        floor = -INTEGRATOR_LIMIT if own[fields.FLOOR] == fields.NO_FLOOR else own[fields.FLOOR]
+        potential = min(max(potential, floor), INTEGRATOR_LIMIT)
+        currents[neuron], potentials[neuron] = current, potential
+        arrivals[neuron], products[neuron] = own[fields.BIAS], 0
+        value = min(max(potential >> shift, -VALUE_LIMIT), VALUE_LIMIT)
+        values[neuron] = value
+        bits = (bits if neuron & 63 else 0) | (1 if value else 0) << (neuron & 63)
+        view(sent, np.int64)[neuron >> 6] = bits
+
+
+@inlined
+def update(table: Pointer, state: Pointer, layer: Pointer, sent: Pointer) -> None:
+    """Take in the arrivals, and put what the neurons send in the slot `sent`."""
+    kind = layer[fields.KIND]
+    if kind == fields.CURRENT_BASED:
+        _fire(table, state, layer, sent, fields.CURRENT_BASED)
+    elif kind == fields.LEAKY:
+        _fire(table, state, layer, sent, fields.LEAKY)
+    elif kind == fields.NO_LEAK:
+        _fire(table, state, layer, sent, fields.NO_LEAK)
+    else:
+        _integrate(table, state, layer, sent)

@@ -1,0 +1,195 @@
+"""A network that lives in time as one flat table, and the layout of its state. Both are int32.
+
+Neurons are numbered position by position, with their channels together and padded to whole vectors. The input's cells
+keep the order of its frames. What a source sent in its latest steps lies in a ring of slots. A slot has a bit for each
+neuron that sent anything and, for a source of values, then has the values.
+"""
+
+from dataclasses import dataclass
+from math import prod
+
+import numpy as np
+
+from spikewright.engine.memory import Table, aligned, round_up
+from spikewright.engine.sequence.lanes import LANES
+from spikewright.network.float_network import INPUT
+from spikewright.network.kernel import Grid, Kernel
+from spikewright.network.sequence import Connection, NeuronLayer, SequenceCircuit
+from spikewright.network.sequence_numbers import SPIKE_VALUE, STATE_LIMIT
+
+# A ring: where it starts in the state, its slots less one, and where in a slot the values start and the slot ends.
+RING, SLOT_MASK, VALUES, SLOT_SIZE, RING_FIELDS = range(5)
+# The table opens with the input's ring, and then these. The input's scale and limit are float32.
+INPUT_CELLS, INPUT_SCALE, INPUT_LIMIT, LAYER_COUNT, LAYERS = range(RING_FIELDS, RING_FIELDS + 5)
+READOUT, OUTPUT_COUNT, OUTPUT_NEURONS, OUTPUT_UNITS, _HEADER_FIELDS = range(LAYERS + 1, LAYERS + 6)
+# A layer opens with its ring. Its parameters repeat after PERIOD neurons. ARRIVALS gathers the next step's current,
+# and PRODUCTS, in 64 bits, the values times their weights. Only integrators, which are 64-bit, keep CURRENTS apart.
+KIND, NEURONS, PARAMETERS, PERIOD, RESET_KEEPS, SHIFT = range(RING_FIELDS, RING_FIELDS + 6)
+ARRIVALS, PRODUCTS, CURRENTS, POTENTIALS, CONNECTION_COUNT, CONNECTIONS, LAYER_FIELDS = range(SHIFT + 1, SHIFT + 8)
+NO_LEAK, LEAKY, CURRENT_BASED, INTEGRATOR = range(4)
+# The parameters of a vector of neurons are these rows. A neuron fires above its THRESHOLD.
+BIAS, THRESHOLD, RESET_ADDS, FLOOR, POTENTIAL_LEAK, CURRENT_LEAK, DRIVE, PARAMETER_SIZE = range(0, 8 * LANES, LANES)
+NO_FLOOR = -(2**31)  # of an integrator
+# A connection opens with its source's ring. WORDS counts the 64-bit words of a slot's bits.
+DELAY, WORDS, HAS_VALUES, CELLS, IS_DENSE, CONNECTION_FIELDS = range(RING_FIELDS, RING_FIELDS + 6)
+# CELLS has these for each source neuron. Its RUNS are a count, and then that many stretches of targets whose weights
+# lie together too, each as the first target, the first weight, and the length. In a dense layer, one run covers all.
+FIRST_WEIGHT, FIRST_TARGET, RUNS, FAN_OUT, CELL_FIELDS = range(5)
+RUN_FIELDS = 3
+STEP = 0  # The state opens with the number of the step, which wraps.
+
+
+@dataclass(frozen=True, eq=False)
+class Plan:
+    table: np.ndarray
+    fresh_state: np.ndarray
+    numbers: dict[str, np.ndarray]  # each neuron's number among those of all layers, on its layer's grid
+    neuron_count: int  # with the padding
+
+    def new_state(self) -> np.ndarray:
+        state = aligned(len(self.fresh_state), np.int32)
+        state[:] = self.fresh_state
+        return state
+
+
+def make_plan(circuit: SequenceCircuit) -> Plan:
+    return _Planner(circuit).plan()
+
+
+def _padded_count(grid: Grid) -> int:
+    return round_up(grid[0], LANES) * prod(grid[1:])
+
+
+def _numbering(grid: Grid) -> np.ndarray:
+    return np.arange(_padded_count(grid)).reshape(*grid[1:], -1).transpose(2, 0, 1)[: grid[0]]
+
+
+def _in_engine_order(values: np.ndarray | int, grid: Grid, padding: int = 0) -> np.ndarray:
+    ordered = np.full(_padded_count(grid), padding, np.int64)
+    ordered[_numbering(grid)] = values
+    return ordered
+
+
+class _Planner:
+    def __init__(self, circuit: SequenceCircuit) -> None:
+        self._circuit, self._table = circuit, Table(_HEADER_FIELDS)
+        self._state = Table(STEP + 1)
+        self._numbers = {each.name: _numbering(each.grid) for each in circuit.layers}
+        self._numbers[INPUT] = np.arange(prod(circuit.input_shape)).reshape(circuit.grids[INPUT])
+        self._sizes = {each.name: _padded_count(each.grid) for each in circuit.layers}
+        self._sizes[INPUT] = prod(circuit.input_shape)
+        self._rings = {name: self._ring(name) for name in circuit.grids}
+
+    def plan(self) -> Plan:
+        circuit, table = self._circuit, self._table
+        readout, order = circuit.readout, circuit.output_order.ravel()
+        layers = table.add([self._layer(each) for each in circuit.layers])
+        header = [
+            *self._rings[INPUT],
+            self._sizes[INPUT],
+            *np.array([circuit.input_gain * SPIKE_VALUE, circuit.largest_input], np.float32).view(np.int32),
+            len(circuit.layers),
+            layers,
+            layers + circuit.layers.index(readout) * LAYER_FIELDS,
+            len(order),
+            table.add(self._numbers[readout.name].ravel()[order]),
+            table.add(np.broadcast_to(readout.unit, readout.grid).ravel()[order].astype(np.float64)),
+        ]
+        numbers, count = {}, 0
+        for each in circuit.layers:
+            numbers[each.name], count = self._numbers[each.name] + count, count + self._sizes[each.name]
+        return Plan(table.finished(header), self._state.finished([0]), numbers, count)
+
+    def _ring(self, name: str) -> list[int]:
+        slots = 1 << self._circuit.longest_delays.get(name, 0).bit_length()
+        bits = round_up(self._sizes[name], 64) // 32
+        slot_size = bits + self._circuit.sends_values(name) * round_up(self._sizes[name], LANES)
+        return [self._state.add(np.zeros(slots * slot_size, np.int32)), slots - 1, bits, slot_size]
+
+    def _layer(self, layer: NeuronLayer) -> list[int]:
+        grid, size, state = layer.grid, self._sizes[layer.name], self._state
+        kind = CURRENT_BASED if layer.has_current else LEAKY if layer.leaks or layer.drive.any() else NO_LEAK
+        parameters, start = _parameters(layer), _in_engine_order(layer.start, grid)
+        hears_values = any(self._circuit.sends_values(each.source) for each in layer.connections)
+        # A group's last vector may reach past the layer's last neuron.
+        spare = np.zeros(LANES, np.int64)
+        return [
+            *self._rings[layer.name],
+            kind if layer.fires else INTEGRATOR,
+            size,
+            self._table.add(parameters),
+            len(parameters) * LANES,
+            -(layer.reset == "soft"),
+            layer.shift,
+            state.add(np.append(_in_engine_order(layer.bias, grid), spare)),
+            state.add(np.zeros(2 * (size + LANES) * (hears_values or not layer.fires), np.int32)),
+            state.add(np.zeros(2 * size * (not layer.fires), np.int32)),
+            state.add(start if layer.fires else start.view(np.int32)),
+            len(layer.connections),
+            self._table.add([self._connection(each) for each in layer.connections]),
+        ]
+
+    def _connection(self, connection: Connection) -> list[int]:
+        kernel, name = connection.kernel, connection.source
+        source = self._circuit.grids[name]
+        weights, tap_places = _weights_by_source(kernel)
+        runs, run_starts = _runs(kernel, source, tap_places, weights.shape[-1])
+        channels = np.arange(source[0])[:, None, None]
+        fields = np.broadcast_arrays(
+            self._table.add(weights) + channels * weights[0].size,
+            channels // kernel.weight.shape[1] * (kernel.grid[0] // kernel.groups),
+            self._table.add(runs) + run_starts,
+            kernel.fan_out(source),
+        )
+        cells = np.zeros((self._sizes[name], CELL_FIELDS), np.int32)
+        cells[self._numbers[name]] = np.stack(fields, -1)
+        is_dense = kernel.size == (1, 1) and kernel.groups == 1 and bool((runs[run_starts] == 1).all())
+        if is_dense:
+            cells[self._numbers[name], FIRST_WEIGHT] += runs[run_starts + 2].astype(np.int32)
+        words = self._rings[name][VALUES] // 2
+        has_values = self._circuit.sends_values(name)
+        return [*self._rings[name], connection.delay, words, has_values, self._table.add(cells), is_dense]
+
+
+def _parameters(layer: NeuronLayer) -> np.ndarray:
+    """As (vectors, parameter, lane): for one position if all have the same. The padding never fires."""
+    threshold = 0 if layer.threshold is None else layer.threshold - (not layer.is_strict)
+    floor = (-STATE_LIMIT if layer.fires else NO_FLOOR) if layer.floor is None else layer.floor
+    reset_adds = layer.reset_value if layer.reset == "hard" else -layer.reset_value
+    rows = layer.bias, threshold, reset_adds, floor, layer.potential_leak, layer.current_leak, layer.drive
+    is_shared = all(np.shape(each)[1:] in ((), (1, 1)) for each in rows)
+    grid = (layer.grid[0], 1, 1) if is_shared else layer.grid
+    return np.stack([_in_engine_order(each, grid).reshape(-1, LANES) for each in rows], 1)
+
+
+def _weights_by_source(kernel: Kernel) -> tuple[np.ndarray, np.ndarray]:
+    """The weights as (source channel, tap row, tap column, its group's padded outputs), and each column's place.
+
+    Columns are ordered so that those that one source cell has to neighbouring targets are neighbours too.
+    """
+    columns = np.arange(kernel.weight.shape[3])
+    order = np.lexsort((-columns, columns * kernel.dilation[1] % kernel.stride[1]))
+    grouped = kernel.weight[..., order].reshape(kernel.groups, -1, *kernel.weight.shape[1:])
+    weights = np.moveaxis(grouped, 1, -1).reshape(-1, *kernel.weight.shape[2:], grouped.shape[1])
+    return np.pad(weights, [(0, 0)] * 3 + [(0, -weights.shape[-1] % LANES)]), np.argsort(order)
+
+
+def _runs(kernel: Kernel, source: Grid, tap_places: np.ndarray, width: int) -> tuple[np.ndarray, np.ndarray]:
+    """The runs of all source positions end to end, and where each position's start. A tap has `width` weights."""
+    channels = round_up(kernel.grid[0], LANES)
+    reach, by_column = kernel.reach(1), []
+    for column in range(source[2]):
+        stretches: list[list[int]] = []
+        for target, tap in np.argwhere(reach == column).tolist():
+            first_target, first_weight = target * channels, tap_places[tap] * width
+            if stretches and first_target - stretches[-1][0] == first_weight - stretches[-1][1] == stretches[-1][2]:
+                stretches[-1][2] += width
+            else:
+                stretches.append([first_target, first_weight, width])
+        by_column.append(np.array(stretches, np.int64).reshape(-1, RUN_FIELDS))
+    reach, row_sizes, parts = kernel.reach(0), (kernel.size[1] * channels, len(tap_places) * width), []
+    for row in range(source[1]):
+        offsets = np.pad(np.argwhere(reach == row) * row_sizes, [(0, 0), (0, 1)])
+        parts += [np.append(len(offsets) * len(each), offsets[:, None] + each) for each in by_column]
+    starts = np.cumsum([0, *map(len, parts[:-1])])
+    return np.concatenate(parts), starts.reshape(source[1:])

@@ -1,0 +1,45 @@
+"""What a run through time returns."""
+
+from functools import cached_property
+
+import numpy as np
+
+from spikewright.engine.result import labels_of
+from spikewright.network.sequence import SequenceCircuit
+
+
+class SequenceResult:
+    """`outputs` is (samples, steps, *output shape): ones and zeros for spikes, or an integrator's potentials.
+
+    After a run with `record=True`, `spikes` and `potentials` map a layer's name to (samples, steps, *layer's shape).
+    Potentials are those after any reset, in the float network's units.
+    """
+
+    def __init__(self, circuit: SequenceCircuit, samples: int, steps: int) -> None:
+        self._circuit = circuit
+        self.outputs = np.empty((samples, steps, *circuit.output_order.shape), np.float32)
+        self.counts = np.zeros((samples, 2), np.int64)  # a row for each sample: its additions and multiplications
+        self.spikes: dict[str, np.ndarray] = {}
+        self.potentials: dict[str, np.ndarray] = {}
+
+    @property
+    def synops(self) -> np.ndarray:
+        """For each sample, the synapses that a spike crossed. An input of one or minus one is a spike."""
+        return self.counts[:, 0]
+
+    @property
+    def multiplies(self) -> np.ndarray:
+        """For each sample, the synapses that any other value crossed."""
+        return self.counts[:, 1]
+
+    @cached_property
+    def logits(self) -> np.ndarray:
+        """The outputs summed over the steps, such as counts of spikes; or the last ones, if they never leak."""
+        return self._circuit.logits(self.outputs)
+
+    @property
+    def labels(self) -> np.ndarray:
+        return labels_of(self.logits)
+
+    def __repr__(self) -> str:
+        return f"<SequenceResult of {len(self.outputs):,} samples: outputs {self.outputs.shape}>"

@@ -1,0 +1,165 @@
+import pickle
+import tracemalloc
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from sequences import chain, dense, number, random_circuit, random_frames
+
+import spikewright as sw
+from spikewright.conversion.sequence import from_float
+from spikewright.engine.sequence import compiled
+from spikewright.network.sequence import NeuronLayer
+
+
+def assert_same(one, other):
+    assert np.array_equal(one.outputs, other.outputs)
+    assert np.array_equal(one.counts, other.counts)
+    for name in one.potentials:
+        assert np.array_equal(one.potentials[name], other.potentials[name]), name
+    assert all(np.array_equal(spikes, other.spikes[name]) for name, spikes in one.spikes.items())
+
+
+@pytest.mark.parametrize("seed", range(40))
+def test_steps_batches_and_the_tensor_engine_agree(seed):
+    snn = from_float(random_circuit(seed), weight_bits=8 if seed % 5 == 0 else None)
+    x = random_frames(snn.circuit, seed)
+    result = snn.run_sequence(x, record=True)
+    assert_same(result, snn.run_sequence(x, engine="tensor", record=True))
+    assert_same(snn.run_sequence(x), result)
+    live = snn.start()
+    outputs = [live.step(frame) for frame in x[1, :7]] + list(live.run(x[1, 7:]))
+    assert np.array_equal(outputs, result.outputs[1])
+    assert (live.steps, live.synops, live.multiplies) == (x.shape[1], *result.counts[1])
+
+
+def test_integers_keep_the_float_networks_spikes():
+    spikes = differences = 0
+    for seed in range(40):
+        snn = from_float(random_circuit(seed))
+        x = random_frames(snn.circuit, seed, samples=2, steps=15)
+        exact, rounded = (snn.run_sequence(x, engine=engine, record=True) for engine in ("float", "cpu"))
+        spikes += sum(each.sum() for each in exact.spikes.values())
+        differ = sum((each != rounded.spikes[name]).sum() for name, each in exact.spikes.items())
+        differences += differ
+        for name, potentials in exact.potentials.items() if not differ else ():
+            assert np.abs(rounded.potentials[name] - potentials).max() < 2e-3 * max(np.abs(potentials).max(), 1), seed
+    assert spikes > 10_000
+    assert differences < spikes / 1000
+
+
+@pytest.mark.parametrize(("reset", "value", "rate"), [("soft", 1, 0.6), ("hard", 0, 0.5)])
+def test_rate_of_each_reset(reset, value, rate):
+    layer = NeuronLayer("a", (dense("input", [[1]]),), number(1), reset=reset, reset_value=number(value))
+    outputs = from_float(chain(layer)).run_sequence(np.full((1, 1000, 1), 0.6)).outputs
+    assert outputs.mean() == pytest.approx(rate, abs=0.002)
+
+
+@pytest.mark.parametrize(("is_strict", "first"), [(True, 4), (False, 3)])
+def test_a_potential_that_meets_its_threshold_exactly(is_strict, first):
+    layer = NeuronLayer("a", (dense("input", [[0.75]]),), number(3), is_strict=is_strict)
+    assert from_float(chain(layer)).run_sequence(np.ones((1, 6, 1))).outputs.argmax() == first
+
+
+def test_a_leaky_integrator_follows_its_equation_after_a_delay():
+    layer = NeuronLayer("a", (dense("input", [[2]], delay=300),), None, potential_leak=number(0.001))
+    outputs = from_float(chain(layer)).run_sequence(np.full((1, 5300, 1), 1000.5)).outputs[0, :, 0]
+    assert not outputs[:300].any()
+    assert outputs[300:] == pytest.approx(2001 / 0.001 * (1 - 0.999 ** np.arange(1, 5001)), rel=1e-5)
+
+
+def test_input_in_amperes():
+    layer = NeuronLayer("a", (dense("input", [[1e7]]),), number(0.02), reset="soft", reset_value=number(0.02))
+    assert from_float(chain(layer)).run_sequence(np.full((1, 1000, 1), 5.01e-10)).outputs.sum() == 250
+
+
+@pytest.mark.parametrize("sign", [1, -1])
+def test_states_saturate_and_never_wrap(sign):
+    neuron = NeuronLayer("a", (dense("input", [[1]]),), number(1), current_leak=number(0), reset="soft")
+    integrator = NeuronLayer("b", (dense("input", [[1]]),), None, current_leak=number(0))
+    snn, x = from_float(chain(neuron, integrator)), np.full((1, 3000, 1), sign * 30_000.0)
+    result = snn.run_sequence(x, record=True)
+    assert (result.spikes["a"] == (sign > 0)).all()
+    assert (sign * np.diff(result.outputs[0, :, 0]) >= 0).all()
+    assert result.outputs[0, -1] == result.outputs[0, -2]
+    assert_same(snn.run_sequence(x[:, :700], engine="tensor", record=True), snn.run_sequence(x[:, :700], record=True))
+
+
+def test_long_samples_and_threads_change_nothing(monkeypatch):
+    circuit = random_circuit(3)
+    x = random_frames(circuit, 3, samples=5, steps=60)
+    whole = from_float(circuit).run_sequence(x, record=True)
+    monkeypatch.setattr(compiled, "_UPDATES_A_CALL", 1)
+    snn = from_float(circuit)
+    assert_same(snn.run_sequence(x.astype(float), threads=3, record=True), whole)
+    assert np.array_equal(snn.start().run(x[2]), whole.outputs[2])
+
+
+def test_a_live_network_keeps_its_memory_flat_and_is_its_own():
+    snn = from_float(random_circuit(1))
+    x, live, other = random_frames(snn.circuit, 1)[0], snn.start(), snn.start()
+    tracemalloc.start()
+    for frame in list(x) * 200:
+        live.step(frame)
+    kept = tracemalloc.get_traced_memory()[0]
+    tracemalloc.stop()
+    assert kept < 2000
+    live.reset()
+    assert np.array_equal(live.run(x), other.run(x))
+
+
+@pytest.mark.parametrize(("bad", "message"), [(np.nan, "NaN"), (-np.inf, "-inf"), (1e30, "up to 32768")])
+def test_a_bad_frame_is_named_and_changes_nothing(bad, message):
+    snn = from_float(random_circuit(2))
+    x = random_frames(snn.circuit, 3).astype(float)
+    spoiled, live = x.copy(), snn.start()
+    spoiled[2, 9].flat[-1] = bad
+    for engine in ("cpu", "tensor", "float"):
+        with pytest.raises(sw.SpikewrightError, match=f"(?=.*{message}).*sample 2, step 9"):
+            snn.run_sequence(spoiled, engine=engine)
+    first = live.run(x[2, :5])
+    with pytest.raises(sw.SpikewrightError, match=message):
+        live.step(spoiled[2, 9])
+    with pytest.raises(sw.SpikewrightError, match="frame 4"):
+        live.run(spoiled[2, 5:])
+    assert np.array_equal([*first, *live.run(x[2, 5:])], snn.run_sequence(x).outputs[2])
+
+
+def test_shapes_are_checked():
+    snn = from_float(chain(NeuronLayer("a", (dense("input", [[1]]),), number(1))))
+    assert snn.run_sequence(np.ones((2, 5), bool)).outputs.shape == (2, 5, 1)
+    assert snn.run_sequence(np.ones((0, 5, 1))).labels.shape == (0,)
+    assert snn.start().step(2) == [1]
+    for x, message in [
+        (np.ones((5, 1)), r"x\[None\]"),
+        (np.ones((2, 5, 3)), "steps, 1"),
+        (np.ones((2, 0, 1)), "no steps"),
+    ]:
+        with pytest.raises(sw.SpikewrightError, match=message):
+            snn.run_sequence(x)
+    with pytest.raises(sw.SpikewrightError, match="takes"):
+        snn.start().step([1, 2])
+
+
+def test_unsound_circuits_are_refused():
+    layer = NeuronLayer("a", (dense("input", [[1]]),), number(1))
+    for change, message in [
+        ({"connections": (dense("a", [[1]]),)}, "loop with no delay"),
+        ({"connections": (dense("input", [[1]], 10**6),)}, "limit"),
+        ({"connections": (dense("input", [[1, 2]]),)}, "shapes"),
+        ({"potential_leak": number(2)}, "leak"),
+        ({"threshold": number(np.nan)}, "NaN"),
+    ]:
+        with pytest.raises(sw.SpikewrightError, match=message):
+            chain(replace(layer, **change))
+
+
+def test_stored_and_pickled(tmp_path):
+    snn = from_float(random_circuit(7), provenance={"source": "a test"})
+    x = random_frames(snn.circuit, 7)
+    result = snn.run_sequence(x, record=True)
+    snn.save(tmp_path / "m.safetensors")
+    for copy in (sw.load(tmp_path / "m.safetensors"), pickle.loads(pickle.dumps(snn))):
+        assert_same(copy.run_sequence(x, record=True), result)
+        assert_same(copy.run_sequence(x, engine="float"), snn.run_sequence(x, engine="float"))
+        assert repr(copy) == repr(snn)
