@@ -1,7 +1,8 @@
 """`events info`, `classify`, `train`, `evaluate` and `simulate`."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
 from typing import Annotated, Any, Literal
@@ -37,6 +38,31 @@ Files = Annotated[
 Folder = Annotated[Path, Argument(help="Class folders of event files, alone or in train and test folders.")]
 Model = Annotated[str, Option(help="A stored model, or a shipped one: ncars, ncars-paper, nmnist.")]
 SensorSize = Annotated[str | None, Option("--sensor", metavar="WxH", help="The sensor's size, such as 640x480.")]
+
+_STDIN = Path("-")
+
+
+def _name(path: Path) -> Path:
+    return Path("standard input") if path == _STDIN else path
+
+
+@contextmanager
+def _opened_pipe(path: Path) -> Iterator[Any]:
+    """Ctrl-C ends standard input, so that its last events still get their label."""
+    from spikewright.cli.live_input import LiveInput
+    from spikewright.events.formats.pipe import open_pipe
+
+    if path != _STDIN:
+        with path.open("rb") as file:
+            yield open_pipe(path, file.read1)
+        return
+    live = LiveInput()
+    try:
+        yield open_pipe(_name(path), live.read1)
+    except SpikewrightError:
+        if live.status <= 1:  # Otherwise the fault is only that the input was cut short.
+            raise
+    raise typer.Exit(live.status)
 
 
 def _numbers(text: str | None, count: int, form: str) -> Any:
@@ -90,7 +116,9 @@ def info(files: Files, as_json: AsJson = False) -> None:
 
 @app.command()
 def classify(
-    files: Files,
+    files: Annotated[
+        list[Path], Argument(help="Event files or folders; - reads RAW words or text from stdin, as they arrive.")
+    ],
     model: Model = "ncars",
     sensor: SensorSize = None,
     region: Annotated[str | None, Option(metavar="LEFT,TOP,W,H", help="Use only this part of the sensor.")] = None,
@@ -118,11 +146,14 @@ def classify(
     view = View(*place, _microseconds(window, "--window"), _microseconds(every, "--every"))
     network, files, workers = load_as(EventModel, model), _expanded(files), Workers(threads, cluster)
     report = checked_report(report, files, model)
+    pipes = [path for path in files if path == _STDIN or path.is_fifo() or path.is_char_device()]
+    if pipes and (len(files) > 1 or report or cluster):
+        raise SpikewrightError("a pipe is read once, as it comes: give it alone, without --report or --cluster")
 
     def show(path: Path, lines: Iterable[Any]) -> None:
         for line in lines:
             if isinstance(line, str):
-                note(f"{path}: {line}")
+                note(f"{_name(path)}: {line}")
                 continue
             name, logits = line.prediction
             when = {} if line.time is None else {"time_s": line.time / 1e6}
@@ -133,6 +164,10 @@ def classify(
 
             write_output(report, PAGE, events_page(path, network, view).encode())
 
+    if pipes:
+        with _opened_pipe(pipes[0]) as file:
+            show(pipes[0], classify_file(network, view, file))
+        return
     if len(files) == 1 and cluster is None:  # One file's timeline is printed as it comes.
         for_each(files, [classify_file(network, view, files[0])], show)
     for_each(files, workers.attempts(partial(classify_whole, network, view), files, "Classifying"), show)

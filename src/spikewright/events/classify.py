@@ -2,9 +2,10 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import partial
 from itertools import chain
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -12,6 +13,7 @@ from spikewright.errors import SpikewrightError, naming, warn
 from spikewright.events.formats import EventFile, Sensor, open_events
 from spikewright.events.simulate import is_simulated
 from spikewright.events.stream import Prediction, Stream
+from spikewright.events.widening import WideningStream
 from spikewright.models.events import EventModel
 from spikewright.runtime.progress import progress
 
@@ -53,15 +55,15 @@ def describe(file: EventFile) -> dict[str, Any]:
     )
 
 
-def classify_file(model: EventModel, view: View, path: Path) -> Iterator[Verdict | str]:
+def classify_file(model: EventModel, view: View, source: Path | EventFile) -> Iterator[Verdict | str]:
     """Verdicts as they come, and remarks on what was done to the picture."""
-    stream, blocks, every = open_stream(model, view, path)
+    stream, blocks, every = open_stream(model, view, source)
     if stream.scale != 1:
         yield (
             f"{stream.region[2]}x{stream.region[3]} pixels are shrunk by {float(1 / stream.scale):.2f} "
             f"to fit the model, keeping 1 event in {stream.keep_every}"
         )
-    yield from verdicts(path, stream, blocks, every)
+    yield from verdicts(source if isinstance(source, Path) else source.path, stream, blocks, every)
     if stream.counts.outside:
         yield f"{stream.counts.outside:,} of {stream.counts.events:,} events lay outside the region"
 
@@ -81,36 +83,46 @@ def open_for(model: EventModel, path: Path) -> EventFile:
     return file
 
 
-def open_stream(model: EventModel, view: View, path: Path) -> tuple[Stream, Iterator[np.ndarray], int | None]:
+def open_stream(
+    model: EventModel, view: View, source: Path | EventFile
+) -> tuple[Stream, Iterator[np.ndarray], int | None]:
     """A stream for the file, its events, and the time between verdicts unless it is a clip.
 
     The sensor is the one given, or the one that the file states, or as large as its events reach.
     """
-    file, trained = open_for(model, path), model.network.rule.window
+    file, trained = open_for(model, source) if isinstance(source, Path) else source, model.network.rule.window
+    path = file.path
     blocks, held, is_clip = file.blocks(), [], view.every is None and view.window is None
     for block in blocks:  # Only as far as it takes to tell a clip from a long recording.
         held.append(block)
         duration = int(block["t"].max()) - int(held[0]["t"][0])
-        if duration >= _LONGEST_CLIP * trained or sum(map(len, held)) > _MOST_IN_A_CLIP:
+        if not is_clip or duration >= _LONGEST_CLIP * trained or sum(map(len, held)) > _MOST_IN_A_CLIP:
             is_clip = False
             break
     with naming(path):
         if not held:
             raise SpikewrightError("it holds no events")
         sensor = view.sensor or file.sensor
-        if sensor is None and view.region is None:
+        is_inferred = sensor is None and view.region is None
+        if is_inferred and (is_clip or not file.is_live):
             found = describe(EventFile(path, file.format, None, lambda *_: iter(held)) if is_clip else file)
             sensor = found["width"], found["height"]
         window = max(trained, duration + 1) if is_clip else view.window
-        stream = Stream(model, window=window, sensor=sensor, region=view.region)
-    return stream, chain(held, blocks), None if is_clip else view.every or stream.window
+        make = partial(Stream, model, window=window, region=view.region)
+        stream = cast(Stream, WideningStream(make)) if is_inferred and sensor is None else make(sensor=sensor)
+    blocks = chain(held, blocks)
+    return (
+        stream,
+        blocks if file.is_live else iter(progress(blocks, f"Classifying {path.name}")),
+        None if is_clip else view.every or stream.window,
+    )
 
 
 def verdicts(path: Path, stream: Stream, blocks: Iterator[np.ndarray], every: int | None) -> Iterator[Verdict]:
     """One every `every` microseconds and at the last event. A silence gets only its first empty one."""
     start = due = None
     with naming(path):
-        for block in progress(blocks, f"Classifying {path.name}"):
+        for block in blocks:
             stream.check(block)
             times, taken = np.maximum.accumulate(block["t"]), 0
             if start is None or due is None:

@@ -1,7 +1,9 @@
 """Tables of numbers, as people, spreadsheets and devices save them."""
 
+import io
 import re
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from itertools import islice
 from pathlib import Path
 from typing import Any, TextIO
@@ -31,6 +33,8 @@ class Table:
         columns: The numbers of the columns that hold anything in those lines.
         text_columns: Those of them that hold mostly words.
     """
+
+    _lines_before = 0  # the text that `_open` gives
 
     def __init__(self, path: Path, is_one_column: bool = False) -> None:
         self.path = path
@@ -64,7 +68,7 @@ class Table:
             "keep_default_na": False,
             "chunksize": max(_CELLS_A_CHUNK // width, 1),
         }
-        line, lines_read = form.start + 1, 0
+        line, lines_read = self._lines_before + form.start + 1, self._lines_before
         try:
             with self._open() as data, self._open() as text:
                 for _ in self.titles:  # pandas would take a lone quote in a title as opening a cell.
@@ -78,7 +82,8 @@ class Table:
                     yield values, np.arange(line, line + len(frame)), is_blank
                     line += len(frame)
         except pd.errors.ParserError as error:
-            cause = re.sub(r"(?<=line )\d+", lambda number: str(int(number[0]) + form.start), str(error))
+            skipped = self._lines_before + form.start
+            cause = re.sub(r"(?<=line )\d+", lambda number: str(int(number[0]) + skipped), str(error))
             raise SpikewrightError(f"{self.path}: {cause.strip().rpartition('error: ')[2]}") from None
 
     def _values(self, frame: Any, columns: Sequence[int], first_line: int) -> np.ndarray:
@@ -142,7 +147,31 @@ class Table:
 
     def _is_unfinished(self, line: int) -> bool:
         with self._open() as file:
-            return not next(islice(file, line - 1, None), "\n").endswith("\n")
+            return not next(islice(file, line - 1 - self._lines_before, None), "\n").endswith("\n")
+
+
+class ArrivingTable(Table):
+    """A table that comes through a pipe. Its first lines settle its form, and `later` gives the rest, in whole lines.
+
+    Only one reader may go past the first lines.
+    """
+
+    def __init__(self, name: Path, first: bytes, later: Iterator[bytes]) -> None:
+        self._text, self._later = first, later
+        super().__init__(name)
+
+    def _open(self) -> TextIO:
+        return io.TextIOWrapper(io.BytesIO(self._text), encoding="utf-8-sig", errors="replace")
+
+    def _refuse_thousands(self, values: np.ndarray, column: int, first_line: int) -> None:
+        """The few rows that happen to arrive together cannot tell a separator from a decimal mark."""
+
+    def chunks(self, columns: Sequence[int]) -> Iterator[tuple[np.ndarray, np.ndarray, np.ndarray]]:
+        yield from super().chunks(columns)
+        self.titles, self._form = [], replace(self._form, start=0)
+        for text in self._later:
+            self._lines_before, self._text = self._lines_before + len(self._text.splitlines()), text
+            yield from super().chunks(columns)
 
 
 def read_table(path: Path) -> tuple[np.ndarray, list[str]]:

@@ -21,7 +21,7 @@ __all__ = ["SUFFIXES", "EventFile", "Sensor", "files_in", "open_events", "read",
 _TEXT_SUFFIXES = (".txt", ".csv", ".tsv")
 _AEDAT_SUFFIXES = (".aedat", ".aedat2", ".aedat3", ".aedat4")
 SUFFIXES = (".dat", ".raw", ".bin", *_AEDAT_SUFFIXES, ".h5", ".hdf5", ".npy", ".npz", *_TEXT_SUFFIXES)
-_BY_START = {
+BY_START = {
     b"#!AER-DAT": inivation.open_aedat,
     b"\x93NUMPY": columns.open_numpy,
     b"PK\3\4": columns.open_numpy,
@@ -32,6 +32,8 @@ _BY_START = {
 def open_events(path: Path) -> EventFile:
     """Reads only the start of the file. One that cannot be read is named for what it is, where that is known."""
     with path.open("rb") as file:
+        if not file.seekable():
+            raise SpikewrightError(f"{path} is a pipe, which only `events classify` reads: save it as a file")
         start = file.read(4096)
     with naming(path):
         try:
@@ -45,9 +47,9 @@ def open_events(path: Path) -> EventFile:
 def _open_by_content(path: Path, start: bytes) -> EventFile:
     if not start:
         raise SpikewrightError("it is empty")
-    if opener := next((each for magic, each in _BY_START.items() if start.startswith(magic)), None):
+    if opener := next((each for magic, each in BY_START.items() if start.startswith(magic)), None):
         return opener(path)
-    is_text = start.translate(None, bytes([*b"\t\n\r", *range(32, 256)])) == b""
+    is_text = columns.is_text(start)
     if start.startswith(b"% ") and not (is_text and path.suffix.lower() in _TEXT_SUFFIXES):
         return prophesee.open_prophesee(path)
     if is_text:

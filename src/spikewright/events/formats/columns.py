@@ -15,7 +15,7 @@ from spikewright.events.formats.prophesee import stated_sensor
 from spikewright.events.formats.source import EventFile, Room, Sensor
 from spikewright.files.arrays import Stored, stored_arrays
 from spikewright.files.table_form import INDEX_NAME
-from spikewright.files.tables import Table, seconds_in
+from spikewright.files.tables import ArrivingTable, Table, seconds_in
 
 Columns = Callable[[int], Iterator[list[np.ndarray]]]
 """Chunks of about so many rows."""
@@ -123,9 +123,16 @@ def _names_in_legend(titles: list[str], count: int) -> list[str] | None:
     return None
 
 
+def is_text(start: bytes) -> bool:
+    return start.translate(None, bytes([*b"\t\n\r", *range(32, 256)])) == b""
+
+
 def open_text(path: Path) -> EventFile:
-    table = Table(path)
-    titles = "\n".join(table.titles)
+    return from_table(Table(path))
+
+
+def from_table(table: Table) -> EventFile:
+    path, titles = table.path, "\n".join(table.titles)
     size = re.search(r"(?m)^\s*(\d{1,9})[\s,;]+(\d{1,9})[\s,;]*$", titles)  # E2VID's files start with one.
     names = [table.names[column] for column in table.columns]
     names = names if find_fields(names) else _names_in_legend(table.titles, len(names)) or names
@@ -145,6 +152,8 @@ def open_text(path: Path) -> EventFile:
         path, "text", names, lambda _: (list(rows.T) for rows in table.full_rows(wanted, may_be_cut=True)), sensor
     )
     is_from_jaer = "# dvs-events: One event per line" in titles
+    if is_from_jaer and not sensor and isinstance(table, ArrivingTable):
+        raise SpikewrightError("jAER counts rows from the bottom, and only the whole file tells how many there are")
     return replace(file, decode=with_rows_from_top(file.decode, sensor)) if is_from_jaer else file
 
 

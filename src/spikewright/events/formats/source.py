@@ -4,6 +4,7 @@ import re
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
+from typing import BinaryIO
 
 import numpy as np
 
@@ -20,6 +21,7 @@ Sensor = tuple[int, int]
 Room = Callable[[int], np.ndarray]
 """Gives so many int64 words for a decoder to write to."""
 Blocks = Callable[[int, Room], Iterator[np.ndarray]]
+Decoder = Callable[..., tuple[int, int]]
 
 
 @dataclass(frozen=True)
@@ -29,6 +31,7 @@ class EventFile:
     sensor: Sensor | None  # where the file states it
     decode: Blocks
     bytes_an_event: int = 8  # roughly, to tell how much memory a whole file will need
+    is_live: bool = False  # a pipe: its events can be read only once, and may never end
 
     def __post_init__(self) -> None:
         if self.sensor and not all(0 < side <= _LARGEST_SIDE for side in self.sensor):
@@ -64,19 +67,24 @@ def warn_of_cut(path: Path, count: int) -> None:
 
 
 def read_header(path: Path, line_form: bytes, last_line: bytes) -> tuple[str, int]:
-    """The leading lines of this form, and where they end. Requiring text keeps out data that starts like a line."""
-    lines, size, is_line = [], 0, re.compile(line_form + rb"[^\n\0-\x08]*\n").fullmatch
+    """The file's `leading_lines`, and where they end."""
     with path.open("rb") as file:
-        while is_line(line := file.readline(1 << 16)):
-            lines.append(line)
-            size += len(line)
-            if size > _LONGEST_HEADER:
-                raise SpikewrightError(f"its header is over {_LONGEST_HEADER >> 20} MB long")
-            if line.strip().lower() == last_line:
-                break
-    if not lines:
-        raise SpikewrightError("its header is cut off")
-    return b"".join(lines).decode("latin-1"), size
+        if not (header := leading_lines(file, line_form, last_line)):
+            raise SpikewrightError("its header is cut off")
+    return header, len(header)
+
+
+def leading_lines(file: BinaryIO, line_form: bytes, last_line: bytes) -> str:
+    """Those of this form, a character a byte. Requiring text keeps out data that starts like a line."""
+    lines, size, is_line = [], 0, re.compile(line_form + rb"[^\n\0-\x08]*\n").fullmatch
+    while is_line(line := file.readline(1 << 16)):
+        lines.append(line)
+        size += len(line)
+        if size > _LONGEST_HEADER:
+            raise SpikewrightError(f"its header is over {_LONGEST_HEADER >> 20} MB long")
+        if line.strip().lower() == last_line:
+            break
+    return b"".join(lines).decode("latin-1")
 
 
 def first_words(path: Path, start: int, dtype: str) -> np.ndarray:
@@ -84,13 +92,34 @@ def first_words(path: Path, start: int, dtype: str) -> np.ndarray:
     return np.fromfile(path, dtype, 1 << 14, offset=start)
 
 
-def decoded(
-    path: Path, start: int, decoder: Callable[..., tuple[int, int]], word: str, words_a_record: int, *settings: int
-) -> Blocks:
-    """`decoder(words, state, out)` gives how many words it used and events it wrote; unused words are offered again."""
+class _Decoding:
+    """One pass of a decoder. `decoder(words, state, out)` gives how many words it used and events it wrote."""
+
+    def __init__(self, decoder: Decoder, word: str, settings: tuple[int, ...]) -> None:
+        self._decoder, self._word = decoder, np.dtype(word)
+        self._state, self._count = decoders.fresh_state(*settings), 0
+
+    def step(self, data: np.ndarray, out: np.ndarray) -> tuple[int, np.ndarray]:
+        """How many of these bytes were used, and their events. The rest must be offered again."""
+        words = data[: len(data) - len(data) % self._word.itemsize].view(self._word)
+        used, written = _call(self._decoder, words, self._state, out)
+        self._count += written
+        if fault := self._state[decoders.FAULT]:
+            raise SpikewrightError(f"after event {self._count:,}, {decoders.FAULTS[fault]}")
+        return used * self._word.itemsize, out[: 2 * written].view(EVENT)
+
+    def finish(self, path: Path, unused_bytes: int) -> None:
+        if unused_bytes or self._state[decoders.LEFT]:
+            warn_of_cut(path, self._count)
+        if strays := self._state[decoders.STRAYS]:
+            warn(f"{path}: {strays:,} of its events lie off the sensor, and were left out")
+
+
+def decoded(path: Path, start: int, decoder: Decoder, word: str, words_a_record: int, *settings: int) -> Blocks:
+    """The events of a file's bytes from `start` on."""
 
     def blocks(records: int, room: Room) -> Iterator[np.ndarray]:
-        kind, state, count = np.dtype(word), decoders.fresh_state(*settings), 0
+        kind, decoding = np.dtype(word), _Decoding(decoder, word, settings)
         size = kind.itemsize * words_a_record * records
         unread = path.stat().st_size - start
         if decoder is not decoders.aedat3 and (zeros := _zeros_at_end(path, start)):
@@ -105,19 +134,30 @@ def decoded(
             while True:
                 taken = file.readinto(buffer[held : min(max(size, held + kind.itemsize), held + unread)].data) or 0
                 held, unread = held + taken, unread - taken
-                words, out = buffer[: held - held % kind.itemsize].view(kind), room(needed)
-                used, written = _call(decoder, words, state, out)
-                if state[decoders.FAULT]:
-                    raise SpikewrightError(f"after event {count + written:,}, {decoders.FAULTS[state[decoders.FAULT]]}")
-                count, used = count + written, used * kind.itemsize
-                yield out[: 2 * written].view(EVENT)
+                used, events = decoding.step(buffer[:held], room(needed))
+                yield events
                 buffer[: held - used], held = buffer[used:held].copy(), held - used
                 if not (used or taken) or not (held or unread):
                     break
-        if held or state[decoders.LEFT]:
-            warn_of_cut(path, count)
-        if state[decoders.STRAYS]:
-            warn(f"{path}: {state[decoders.STRAYS]:,} of its events lie off the sensor, and were left out")
+        decoding.finish(path, held)
+
+    return blocks
+
+
+def decoded_as_they_come(path: Path, chunks: Iterator[bytes], decoder: Decoder, word: str, *settings: int) -> Blocks:
+    """All the events of a chunk are given before the next is waited for."""
+
+    def blocks(_records: int, room: Room) -> Iterator[np.ndarray]:
+        decoding, held = _Decoding(decoder, word, settings), np.zeros(0, np.uint8)
+        for chunk in chunks:
+            held = np.concatenate([held, np.frombuffer(chunk, np.uint8)])
+            while len(held):
+                used, events = decoding.step(held, room(len(held) + 2 * decoders.MOST_EVENTS_A_RECORD))
+                if not used:
+                    break
+                held = held[used:]
+                yield events
+        decoding.finish(path, len(held))
 
     return blocks
 
@@ -135,7 +175,7 @@ def _zeros_at_end(path: Path, start: int) -> int:
     return size - end if size - end >= 64 else 0
 
 
-def _call(decoder: Callable[..., tuple[int, int]], *arrays: np.ndarray) -> tuple[int, int]:
+def _call(decoder: Decoder, *arrays: np.ndarray) -> tuple[int, int]:
     if getattr(decoder, "overloads", True):
         return decoder(*arrays)
     with announcing_compilation("the reader of this format"):
