@@ -33,7 +33,7 @@ static void reset(void)
     _start();
 }
 
-__attribute__((section(".vectors"), used)) static const struct {
+__attribute__((section(".vectors"), used)) const struct {
     uint32_t stack;
     void (*reset)(void);
 } vectors = {0x20400000, reset};
