@@ -31,8 +31,11 @@ def file_names(prefix: str) -> dict[str, str]:
     return {"network.h": f"{checked_name(prefix)}.h", "network.c": f"{prefix}.c", "vectors.h": f"{prefix}_vectors.h"}
 
 
-def to_c(snn: SpikingNetwork, samples: np.ndarray, prefix: str = "snn") -> Export:
-    """`samples` become the test vectors, and `prefix` starts the names of the files and of all that they declare."""
+def to_c(snn: SpikingNetwork, samples: np.ndarray, prefix: str = "snn", *, floats: bool = True) -> Export:
+    """`samples` become the test vectors, and `prefix` starts the names of the files and of all that they declare.
+
+    Without `floats` the header lacks the two functions that use floating point, which the example needs.
+    """
     names, circuit = file_names(prefix), snn.circuit
     _require_exportable(circuit)
     tables, trace_tables = Tables(), Tables()
@@ -59,6 +62,7 @@ def to_c(snn: SpikingNetwork, samples: np.ndarray, prefix: str = "snn") -> Expor
         "snn": snn,
         "circuit": circuit,
         "export": export,
+        "floats": floats,
         "prefix": prefix,
         "PREFIX": prefix.upper(),
         "layers": layers,
