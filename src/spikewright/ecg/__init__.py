@@ -3,6 +3,7 @@
 from spikewright.ecg.aami import aami_metrics
 from spikewright.ecg.beats import CLASSES, cut_beats, cut_centred_beats
 from spikewright.ecg.dataset import Beats, Splits, load_splits
+from spikewright.ecg.learning import Learning
 from spikewright.ecg.monitor import Beat, Episode, Monitor, Span
 from spikewright.ecg.summary import BeatLog
 
@@ -12,6 +13,7 @@ __all__ = [
     "BeatLog",
     "Beats",
     "Episode",
+    "Learning",
     "Monitor",
     "Span",
     "Splits",

@@ -1,36 +1,30 @@
 """Labelling the beats and rhythms of a raw ECG as it comes."""
 
 import threading
-from collections.abc import Sequence
 from functools import cache
 from itertools import repeat
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NamedTuple
-from weakref import WeakKeyDictionary
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from spikewright.ecg.beats import CLASSES
+from spikewright.ecg.learning import Learner, Learning
 from spikewright.ecg.live.classes import AF_CLASSES, BEAT_CLASSES, RHYTHM_CLASSES
 from spikewright.ecg.live.decisions import decide
 from spikewright.ecg.live.episodes import DECISIONS, KINDS, SPAN, STILL_OPEN
-from spikewright.ecg.live.frontend import WINDOW_INPUT, Found, FrontEnd, feature_columns, one_lead
+from spikewright.ecg.live.frontend import Found, FrontEnd, one_lead
 from spikewright.ecg.live.state import FINDING, NOT_ECG, RATE, REASONS
-from spikewright.engine.choice import compiled_engine
+from spikewright.ecg.networks import NO_LOGITS, Model, MonitorNetwork, beat_network
+from spikewright.ecg.recent_beats import RecentBeats
 from spikewright.engine.jit import announcing_compilation
-from spikewright.errors import SpikewrightError
+from spikewright.errors import SpikewrightError, require_choice
 from spikewright.models.loading import load_as
 from spikewright.models.spiking import SpikingNetwork
 
-if TYPE_CHECKING:
-    from spikewright.engine.compiled import CompiledEngine
-
-Model = str | Path | SpikingNetwork
 _KINDS = tuple(KINDS)
-_NO_LOGITS = np.zeros((0, 2), np.float32)
-_NOTHING = Found(np.zeros(0, FINDING), _NO_LOGITS, _NO_LOGITS)
+_NOTHING = Found(np.zeros(0, FINDING), NO_LOGITS, NO_LOGITS)
 _NOTICES_A_FINDING = 2 * len(KINDS)
-_engines: "WeakKeyDictionary[SpikingNetwork, CompiledEngine]" = WeakKeyDictionary()
 
 
 class Beat(NamedTuple):
@@ -53,38 +47,6 @@ class Span(NamedTuple):
     reason: str
 
 
-class _Network:
-    """One of the monitor's networks, with the features that it names."""
-
-    def __init__(self, model: Model, classes: Sequence[tuple[str, ...]], like: str) -> None:
-        self.model = load_as(SpikingNetwork, model)
-        columns, takes_windows = feature_columns(self.model.preprocessing), self.model.preprocessing == WINDOW_INPUT
-        if columns is None and not takes_windows:
-            raise SpikewrightError(
-                f"this model takes beats that are already cut out; a recording needs one like `{like}`, "
-                "trained with --protocol inter-patient"
-            )
-        if self.model.class_names not in classes:
-            raise SpikewrightError(
-                f"this model tells {self.model.class_names} apart, where one like `{like}` is needed"
-            )
-        is_range = columns is not None and (np.diff(columns) == 1).all()
-        self._columns = slice(None) if columns is None else slice(columns[0], columns[-1] + 1) if is_range else columns
-        self._engine()  # Any compiling happens now, not in the middle of live data.
-
-    def _engine(self) -> "CompiledEngine":
-        if self.model not in _engines:
-            _engines[self.model] = compiled_engine(self.model.circuit)
-            _engines[self.model].warns = False  # The front end bounds its features, so none is unusual.
-        return _engines[self.model]
-
-    def logits(self, features: np.ndarray, rows: np.ndarray | slice = slice(None)) -> np.ndarray:
-        if len(features) == 0 or len(x := np.ascontiguousarray(features[:, self._columns][rows])) == 0:
-            return _NO_LOGITS
-        engine = self._engine()
-        return (engine.run_ready(x) or engine.run(x, 1)).logits
-
-
 @cache
 def _shipped(name: str) -> SpikingNetwork:
     return load_as(SpikingNetwork, name)
@@ -102,6 +64,7 @@ class Monitor:
         model: The network that labels beats: a shipped name, a path, or a loaded one.
         rhythm_model: The one that finds ventricular rhythms, standstill and noise, if not `heart-rhythm`.
         af_model: The one that finds atrial fibrillation, if not `heart-af`.
+        learning: What a monitor with the same `model` was taught about this person: its `learning`, or the saved file.
 
     Attributes:
         episodes: Those so far, in the order in which they were recognised. One that lasts has no `end`, and is
@@ -110,16 +73,24 @@ class Monitor:
     """
 
     def __init__(
-        self, fs: float, model: Model = "heartbeat", *, rhythm_model: Model | None = None, af_model: Model | None = None
+        self,
+        fs: float,
+        model: Model = "heartbeat",
+        *,
+        rhythm_model: Model | None = None,
+        af_model: Model | None = None,
+        learning: Learning | str | Path | None = None,
     ) -> None:
         self._front = FrontEnd(fs)
-        self._beats = _Network(model, (BEAT_CLASSES, CLASSES), "heartbeat")
-        self._rhythm = _Network(rhythm_model or _shipped("heart-rhythm"), [RHYTHM_CLASSES], "heart-rhythm")
-        self._af = _Network(af_model or _shipped("heart-af"), [AF_CLASSES], "heart-af")
+        self._beats = beat_network(model)
+        self._rhythm = MonitorNetwork(rhythm_model or _shipped("heart-rhythm"), [RHYTHM_CLASSES], "heart-rhythm")
+        self._af = MonitorNetwork(af_model or _shipped("heart-af"), [AF_CLASSES], "heart-af")
         self.fs, self.model = self._front.fs, self._beats.model
         self.episodes: list[Episode] = []
         self.unreadable: list[Span] = []
         self._state, self._chances = np.zeros(1, DECISIONS), np.zeros(len(BEAT_CLASSES))
+        self._recent = RecentBeats(self.fs)
+        self._learner = None if learning is None else Learner(self._beats, learning)
         self._has_ended = False
         self.lock = threading.RLock()
         with announcing_compilation("the ECG monitor"):
@@ -167,15 +138,41 @@ class Monitor:
             found = self._front.take(np.zeros(0), is_last=True) or _NOTHING
             return self._decided(found, int(np.ceil(self.sample_count * RATE / self.fs)))
 
+    def teach(self, sample: float, label: str) -> None:
+        """Give the right label of a beat that has come out, so that later beats like it get that label too.
+
+        The beats of the five minutes before it that were not taught count as right, with an eighth of the weight.
+        Teaching a beat again replaces its label.
+
+        Args:
+            sample: Within 150 ms of the beat, which must be one of the last 4,096.
+            label: N, S, V, F or Q, or "artefact" for something that is no beat.
+        """
+        classes = self.model.class_names or ()
+        require_choice("the label", label, classes)
+        with self.lock:
+            examples = self._recent.examples(sample, classes.index(label))
+            self._learner = self._learner or Learner(self._beats)
+            self._learner.add(examples)
+
+    @property
+    def learning(self) -> Learning:
+        """What has been taught so far, to `save` or to give to another monitor."""
+        with self.lock:
+            return (self._learner or Learner(self._beats)).learning
+
     def _sample(self, tick: int) -> int:
         return min(round(tick * self.fs / RATE), self._front.sample_count)
 
     def _decided(self, found: Found, end: int = -1) -> list[Beat]:
-        af_logits = self._af.logits(found.features, found.is_irregular) if len(found.features) else _NO_LOGITS
+        af_logits = self._af.logits(found.features, found.is_irregular) if len(found.features) else NO_LOGITS
         logits = self._beats.logits(found.features), af_logits, self._rhythm.logits(found.windows)
         beats = np.empty((len(found.features), 3))
+        findings = self._learner.adjust(found, logits[0]) if self._learner else found.findings
         notices = np.empty((_NOTICES_A_FINDING * (len(found.findings) + 1), 4), np.int64)
-        beat_count, notice_count = decide(self._state, found.findings, *logits, end, self._chances, beats, notices)
+        beat_count, notice_count = decide(self._state, findings, *logits, end, self._chances, beats, notices)
+        if len(found.features) or found is _NOTHING:  # With nothing, the kernel is loaded before live data comes.
+            self._recent.remember(found, beats, beat_count)
         for what, code, start, stop in notices[:notice_count].tolist():
             first, last = self._sample(start), self._sample(stop)
             if what != SPAN:
