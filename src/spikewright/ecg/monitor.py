@@ -12,9 +12,9 @@ from spikewright.ecg.beats import CLASSES
 from spikewright.ecg.learning import Learner, Learning
 from spikewright.ecg.live.classes import AF_CLASSES, BEAT_CLASSES, RHYTHM_CLASSES
 from spikewright.ecg.live.decisions import decide
-from spikewright.ecg.live.episodes import DECISIONS, KINDS, SPAN, STILL_OPEN
+from spikewright.ecg.live.episodes import BEAT, DECISIONS, KINDS, NOTICE, NOTICES_A_FINDING, SPAN, STILL_OPEN
 from spikewright.ecg.live.frontend import Found, FrontEnd, one_lead
-from spikewright.ecg.live.state import FINDING, NOT_ECG, RATE, REASONS
+from spikewright.ecg.live.state import FINDING, REASONS
 from spikewright.ecg.networks import NO_LOGITS, Model, MonitorNetwork, beat_network
 from spikewright.ecg.recent_beats import RecentBeats
 from spikewright.engine.jit import announcing_compilation
@@ -24,7 +24,6 @@ from spikewright.models.spiking import SpikingNetwork
 
 _KINDS = tuple(KINDS)
 _NOTHING = Found(np.zeros(0, FINDING), NO_LOGITS, NO_LOGITS)
-_NOTICES_A_FINDING = 2 * len(KINDS)
 
 
 class Beat(NamedTuple):
@@ -88,7 +87,7 @@ class Monitor:
         self.fs, self.model = self._front.fs, self._beats.model
         self.episodes: list[Episode] = []
         self.unreadable: list[Span] = []
-        self._state, self._chances = np.zeros(1, DECISIONS), np.zeros(len(BEAT_CLASSES))
+        self._state = np.zeros(1, DECISIONS)
         self._recent = RecentBeats(self.fs)
         self._learner = None if learning is None else Learner(self._beats, learning)
         self._has_ended = False
@@ -114,8 +113,8 @@ class Monitor:
             state = self._state[0]
             if not state["span_end"]:
                 return None
-            reason = REASONS[NOT_ECG if state["span_votes"] > 0 else state["span_reason"]]
-            return Span(self._sample(state["span_start"]), self._sample(state["span_end"]), reason)
+            start, end, reason = state["open_span"].tolist()
+            return Span(min(start, self.sample_count), min(end, self.sample_count), REASONS[reason])
 
     def push(self, millivolts: Any) -> list[Beat]:
         """Take one sample or many, and return the beats that are settled. NaN marks a missing sample."""
@@ -136,7 +135,7 @@ class Monitor:
                 return []
             self._has_ended = True
             found = self._front.take(np.zeros(0), is_last=True) or _NOTHING
-            return self._decided(found, int(np.ceil(self.sample_count * RATE / self.fs)))
+            return self._decided(found, is_last=True)
 
     def teach(self, sample: float, label: str) -> None:
         """Give the right label of a beat that has come out, so that later beats like it get that label too.
@@ -161,29 +160,25 @@ class Monitor:
         with self.lock:
             return (self._learner or Learner(self._beats)).learning
 
-    def _sample(self, tick: int) -> int:
-        return min(round(tick * self.fs / RATE), self._front.sample_count)
-
-    def _decided(self, found: Found, end: int = -1) -> list[Beat]:
+    def _decided(self, found: Found, is_last: bool = False) -> list[Beat]:
         af_logits = self._af.logits(found.features, found.is_irregular) if len(found.features) else NO_LOGITS
         logits = self._beats.logits(found.features), af_logits, self._rhythm.logits(found.windows)
-        beats = np.empty((len(found.features), 3))
+        beats = np.empty(len(found.features), BEAT)
+        notices = np.empty(NOTICES_A_FINDING * (len(found.findings) + 1), NOTICE)
         findings = self._learner.adjust(found, logits[0]) if self._learner else found.findings
-        notices = np.empty((_NOTICES_A_FINDING * (len(found.findings) + 1), 4), np.int64)
-        beat_count, notice_count = decide(self._state, findings, *logits, end, self._chances, beats, notices)
+        states = self._state, self._front.state
+        beat_count, notice_count = decide(*states, findings, *logits, is_last, beats, notices)
         if len(found.features) or found is _NOTHING:  # With nothing, the kernel is loaded before live data comes.
             self._recent.remember(found, beats, beat_count)
-        for what, code, start, stop in notices[:notice_count].tolist():
-            first, last = self._sample(start), self._sample(stop)
-            if what != SPAN:
-                self._note(_KINDS[code], first, None if stop == STILL_OPEN else last)
-            elif first < last:
-                self.unreadable.append(Span(first, last, REASONS[code]))
+        for what, code, start, end in notices[:notice_count].tolist():
+            if what == SPAN:
+                self.unreadable.append(Span(start, end, REASONS[code]))
+            else:
+                self._note(_KINDS[code], start, None if end == STILL_OPEN else end)
         if not beat_count:
             return []
-        peaks, labels, confidences = beats[:beat_count].T
-        samples = np.rint(peaks * (self.fs / RATE)).astype(np.int64).clip(0, self.sample_count - 1)
-        fields = samples.tolist(), map(CLASSES.__getitem__, labels.astype(int).tolist()), confidences.tolist()
+        samples, labels, confidences = (beats[name][:beat_count].tolist() for name in ("sample", "label", "confidence"))
+        fields = samples, map(CLASSES.__getitem__, labels), confidences
         # Beat's own constructor is Python code, which would take a twentieth of the monitor's time.
         return list(map(tuple.__new__, repeat(Beat), zip(*fields, strict=True)))
 

@@ -32,9 +32,10 @@ def _remember(
         if finding.kind != CANDIDATE:
             continue
         kept = ring[slot]
-        kept.peak, kept.label, kept.is_steady, kept.is_learned = finding.peak, _UNREPORTED, finding.is_steady, False
-        if beat < beat_count and beats[beat, 0] == finding.peak:
-            kept.label, beat = beats[beat, 1], beat + 1
+        kept.peak = finding.end + np.float64(finding.peak)
+        kept.label, kept.is_steady, kept.is_learned = _UNREPORTED, finding.is_steady, False
+        if beat < beat_count and beats[beat].row == row:
+            kept.label, beat = beats[beat].label, beat + 1
         for column in range(FEATURES):
             ring_features[slot, column] = features[row, column]
         row += 1
@@ -56,7 +57,7 @@ class RecentBeats:
         if isinstance(sample, bool) or not isinstance(sample, Real) or not 0 <= sample < 2**63:
             raise SpikewrightError(f"a beat is named by its sample, a number from 0 on, not {sample!r}")
         ring = self._ring[: self._count]
-        samples = np.rint(ring["peak"] * (self._fs / RATE)).astype(np.int64)
+        samples = np.floor(ring["peak"] * (self._fs / RATE) + 0.5).astype(np.int64)
         distances = np.abs(samples - float(sample))
         if not (distances <= MATCH_SECONDS * self._fs).any():
             raise SpikewrightError(self._why_no_beat(sample, samples))

@@ -14,20 +14,22 @@ Pointer = Any
 Lanes = Any
 """Names for annotations: Numba infers the types of `vectors` itself."""
 
-inlined: Callable[[Callable[..., Any]], Callable[..., Any]] = njit(
-    forceinline=True, error_model="numpy", no_cpython_wrapper=True, no_cfunc_wrapper=True
-)
-"""A part of a kernel. Inlining lets constant arguments remove the branches that they decide."""
-
-called: Callable[[Callable[..., Any]], Callable[..., Any]] = njit(
-    error_model="numpy", no_cpython_wrapper=True, no_cfunc_wrapper=True
-)
-"""A large part that several places use, left to LLVM so that compiling stays quick."""
+_PART = {"error_model": "numpy", "no_cpython_wrapper": True, "no_cfunc_wrapper": True}
 
 
-def entry(function: Callable[..., Any]) -> Callable[..., Any]:
+def inlined(function: Callable[..., Any], **options: Any) -> Callable[..., Any]:
+    """A part of a kernel. Inlining lets constant arguments remove the branches that they decide."""
+    return njit(forceinline=True, **_PART, **options)(function)
+
+
+def called(function: Callable[..., Any], **options: Any) -> Callable[..., Any]:
+    """A large part that several places use, left to LLVM so that compiling stays quick."""
+    return njit(**_PART, **options)(function)
+
+
+def entry(function: Callable[..., Any], **options: Any) -> Callable[..., Any]:
     """A kernel that Python calls: free to run on several threads, and cached wherever Numba finds it can write."""
-    kernel = njit(nogil=True, error_model="numpy", no_cfunc_wrapper=True)(function)
+    kernel = njit(nogil=True, error_model="numpy", no_cfunc_wrapper=True, **options)(function)
     if not config.DISABLE_JIT:
         with suppress(RuntimeError):  # Both the package's folder and the user's are read-only.
             kernel._cache = KernelCache(kernel)

@@ -1,1 +1,1 @@
-"""The monitor's compiled front end: from samples to beats with their features, and unreadable spans."""
+"""The monitor's compiled loops, in the part of Python that `engine.portable` describes. They also become its C."""

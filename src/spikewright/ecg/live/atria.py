@@ -6,7 +6,7 @@ import numpy as np
 
 from spikewright.ecg.live.maths import TINY, bounded, dot, log_ratio, quantile
 from spikewright.ecg.live.state import HABITS, INTERVALS, P_SAMPLES, RATE, RING
-from spikewright.engine.jit import called, inlined
+from spikewright.engine.portable import called, inlined
 
 _P_START, _P_STEP = -0.255 * RATE, 2  # ticks: up to 0.06 s before the beat
 _RAMP = (np.linspace(-1, 1, P_SAMPLES) / np.linalg.norm(np.linspace(-1, 1, P_SAMPLES))).astype(np.float32)
@@ -16,13 +16,13 @@ _STEADINESS, _RECENT_STEADINESS = 2, 19  # places in `habits`
 
 
 @called
-def _cut_p_wave(s: Any, time: float, size: float) -> None:
+def _cut_p_wave(s: Any, beat_tick: int, offset: float, size: float) -> None:
     """Less its mean and slope, which belong to the baseline and the T wave before."""
-    tick, mean, gain = int(time + _P_START + RING + 0.5), np.float32(0), np.float32(1 / size)
+    tick, mean, gain = beat_tick + int(offset + _P_START + RING + 0.5), 0.0, 1 / size
     for index in range(P_SAMPLES):
         place = tick + _P_STEP * index
         s.p_wave[index] = (s.wave[place & RING - 1] + s.wave[(place + 1) & RING - 1]) * gain
-        mean += s.p_wave[index] / np.float32(P_SAMPLES)
+        mean += s.p_wave[index] / P_SAMPLES
     slope = dot(s.p_wave, 0, _RAMP, P_SAMPLES)
     for index in range(P_SAMPLES):
         s.p_wave[index] -= mean + slope * _RAMP[index]
@@ -35,7 +35,7 @@ def _power(wave: np.ndarray) -> float:
 
 @called
 def _cosine(one: np.ndarray, other: np.ndarray) -> float:
-    return dot(one, 0, other, P_SAMPLES) / np.sqrt(_power(one) * _power(other))
+    return dot(one, 0, other, P_SAMPLES) / (np.sqrt(_power(one)) * np.sqrt(_power(other)))
 
 
 @inlined
@@ -77,7 +77,7 @@ def _learn_habits(s: Any, interval: float, p_likeness: float, p_steadiness: floa
         1.0 * (step * earlier_step > 0),
         2 * close / compared,
         near / compared,
-        np.float64(this),
+        this,
         1.0 * (step > 0),
         p_likeness,
         p_steadiness,
@@ -92,10 +92,10 @@ def _learn_habits(s: Any, interval: float, p_likeness: float, p_steadiness: floa
 
 @called
 def describe_atria(
-    s: Any, time: float, interval: float, size: float, is_usual: bool, is_between: bool, features: np.ndarray
+    s: Any, slot: int, interval: float, size: float, is_usual: bool, is_between: bool, features: np.ndarray
 ) -> None:
     """`interval` is 0 where it is unknown, and `size` is that of the usual QRS."""
-    _cut_p_wave(s, time, size)
+    _cut_p_wave(s, s.beat_ticks[slot], s.beat_offsets[slot], size)
     likeness, steadiness = _cosine(s.p_wave, s.mean_p_wave), _cosine(s.p_wave, s.last_p_wave)
     # Where early beats outnumber the others, the P wave of the late ones is still the sinus node's.
     late_likeness, late_agreement = _cosine(s.p_wave, s.late_p_wave), _cosine(s.mean_p_wave, s.late_p_wave)
@@ -104,8 +104,8 @@ def describe_atria(
             _learn_habits(s, interval, likeness, steadiness)
         is_late = interval >= 0.95 * quantile(s.sorted_intervals, s.interval_count, 0.8)
         s.late_count += is_late
-        share = np.float32(1 / min(s.conducted_count + 1, 12))
-        late_share = np.float32(1 / min(s.late_count, 8) if is_late else 0)
+        share = 1 / min(s.conducted_count + 1, 12)
+        late_share = 1 / min(s.late_count, 8) if is_late else 0.0
         for index in range(P_SAMPLES):
             s.mean_p_wave[index] += share * (s.p_wave[index] - s.mean_p_wave[index])
             s.late_p_wave[index] += late_share * (s.p_wave[index] - s.late_p_wave[index])

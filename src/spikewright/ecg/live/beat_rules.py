@@ -27,9 +27,10 @@ from spikewright.ecg.live.episodes import (
     weigh,
 )
 from spikewright.ecg.live.state import RATE, ticks
-from spikewright.engine.jit import called, inlined
+from spikewright.engine.portable import called, inlined
 
 SHORTEST_PAUSE, SHORTEST_ASYSTOLE = ticks(2), ticks(4)
+SOME_VENTRICULAR = 0.3  # a window's chance, above which it confirms V beats
 _VERY_FAST, _FAST, _SLOW = 150, 100, 50  # beats a minute
 _RATE_LASTS = 6.0  # seconds of a fast or slow rate that begin its episode, and of another that end it
 _RATE_SLACK = 0.05  # share by which the rate must pass back over its limit to count against an open episode
@@ -42,6 +43,7 @@ _UNCONFIRMED_RUN, _SURE_RUN = ticks(6), 0.93
 _AF_BEGINS, _AF_ENDS, _AF_HIDES_S = 15.0, 30.0, 5.0
 _AF_MOST_A_BEAT = 2.5  # of those log odds, either way
 _AF_LOSS_BY_DOUBT = 5.0  # False beats make any rhythm look irregular.
+_AF_FIRST_BEATS = 8  # Evidence that begins within these dates from the start of the recording.
 _AF_LAG = ticks(3)  # by which its features trail a change
 
 
@@ -73,7 +75,7 @@ def begin_ventricular(d: Any, notices: np.ndarray, kind: int, start: int) -> Non
 def watch_fibrillation(d: Any, notices: np.ndarray, tick: int, log_odds: float, doubt: float) -> bool:
     """Return whether this beat may lie in atrial fibrillation. No episode reaches back over a beat labelled S."""
     amount = min(max(log_odds, -_AF_MOST_A_BEAT), _AF_MOST_A_BEAT) - _AF_LOSS_BY_DOUBT * doubt
-    evidence = weigh(d, AF, amount, tick - _AF_LAG if d.beats > 8 else 0, tick + PAST_PEAK)
+    evidence = weigh(d, AF, amount, tick - _AF_LAG if d.beats > _AF_FIRST_BEATS else 0, tick + PAST_PEAK)
     if d.is_open[AF] and evidence >= _AF_ENDS:
         finish(d, notices, AF, d.supports[AF])
     elif not d.is_open[AF] and evidence >= _AF_BEGINS:
@@ -111,8 +113,8 @@ def report_pause(d: Any, notices: np.ndarray, tick: int) -> None:
 def watch_runs(d: Any, notices: np.ndarray, tick: int, label: int, confidence: float) -> None:
     """Three ectopic beats of one class in a row are a run, and a fast ventricular one is a tachycardia."""
     if label != d.run_label or not d.run_count:
-        for kind in range(V_RUN, S_RUN + 1):
-            finish(d, notices, kind, d.supports[kind])
+        for run in range(V_RUN, S_RUN + 1):
+            finish(d, notices, run, d.supports[run])
         d.run_label, d.run_count, d.run_start, d.run_confidence = label, 0, tick, 0.0
     d.run_count, d.run_confidence = d.run_count + 1, d.run_confidence + confidence
     if d.run_count < _SHORTEST_RUN or (label != S and label != V):
@@ -120,7 +122,7 @@ def watch_runs(d: Any, notices: np.ndarray, tick: int, label: int, confidence: f
     # Beats can be wide for other reasons, so the rhythm network must confirm a run that is long or in doubt.
     rate, is_short = 60 * RATE * (d.run_count - 1) / (tick - d.run_start), tick - d.run_start < _UNCONFIRMED_RUN
     is_plain = is_short and (rate > _VERY_FAST or d.run_confidence > _SURE_RUN * d.run_count)
-    is_fast = rate > _FAST and (is_plain or d.ventricular > 0.3)
+    is_fast = rate > _FAST and (is_plain or d.ventricular > SOME_VENTRICULAR)
     kind = S_RUN if label == S else VT if is_fast else V_RUN
     if kind == VT and not is_ventricular(d):
         begin_ventricular(d, notices, kind, max(d.run_start - PAST_PEAK, d.supports[V_RUN]))
@@ -135,8 +137,8 @@ def watch_patterns(d: Any, notices: np.ndarray, tick: int, label: int) -> None:
     """Bigeminy and trigeminy: three or more ventricular beats, each the second or the third beat after the last."""
     d.since_v += 1
     if (label == V) != (d.since_v == d.pattern):
-        for kind in range(BIGEMINY, TRIGEMINY + 1):
-            finish(d, notices, kind, d.supports[kind])
+        for pattern in range(BIGEMINY, TRIGEMINY + 1):
+            finish(d, notices, pattern, d.supports[pattern])
         d.pattern_count = 0
     if label != V:
         return

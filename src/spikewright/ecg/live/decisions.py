@@ -7,6 +7,7 @@ import numpy as np
 from spikewright.ecg.live.beat_rules import (
     SHORTEST_ASYSTOLE,
     SHORTEST_PAUSE,
+    SOME_VENTRICULAR,
     begin_ventricular,
     end_beat_episodes,
     is_ventricular,
@@ -17,12 +18,15 @@ from spikewright.ecg.live.beat_rules import (
     watch_runs,
 )
 from spikewright.ecg.live.classes import ARTEFACT, FIBRILLATION, NO_ECG, NOISY, ORGANISED, STILL, TACHYCARDIA, N, S, V
+from spikewright.ecg.live.clock import sample_at
 from spikewright.ecg.live.episodes import (
     ASYSTOLE,
     FLAT_LINE,
     KINDS,
     LOST,
     PAST_PEAK,
+    SPAN,
+    STILL_OPEN,
     V_RUN,
     VF,
     VT,
@@ -30,13 +34,14 @@ from spikewright.ecg.live.episodes import (
     close_span,
     finish,
     mark_unreadable,
+    span_reason,
     support,
     weigh,
 )
 from spikewright.ecg.live.features import FAMILIAR
 from spikewright.ecg.live.quality import GUARD, JOIN
 from spikewright.ecg.live.state import CANDIDATE, CLIPPING, FAULT, FLAT, GAP, NOISE, ODD_WINDOW, RATE, WINDOW, ticks
-from spikewright.engine.jit import called, entry, inlined
+from spikewright.engine.portable import called, entry, exp, inlined, log
 
 _KIND_COUNT = len(KINDS)
 _HALF_STEP = ticks(0.3)  # half the time from one window to the next
@@ -49,7 +54,6 @@ _SOME_NOISE, _TURNS_NOISY, _STAYS_NOISY = 0.1, 0.8, 0.5  # a window's chances of
 _SURE_IN_NOISE, _SURE_OF_ECTOPIC = 0.97, 0.9  # the chance that N needs in an unreadable span; any other, in some noise
 _SURE_OF_BEAT, _LIKELY_BEAT, _LIKELY_ARTEFACT, _SURE_OF_ARTEFACT = 0.06, 0.25, 0.6, 0.85  # chances of an artefact
 _DOUBT_IF_CLIPPED = 1.0  # taken from a clipped window's log odds of a ventricular rhythm
-_SOME_VENTRICULAR = 0.3  # a window's chance, above which steady V beats stay V
 _SURE_OF_NORMAL, _SLOW_BEAT_WEIGHT = 0.9, 4  # Such a beat, after a second of quiet, counts as this many.
 _P_WAVE_STRENGTH, _UNFAMILIAR = 0.18, 0.6  # a share of the usual beat's height; a distance from its shape
 _FEW_STRAYS = 2  # in a row, which make a silence a possible asystole
@@ -60,11 +64,23 @@ _BEATS_LOST, _RHYTHM_LOST = ticks(8), ticks(60)  # without a beat: ends rates, r
 _FEW_BEATS, _SURELY_AN_ECG = 4, 20  # beats given out, after which a silence is an alarm; the signal stays an ECG
 _AGONAL_WIDTH, _AGONAL_STRENGTH = 1.25, 0.8  # An agonal complex passes these shares of the usual width and height.
 _AGONAL_INTERVAL, _RECOVERED_BEATS = ticks(0.9), 5  # This many shorter intervals in a row are a rhythm again.
+_QUICK_COMPLEXES = 3  # So many such intervals already stop the complexes from counting as a standstill.
+_LIKELY_STILL, _SURELY_ORGANISED = 0.5, 0.9  # a window's chances
+_LIKELY_VENTRICULAR, _SURELY_VENTRICULAR = 0.5, 0.9
+_ARTEFACT_IN_VT = 0.9  # the chance of an artefact that drops a candidate in a sure ventricular tachycardia
+# Fibrillation's share of the ventricular windows: to begin as VF, to turn from VT to VF, and to turn back.
+_BEGINS_AS_VF, _TURNS_VF, _TURNS_VT = 0.6, 0.75, 0.15
+_FIBRILLATION_GAIN = 0.2  # the weight of each window in that share
+_ECG_BIAS = 1.0  # log odds by which each finding leans towards the present belief about whether this is an ECG
+_AF_WHILE_VENTRICULAR = -1.0  # the log odds of atrial fibrillation that a beat in a ventricular rhythm counts for
+_WIDTH_MEMORY = 64  # normal beats
+_LEAST_CHANCE = 1e-6  # keeps log odds finite
 
 
 @inlined
 def _log_odds(chance: float) -> float:
-    return min(max(np.log((chance + 1e-6) / (1 - chance + 1e-6)), -_MOST_A_WINDOW), _MOST_A_WINDOW)
+    odds = (chance + _LEAST_CHANCE) / (1 - chance + _LEAST_CHANCE)
+    return min(max(log(odds), -_MOST_A_WINDOW), _MOST_A_WINDOW)
 
 
 @inlined
@@ -73,7 +89,7 @@ def _softmax(logits: np.ndarray, chances: np.ndarray) -> None:
     for logit in logits:
         highest = max(highest, logit)
     for index in range(len(chances)):
-        chances[index] = np.exp(logits[index] - highest) if index < len(logits) else 0.0
+        chances[index] = exp(logits[index] - highest) if index < len(logits) else 0.0
         total += chances[index]
     for index in range(len(chances)):
         chances[index] /= total
@@ -113,17 +129,18 @@ def _watch_ventricles(d: Any, notices: np.ndarray, middle: int, chances: np.ndar
         amount -= _DOUBT_IF_CLIPPED
     if amount > 0:
         is_first = not (d.is_open[kind] or d.evidence[kind])
-        d.fibrillation += (chances[FIBRILLATION] / d.ventricular - d.fibrillation) * (1.0 if is_first else 0.2)
+        gain = 1.0 if is_first else _FIBRILLATION_GAIN
+        d.fibrillation += (chances[FIBRILLATION] / d.ventricular - d.fibrillation) * gain
     evidence = weigh(d, kind, amount, middle - _HALF_STEP, middle + _HALF_STEP)
     if not d.is_open[kind]:
         if evidence >= _VENTRICULAR_BEGINS * (1 + d.is_open[ASYSTOLE]):
             start, d.evidence[kind] = d.onsets[kind], 0.0
-            kind = VF if d.fibrillation > 0.6 else VT
+            kind = VF if d.fibrillation > _BEGINS_AS_VF else VT
             begin_ventricular(d, notices, kind, start)
             support(d, kind, middle + _HALF_STEP)
     elif evidence >= _VENTRICULAR_ENDS:
         finish(d, notices, kind, d.supports[kind])
-    elif not evidence and (d.fibrillation < 0.15 if kind == VF else d.fibrillation > 0.75):
+    elif not evidence and (d.fibrillation < _TURNS_VT if kind == VF else d.fibrillation > _TURNS_VF):
         finish(d, notices, kind, d.supports[kind])
         begin(d, notices, VT + VF - kind, d.ends[kind])
         kind = VT + VF - kind
@@ -178,9 +195,9 @@ def _take_window(d: Any, notices: np.ndarray, window: Any, chances: np.ndarray) 
             _watch_ventricles(d, notices, now - WINDOW // 2, chances)
         return
     if window.kind == ODD_WINDOW and d.no_ecg > _SURELY_NO_ECG:  # Then only a clear ECG counts against it.
-        _doubt_ecg(d, _log_odds(chances[NO_ECG] + chances[NOISY] + chances[STILL]) + 1)
+        _doubt_ecg(d, _log_odds(chances[NO_ECG] + chances[NOISY] + chances[STILL]) + _ECG_BIAS)
     elif window.kind == ODD_WINDOW or d.no_ecg <= _SURELY_NO_ECG:
-        _doubt_ecg(d, _log_odds(chances[NO_ECG]) - 1)
+        _doubt_ecg(d, _log_odds(chances[NO_ECG]) - _ECG_BIAS)
     _watch_ventricles(d, notices, now - WINDOW // 2, chances)
     d.noise, d.organised = chances[NOISY] + chances[NO_ECG], chances[ORGANISED]
     d.is_noisy = d.no_ecg > 0 or d.noise > (_STAYS_NOISY if d.is_noisy else _TURNS_NOISY)
@@ -188,21 +205,21 @@ def _take_window(d: Any, notices: np.ndarray, window: Any, chances: np.ndarray) 
         return
     last_sign_of_life = max(d.last_beat, d.last_ventricular)
     is_silent = window.settled - last_sign_of_life >= SHORTEST_ASYSTOLE
-    is_agonal = (
-        d.is_arrested and now - d.last_agonal < SHORTEST_ASYSTOLE and d.quick_count < 3 and d.supports[VF] > d.last_beat
-    )
+    is_agonal = d.is_arrested and now - d.last_agonal < SHORTEST_ASYSTOLE and d.quick_count < _QUICK_COMPLEXES
+    is_agonal = is_agonal and d.supports[VF] > d.last_beat
+    looks_still = chances[STILL] > _LIKELY_STILL
     d.hum_count = d.hum_count + 1 if window.kind == ODD_WINDOW and window.is_humming else 0
     if d.hum_count >= _HUM_WINDOWS and now - last_sign_of_life > SHORTEST_ASYSTOLE:
         d.last_hum = now
     if window.kind == ODD_WINDOW and window.start > d.last_beat + _HALF_STEP:
         d.first_swing = d.first_swing or (now if window.is_swinging else 0)
-        d.last_still = window.start if chances[STILL] > 0.5 else d.last_still
+        d.last_still = window.start if looks_still else d.last_still
     is_back = window.start > max(d.fault_end, d.last_hum) and not window.is_humming
-    if d.is_open[LOST] and is_back and is_silent and chances[STILL] > 0.5:  # The signal is back, but no beat with it.
+    if d.is_open[LOST] and is_back and is_silent and looks_still:  # The signal is back, but no beat with it.
         finish(d, notices, LOST, window.start)
         begin(d, notices, FLAT_LINE, window.start)
     is_doubtful = d.is_open[FLAT_LINE] + d.is_open[LOST] > 0
-    is_still = chances[STILL] > 0.5 or is_agonal or (d.last_hum == now and not (window.is_swinging or d.is_arrested))
+    is_still = looks_still or is_agonal or (d.last_hum == now and not (window.is_swinging or d.is_arrested))
     if d.is_open[ASYSTOLE]:
         if weigh(d, ASYSTOLE, 1.0 if is_agonal else _log_odds(chances[STILL]), now, window.start) >= _ASYSTOLE_ENDS:
             finish(d, notices, ASYSTOLE, d.supports[ASYSTOLE])
@@ -224,7 +241,8 @@ def _take_window(d: Any, notices: np.ndarray, window: Any, chances: np.ndarray) 
 def _shows_life(d: Any, candidate: Any, chances: np.ndarray) -> bool:
     """After an arrest a beat must be beyond doubt. Slow complexes far wider than the person's own are agonal."""
     if d.usual_width and candidate.width > _AGONAL_WIDTH * d.usual_width:
-        if chances[ARTEFACT] < _SURE_OF_BEAT and d.organised > 0.9:  # If they keep coming, it is an escape rhythm.
+        if chances[ARTEFACT] < _SURE_OF_BEAT and d.organised > _SURELY_ORGANISED:
+            # If they keep coming, it is an escape rhythm.
             d.escape_count = d.escape_count + 1 if candidate.end - d.last_escape < _ESCAPE_INTERVAL else 0
             d.last_escape = candidate.end
             if d.escape_count >= _RECOVERED_BEATS:
@@ -236,7 +254,7 @@ def _shows_life(d: Any, candidate: Any, chances: np.ndarray) -> bool:
             return False
     if candidate.distance < FAMILIAR:
         return chances[ARTEFACT] < _LIKELY_ARTEFACT
-    return chances[ARTEFACT] < _SURE_OF_BEAT or (chances[ARTEFACT] < _LIKELY_BEAT and d.organised > 0.9)
+    return chances[ARTEFACT] < _SURE_OF_BEAT or (chances[ARTEFACT] < _LIKELY_BEAT and d.organised > _SURELY_ORGANISED)
 
 
 @inlined
@@ -252,19 +270,20 @@ def _label(d: Any, candidate: Any, chances: np.ndarray) -> int:
     label, tick = N, candidate.end
     for other in range(ARTEFACT):
         label = other if chances[other] > chances[label] else label
-    if d.is_open[VF] and (d.ventricular > 0.5 or tick < d.supports[VF]):
+    if d.is_open[VF] and (d.ventricular > _LIKELY_VENTRICULAR or tick < d.supports[VF]):
         return ARTEFACT
     if d.is_arrested and not d.is_open[VT] and not _shows_life(d, candidate, chances):
         return ARTEFACT
-    if d.is_open[VT] and d.ventricular > 0.9 and tick - d.starts[VT] > WINDOW:  # The rhythm outweighs the shape.
+    if d.is_open[VT] and d.ventricular > _SURELY_VENTRICULAR and tick - d.starts[VT] > WINDOW:
+        # The rhythm outweighs the shape.
         chances[V] = max(chances[V], d.ventricular * (1 - chances[ARTEFACT]))
-        return V if chances[ARTEFACT] < 0.9 else ARTEFACT
+        return V if chances[ARTEFACT] < _ARTEFACT_IN_VT else ARTEFACT
     if candidate.is_clipped and not d.is_open[VT]:
         return ARTEFACT
     if _is_stray(d, candidate) and (candidate.is_spike or label != N):
         return ARTEFACT
     # An ectopic beat is early or of another shape, however odd the person's usual beat may look.
-    is_conducted = label == S or (label == V and d.is_usual_normal and d.ventricular < _SOME_VENTRICULAR)
+    is_conducted = label == S or (label == V and d.is_usual_normal and d.ventricular < SOME_VENTRICULAR)
     if candidate.is_steady and is_conducted:
         label, chances[N] = N, chances[N] + chances[label]
     # A normal beat is worse to lose than to invent, unless there is other reason for doubt.
@@ -306,16 +325,14 @@ def _take_beat(d: Any, notices: np.ndarray, candidate: Any, label: int, af_log_o
         watch_rate(d, notices, tick, interval)
     else:
         d.run_count = d.last_interval = 0
-    if (
-        watch_fibrillation(d, notices, tick, -1.0 if is_ventricular(d) else af_log_odds, chances[ARTEFACT])
-        and label == S
-    ):
+    af_log_odds = _AF_WHILE_VENTRICULAR if is_ventricular(d) else af_log_odds
+    if watch_fibrillation(d, notices, tick, af_log_odds, chances[ARTEFACT]) and label == S:
         label = N
     watch_runs(d, notices, tick, label, chances[label])
     watch_patterns(d, notices, tick, label)
     d.beats, d.last_beat, d.is_arrested, d.first_swing = d.beats + 1, tick, False, 0
     if label == N:
-        d.usual_width += (candidate.width - d.usual_width) / min(d.beats, 64)
+        d.usual_width += (candidate.width - d.usual_width) / min(d.beats, _WIDTH_MEMORY)
     if candidate.is_steady and label == N:
         d.is_usual_normal = True
     elif candidate.distance > FAMILIAR and (d.is_open[V_RUN] or d.is_open[VT]):
@@ -336,20 +353,36 @@ def _end_recording(d: Any, notices: np.ndarray, end: int) -> None:
         finish(d, notices, kind, end if goes_on else d.supports[kind])
 
 
+@inlined
+def _give_in_samples(d: Any, s: Any, notices: np.ndarray) -> None:
+    """Turn the notices' ticks into samples, and drop the spans that then hold none."""
+    kept = 0
+    for index in range(d.notices_out):
+        old, new = notices[index], notices[kept]
+        new.what, new.code, new.start = old.what, old.code, min(sample_at(s, old.start, 0.0), s.samples)
+        new.end = STILL_OPEN if old.end == STILL_OPEN else min(sample_at(s, old.end, 0.0), s.samples)
+        kept += new.what != SPAN or new.start < new.end
+    d.notices_out = kept
+    if d.span_end:
+        d.open_span[0], d.open_span[1] = sample_at(s, d.span_start, 0.0), sample_at(s, d.span_end, 0.0)
+        d.open_span[2] = span_reason(d)
+
+
 @entry
 def decide(
     state: np.ndarray,
+    front_end: np.ndarray,
     findings: np.ndarray,
     beat_logits: np.ndarray,
     af_logits: np.ndarray,
     window_logits: np.ndarray,
-    end: int,
-    chances: np.ndarray,
+    is_last: bool,
     beats: np.ndarray,
     notices: np.ndarray,
 ) -> tuple[int, int]:
-    """Return how many beats (peak, label and confidence) and notices were written. `end` is -1 until the last call."""
-    d, candidates, irregular, windows = state[0], 0, 0, 0
+    """Return how many beats and notices were written, both with their times in samples."""
+    d, s, candidates, irregular, windows = state[0], front_end[0], 0, 0, 0
+    chances = d.chances
     d.beats_out = d.notices_out = 0
     for index in range(len(findings)):
         finding = findings[index]
@@ -360,15 +393,17 @@ def decide(
             if d.no_ecg:
                 # A slow heart has few beats to set against the windows between them.
                 is_slow = chances[N] > _SURE_OF_NORMAL and finding.end - finding.start > RATE
-                _doubt_ecg(d, (_log_odds(chances[ARTEFACT]) + 1) * (_SLOW_BEAT_WEIGHT if is_slow else 1))
+                _doubt_ecg(d, (_log_odds(chances[ARTEFACT]) + _ECG_BIAS) * (_SLOW_BEAT_WEIGHT if is_slow else 1))
             af_log_odds = af_logits[irregular, 1] - af_logits[irregular, 0] if finding.is_irregular else -np.inf
             irregular += finding.is_irregular
             d.stray_count = d.stray_count + 1 if _is_stray(d, finding) else 0
             shape = _label(d, finding, chances)
             if shape != ARTEFACT:
                 label = _take_beat(d, notices, finding, shape, af_log_odds, chances)
-                beats[d.beats_out, 0], beats[d.beats_out, 1] = finding.peak, label
-                beats[d.beats_out, 2] = chances[label] + (chances[shape] if label != shape else 0.0)
+                beat = beats[d.beats_out]
+                beat.sample = max(min(sample_at(s, finding.end, finding.peak), s.samples - 1), 0)
+                beat.label, beat.row = label, candidates
+                beat.confidence = min(chances[label] + (chances[shape] if label != shape else 0.0), 1.0)
                 d.beats_out += 1
             candidates += 1
         else:
@@ -379,6 +414,7 @@ def decide(
                 for other in range(len(chances)):
                     chances[other] = other == ORGANISED
             _take_window(d, notices, finding, chances)
-    if end >= 0:
-        _end_recording(d, notices, end)
+    if is_last:
+        _end_recording(d, notices, s.end_tick + (s.end_offset > 0))
+    _give_in_samples(d, s, notices)
     return d.beats_out, d.notices_out

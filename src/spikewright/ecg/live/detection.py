@@ -8,14 +8,15 @@ from typing import Any
 import numpy as np
 
 from spikewright.ecg.live.maths import TINY
-from spikewright.ecg.live.state import NEVER, QUEUE, RATE, RING, ticks
-from spikewright.engine.jit import called, inlined
+from spikewright.ecg.live.state import NEVER, POWER_RING, QUEUE, RATE, RING, ticks
+from spikewright.engine.portable import LOG_OF_TWO, called, exp, inlined
 
 REFRACTORY = ticks(0.2)
 _T_WAVE, _TALL_T_WAVE = ticks(0.38), ticks(0.34)
 _OLDEST_SPARE = ticks(1.6)
 _PATIENCE = ticks(2)
 _CENTROID_REACH = ticks(0.075)
+_CENTROID_TAPER = 1 / (_CENTROID_REACH + 1) ** 2
 _BEND_REACH = ticks(0.06)
 # Fitted to DS1, the paced records and svdb. Intervals are shares of the usual one.
 _LEVEL_SHARE, _NOISE_SHARE = 0.425, 0.5  # The threshold takes these of the beats' height and of the noise's.
@@ -40,13 +41,13 @@ def last_beat(s: Any) -> int:
 def expected_height(s: Any, now: int) -> float:
     """The recent beats' height, which halves each second once none has come for two."""
     overdue = now - last_beat(s) - _PATIENCE
-    return s.level * 0.5 ** (overdue / RATE) if overdue > 0 else s.level
+    return s.level * exp(-LOG_OF_TWO * overdue / RATE) if overdue > 0 else s.level
 
 
 @called
 def _sharpness(s: Any, tick: int) -> float:
     """Curvature against slope: near 1 for a narrow QRS, and under a half for a T wave or a pulse."""
-    bends = np.float32(0)
+    bends = 0.0
     for centre in range(tick - _BEND_REACH, tick + _BEND_REACH + 1):
         middle = s.wave[centre & RING - 1]
         bend = s.wave[(centre - 2) & RING - 1] - middle - middle + s.wave[(centre + 2) & RING - 1]
@@ -68,11 +69,11 @@ def _accept(s: Any, tick: int, height: float) -> None:
     # The centre of the slopes' power moves smoothly with the signal, where the highest sample would jump.
     weight = moment = 0.0
     for offset in range(-_CENTROID_REACH, _CENTROID_REACH + 1):
-        power = s.power[(tick + offset) & RING - 1] * (1 - offset * offset * (1 / (_CENTROID_REACH + 1) ** 2))
+        power = s.power[(tick + offset) & POWER_RING - 1] * (1 - offset * offset * _CENTROID_TAPER)
         weight, moment = weight + power, moment + power * offset
     slot = s.found % QUEUE
     s.beat_ticks[slot], s.beat_heights[slot], s.beat_sharpness[slot] = tick, height, _sharpness(s, tick)
-    s.beat_times[slot] = tick + (moment / weight if weight else 0.0)
+    s.beat_offsets[slot] = moment / weight if weight else 0.0
     s.found += 1
     s.spare_height = 0
 
@@ -150,7 +151,7 @@ def keep_candidates(s: Any, reference: float, tallest: float) -> None:
     for beat in range(s.released, s.found):
         old, new = beat % QUEUE, kept % QUEUE
         if _FIRST_HEIGHT * reference < s.beat_heights[old] <= tallest:
-            s.beat_ticks[new], s.beat_times[new] = s.beat_ticks[old], s.beat_times[old]
+            s.beat_ticks[new], s.beat_offsets[new] = s.beat_ticks[old], s.beat_offsets[old]
             s.beat_heights[new], s.beat_sharpness[new] = s.beat_heights[old], s.beat_sharpness[old]
             kept += 1
     s.found, s.level = kept, 0.8 * reference

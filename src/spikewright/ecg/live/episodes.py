@@ -4,9 +4,10 @@ from typing import Any
 
 import numpy as np
 
+from spikewright.ecg.live.classes import BEAT_CLASSES
 from spikewright.ecg.live.quality import JOIN
 from spikewright.ecg.live.state import NOT_ECG, ticks
-from spikewright.engine.jit import called, inlined
+from spikewright.engine.portable import called, inlined
 
 KINDS = {
     "asystole": "Asystole",
@@ -26,7 +27,12 @@ KINDS = {
 """The kinds of episode with their titles, the most urgent first."""
 ASYSTOLE, VF, VT, FLAT_LINE, PAUSE, AF, BRADYCARDIA, TACHYCARDIA, V_RUN, S_RUN, BIGEMINY, TRIGEMINY, LOST = range(13)
 EPISODE, SPAN, STILL_OPEN = 0, 1, -1
-"""A notice is a row: EPISODE or SPAN, its kind or reason, its start, and its end or STILL_OPEN."""
+NOTICE = np.dtype([("what", "i4"), ("code", "i4"), ("start", "i8"), ("end", "i8")], align=True)
+"""EPISODE or SPAN, its kind or reason, its start, and its end or STILL_OPEN."""
+NOTICES_A_FINDING = 2 * len(KINDS)
+"""The most that one finding, or the end of the recording, can cause."""
+BEAT = np.dtype([("sample", "i8"), ("label", "i4"), ("confidence", "f4"), ("row", "i4")], align=True)
+"""`row` counts the candidates of one call."""
 PAST_PEAK = ticks(0.1)
 
 DECISIONS = np.dtype(
@@ -35,7 +41,7 @@ DECISIONS = np.dtype(
         ("is_open", "i1", len(KINDS)),
         ("starts", "i8", len(KINDS)),
         ("ends", "i8", len(KINDS)),  # of the last one that closed
-        ("evidence", "f8", len(KINDS)),
+        ("evidence", "f4", len(KINDS)),
         ("onsets", "i8", len(KINDS)),  # where the evidence for it began
         ("supports", "i8", len(KINDS)),  # up to where it surely lasted
         # The unreadable span, which is open while its end is not 0
@@ -43,27 +49,28 @@ DECISIONS = np.dtype(
         ("span_end", "i8"),
         ("span_reason", "i8"),
         ("span_votes", "i8"),  # for its being no ECG, less those for noise
+        ("open_span", "i8", 3),  # for callers: its start and end in samples, and its reason
         ("closed_end", "i8"),
         ("fault_end", "i8"),
         ("is_clipped", "?"),  # the latest fault
         # Windows
-        ("noise", "f8"),  # the latest one's chance of it
-        ("organised", "f8"),
+        ("noise", "f4"),  # the latest one's chance of it
+        ("organised", "f4"),
         ("hum_count", "i8"),
         ("last_hum", "i8"),
         ("first_swing", "i8"),  # the end of the first window since the last beat whose baseline swings, or 0
         ("last_still", "i8"),
         ("is_noisy", "?"),
-        ("no_ecg", "f8"),  # evidence
-        ("ventricular", "f8"),  # the latest one's chance
-        ("fibrillation", "f8"),  # from 0 for tachycardia to 1
+        ("no_ecg", "f4"),  # evidence
+        ("ventricular", "f4"),  # the latest one's chance
+        ("fibrillation", "f4"),  # from 0 for tachycardia to 1
         ("last_ventricular", "i8"),
         ("is_arrested", "?"),  # no beat since asystole or a long fibrillation
         # Beats that were given out
         ("beats", "i8"),
         ("last_beat", "i8"),
         ("last_interval", "i8"),
-        ("usual_width", "f8"),  # of the normal ones
+        ("usual_width", "f4"),  # of the normal ones
         ("last_agonal", "i8"),
         ("quick_count", "i8"),  # of complexes in a row that are too quick to be agonal
         ("last_escape", "i8"),
@@ -74,15 +81,16 @@ DECISIONS = np.dtype(
         ("run_label", "i8"),
         ("run_count", "i8"),
         ("run_start", "i8"),
-        ("run_confidence", "f8"),  # the sum over its beats
+        ("run_confidence", "f4"),  # the sum over its beats
         ("last_v", "i8"),
         ("since_v", "i8"),  # beats
         ("pattern", "i8"),  # beats from one V to the next, and how often and since when that has held
         ("pattern_count", "i8"),
         ("pattern_start", "i8"),
+        ("chances", "f4", len(BEAT_CLASSES)),  # of each class, for the finding in hand
         # How much of the output arrays one call has filled.
-        ("beats_out", "i8"),
-        ("notices_out", "i8"),
+        ("beats_out", "i4"),
+        ("notices_out", "i4"),
     ],
     align=True,
 )
@@ -90,8 +98,8 @@ DECISIONS = np.dtype(
 
 @called
 def _notify(d: Any, notices: np.ndarray, what: int, code: int, start: int, end: int) -> None:
-    row = notices[d.notices_out]
-    row[0], row[1], row[2], row[3] = what, code, start, end
+    notice = notices[d.notices_out]
+    notice.what, notice.code, notice.start, notice.end = what, code, start, end
     d.notices_out += 1
 
 
@@ -145,13 +153,18 @@ def weigh(d: Any, kind: int, amount: float, start: int, end: int) -> float:
     return d.evidence[kind]
 
 
+@inlined
+def span_reason(d: Any) -> int:
+    return NOT_ECG if d.span_votes > 0 else d.span_reason
+
+
 @called
 def close_span(d: Any, notices: np.ndarray, latest_end: int) -> None:
     if d.span_end:
-        end, reason = min(d.span_end, latest_end), NOT_ECG if d.span_votes > 0 else d.span_reason
+        end = min(d.span_end, latest_end)
         if end > d.span_start:
             d.closed_end = end
-            _notify(d, notices, _plain(SPAN), reason, d.span_start, end)
+            _notify(d, notices, _plain(SPAN), span_reason(d), d.span_start, end)
         d.span_end = 0
 
 

@@ -10,22 +10,20 @@ from typing import Any
 
 import numpy as np
 
+from spikewright.ecg.live import columns
 from spikewright.ecg.live.atria import describe_atria
+from spikewright.ecg.live.clock import ticks_to_end
 from spikewright.ecg.live.detection import keep_candidates
 from spikewright.ecg.live.maths import TINY, bounded, log_ratio, quantile, remember, unlikeness
-from spikewright.ecg.live.state import FEATURE_GROUPS, INTERVALS, QUEUE, RATE, RING, SHAPES, WAVE_SAMPLES, ticks
-from spikewright.engine.jit import called, inlined
+from spikewright.ecg.live.state import INTERVALS, POWER_RING, QUEUE, RATE, RING, SHAPES, WAVE_SAMPLES, ticks
+from spikewright.engine.portable import called, exp, inlined
 
 _PLACES = np.linspace(-1, 1.1, WAVE_SAMPLES)
-WAVE_TIMES = (0.2 * _PLACES + 0.14 * _PLACES**3) * RATE
+WAVE_TIMES = ((0.2 * _PLACES + 0.14 * _PLACES**3) * RATE).astype(np.float32)
 """Ticks from the beat: 0.34 s before it to 0.41 s after, densest in the QRS."""
 _QRS_FIRST, _QRS_END = np.searchsorted(WAVE_TIMES, [-0.09 * RATE, 0.11 * RATE]).tolist()
 _P_FIRST, _P_END = np.searchsorted(WAVE_TIMES, [-0.27 * RATE, -0.08 * RATE]).tolist()
-_TIMING = 2 * WAVE_SAMPLES
-_CONTEXT = _TIMING + FEATURE_GROUPS["timing"]
-_HISTORY = _CONTEXT + FEATURE_GROUPS["context"]
-DISTANCE_COLUMN, IS_BETWEEN_COLUMN = _TIMING + 19, _HISTORY - 4
-REGULARITY_COLUMN, HEIGHT_COLUMN = _TIMING + 17, _CONTEXT + 2
+_LEAD = ticks(0.5)  # more than a wave reaches back, so that dropping a place's fraction rounds it down
 _SAME_SHAPE = 0.12  # `unlikeness` below which a QRS joins a running shape
 FAMILIAR = 0.4  # `_qrs_distance` below which a beat looks like the usual one
 _OTHER_SHAPE = 0.6  # `_qrs_distance` above which a beat is not the usual one
@@ -41,38 +39,43 @@ _FAST_INTERVAL = 0.56  # seconds; blunt beats that come faster may be a tachycar
 _SETTLED_BEATS = 8  # usual beats, after which the person's own means are trusted
 _DWARFS = 10  # times the height of the candidates before it
 _SPIKE_SHARPNESS, _T_WAVE_END, _NO_T_WAVE = 1.9, ticks(0.5), 0.06  # The last is a share of the usual beat's size.
-_LATENESS_COLUMN, _LONG_LATENESS_COLUMN = _TIMING + 8, _TIMING + 11  # against the median and the long mean interval
 _ON_TIME, _REGULAR, _STEADY_SHAPE = 0.05, 0.8, 0.25  # a share of the interval; a share of intervals; a distance
 
 
 @inlined
-def _compressed(value: np.float32) -> np.float32:
+def _compressed(value: float) -> float:
     """Steep near zero, so that a P wave is not lost beside a QRS twenty times its size."""
-    four = np.float32(4)
-    return max(min(four * value / np.sqrt(np.float32(1) + np.float32(12) * abs(value)), four), -four)
+    return max(min(4 * value / np.sqrt(1 + 12 * abs(value)), 4.0), -4.0)
+
+
+@inlined
+def _log_feature(value: float, other: float) -> float:
+    return bounded(log_ratio(value, other))
 
 
 @called
-def _cut(s: Any, time: float, wave: np.ndarray, first: int, end: int) -> None:
+def _cut(s: Any, slot: int, wave: np.ndarray, first: int, end: int) -> None:
+    start, offset = s.beat_ticks[slot] - _LEAD, s.beat_offsets[slot] + _LEAD
     for index in range(first, end):
-        place = time + RING + WAVE_TIMES[index]
-        tick = int(place)
-        before = s.wave[tick & RING - 1]
-        wave[index] = before + np.float32(place - tick) * (s.wave[(tick + 1) & RING - 1] - before)
+        place = offset + WAVE_TIMES[index]
+        whole = int(place)
+        before = s.wave[(start + whole) & RING - 1]
+        wave[index] = before + (place - whole) * (s.wave[(start + whole + 1) & RING - 1] - before)
 
 
 @called
-def _cut_beat(s: Any, time: float) -> None:
-    _cut(s, time, s.beat_wave, 0, WAVE_SAMPLES)
-    if s.beats and time + WAVE_TIMES[-1] > s.last_tick:  # The usual beat stands in for what the end cut off.
+def _cut_beat(s: Any, slot: int) -> None:
+    _cut(s, slot, s.beat_wave, 0, WAVE_SAMPLES)
+    remaining = ticks_to_end(s, s.beat_ticks[slot]) - s.beat_offsets[slot]
+    if s.beats and WAVE_TIMES[WAVE_SAMPLES - 1] > remaining:  # The usual beat stands in for what the end cut off.
         for index in range(1, WAVE_SAMPLES):
-            if time + WAVE_TIMES[index] > s.last_tick - 2:
+            if WAVE_TIMES[index] > remaining - 2:
                 s.beat_wave[index] = s.beat_wave[index - 1] + s.shapes[s.usual, index] - s.shapes[s.usual, index - 1]
-    mean = np.float32(0)
+    mean = 0.0
     for index in range(WAVE_SAMPLES):
         mean += s.beat_wave[index]
     for index in range(WAVE_SAMPLES):
-        s.beat_wave[index] -= mean / np.float32(WAVE_SAMPLES)
+        s.beat_wave[index] -= mean / WAVE_SAMPLES
 
 
 @inlined
@@ -99,16 +102,16 @@ def _sort_into_shapes(s: Any, timing: float, is_foreign: bool) -> int:
             own = shape
     if own < 0:
         own, s.shape_counts[rarest] = rarest, 0
-    if not is_foreign or s.shape_counts[own] < max(0.5 * s.shape_counts[s.usual], 1):
+    if not is_foreign or s.shape_counts[own] < max(0.5 * s.shape_counts[s.usual], 1.0):
         s.shape_counts[own] += 1
-    share = np.float32(1 / min(s.shape_counts[own], 16))
+    share = 1 / min(s.shape_counts[own], 16.0)
     for index in range(WAVE_SAMPLES):
         s.shapes[own, index] += share * (s.beat_wave[index] - s.shapes[own, index])
-    s.shape_timings[own] += (timing - s.shape_timings[own]) / min(s.shape_counts[own], 32)
+    s.shape_timings[own] += (timing - s.shape_timings[own]) / min(s.shape_counts[own], 32.0)
     best = 0.0
     for shape in range(SHAPES):
         if 1.23 * s.shape_counts[shape] > best:  # The most that timing can add.
-            standing = s.shape_counts[shape] * np.exp(np.float32(4 * min(s.shape_timings[shape], 0.05)))
+            standing = s.shape_counts[shape] * exp(4 * min(s.shape_timings[shape], 0.05))
             if standing > best:
                 s.usual, best = shape, standing
     return own
@@ -119,10 +122,13 @@ def _write_waves(s: Any, features: np.ndarray) -> float:
     """The groups "wave" and "difference". Returns the size of the usual QRS."""
     template, scale, skew = s.shapes[s.usual], TINY, 0.0
     for index in range(_QRS_FIRST, _QRS_END):
-        value = np.float64(template[index])
-        scale, skew = scale + value * value, skew + value * value * value
+        scale += template[index] * template[index]
     size = 2 * np.sqrt(scale / (_QRS_END - _QRS_FIRST))
-    gain = np.float32((1 if skew >= 0 else -1) / size)
+    gain = 1 / size
+    for index in range(_QRS_FIRST, _QRS_END):
+        value = template[index] * gain
+        skew += value * value * value
+    gain = gain if skew >= 0 else -gain
     for index in range(WAVE_SAMPLES):
         features[index] = s.beat_wave[index] * gain
         features[WAVE_SAMPLES + index] = (s.beat_wave[index] - template[index]) * gain
@@ -134,21 +140,22 @@ def _write_waves(s: Any, features: np.ndarray) -> float:
 @called
 def _width(s: Any, tick: int) -> float:
     """How far the slopes' power spreads about the beat, in tenths of a second."""
-    weight = moment = square = np.float32(0)
+    weight = moment = square = 0.0
     for offset in range(-_WIDTH_REACH, _WIDTH_REACH + 1):
-        power, place = s.power[(tick + offset) & RING - 1], np.float32(offset)
-        weight, moment, square = weight + power, moment + power * place, square + power * place * place
-    return 20 * np.sqrt(abs(square / (weight + TINY) - (moment / (weight + TINY)) ** 2)) / RATE
+        power = s.power[(tick + offset) & POWER_RING - 1]
+        weight, moment, square = weight + power, moment + power * offset, square + power * offset * offset
+    centre = moment / (weight + TINY)
+    return 20 * np.sqrt(abs(square / (weight + TINY) - centre * centre)) / RATE
 
 
 @called
 def _surroundings(s: Any, first: int, end: int) -> tuple[float, float, float]:
     """The envelope's least and mean value, and the range of the signal with its baseline."""
-    least, total, high, low = np.float32(np.inf), np.float32(0), np.float32(-np.inf), np.float32(np.inf)
+    least, total, high, low = np.inf, 0.0, -np.inf, np.inf
     for tick in range(first, end, 3):
         value, level = s.envelope[tick & RING - 1], s.smooth[tick & RING - 1]
         least, total, high, low = min(least, value), total + value, max(high, level), min(low, level)
-    return np.float64(least), 3 * np.float64(total) / (end - first), np.float64(high - low)
+    return least, 3 * total / (end - first), high - low
 
 
 @called
@@ -171,16 +178,56 @@ def _write_timing(s: Any, before: float, after: float, features: np.ndarray) -> 
         this, earlier = earlier, earliest
     near, mean = near / min(known, 8), mean / known
     s.usual_interval = min(median, near)
-    shares = (repeats + 1) / (known + 1), (near_median + 1) / (known + 1), near_this / known
-    for index, value in enumerate(shares):
-        features[_TIMING + index] = value
-    features[_TIMING + 3] = bounded(log_ratio(after, before))
-    for index, other in enumerate((mean, near, median, long, short, s.long_interval, _interval(s, 1))):
-        features[_TIMING + 6 + index] = bounded(log_ratio(before, other))
-    for index, other in enumerate((_interval(s, 1), _interval(s, 2), after, median * median)):
-        features[_TIMING + 13 + index] = bounded(log_ratio(other, median))
-    features[_TIMING + 17], features[_TIMING + 18] = (regular + 2) / (known + 2), 4 * change / median / (known + 2)
-    return features[_TIMING + 6]
+    previous = _interval(s, 1)
+    features[columns.REPEATING_SHARE] = (repeats + 1) / (known + 1)
+    features[columns.SHARE_NEAR_MEDIAN] = (near_median + 1) / (known + 1)
+    features[columns.SHARE_NEAR_BEFORE] = near_this / known
+    features[columns.AFTER_TO_BEFORE] = _log_feature(after, before)
+    features[columns.BEFORE_TO_MEAN] = _log_feature(before, mean)
+    features[columns.BEFORE_TO_RECENT_MEAN] = _log_feature(before, near)
+    features[columns.BEFORE_TO_MEDIAN] = _log_feature(before, median)
+    features[columns.BEFORE_TO_LONG] = _log_feature(before, long)
+    features[columns.BEFORE_TO_SHORT] = _log_feature(before, short)
+    features[columns.BEFORE_TO_LASTING_MEAN] = _log_feature(before, s.long_interval)
+    features[columns.BEFORE_TO_PREVIOUS] = _log_feature(before, previous)
+    features[columns.PREVIOUS_TO_MEDIAN] = _log_feature(previous, median)
+    features[columns.EARLIER_TO_MEDIAN] = _log_feature(_interval(s, 2), median)
+    features[columns.AFTER_TO_MEDIAN] = _log_feature(after, median)
+    features[columns.MEDIAN_TO_SECOND] = _log_feature(median, 1.0)
+    features[columns.REGULARITY] = (regular + 2) / (known + 2)
+    features[columns.INTERVAL_CHANGE] = 4 * change / median / (known + 2)
+    return features[columns.BEFORE_TO_MEAN]
+
+
+@inlined
+def _write_surroundings(s: Any, tick: int, size: float, features: np.ndarray) -> None:
+    least_before, mean_before, range_before = _surroundings(s, tick - _FAR, tick - _NEAR)
+    least_after, mean_after, range_after = _surroundings(s, tick + _NEAR, tick + _FAR)
+    features[columns.LEAST_BEFORE_TO_LEVEL] = _log_feature(least_before, 0.06 * s.level)
+    features[columns.LEAST_AFTER_TO_LEVEL] = _log_feature(least_after, 0.06 * s.level)
+    features[columns.MEAN_BEFORE_TO_LEVEL] = _log_feature(mean_before, 0.15 * s.level)
+    features[columns.MEAN_AFTER_TO_LEVEL] = _log_feature(mean_after, 0.15 * s.level)
+    features[columns.RANGE_BEFORE_TO_SIZE] = _log_feature(range_before, 0.5 * size)
+    features[columns.RANGE_AFTER_TO_SIZE] = _log_feature(range_after, 0.7 * size)
+    features[columns.NOISE_TO_LEVEL] = _log_feature(s.noise_height, 0.25 * s.level)
+    features[columns.FLOOR_TO_LEVEL] = _log_feature(s.floor, 0.06 * s.level)
+
+
+@inlined
+def _write_build(s: Any, slot: int, following: int, width: float, features: np.ndarray) -> None:
+    """The candidate's height, sharpness and width, against the person's own and its neighbours'."""
+    height, sharpness = s.beat_heights[slot], s.beat_sharpness[slot]
+    features[columns.HEIGHT_TO_LEVEL] = _log_feature(height, s.level)
+    features[columns.SHARPNESS_TO_USUAL] = _log_feature(sharpness, 0.8)
+    features[columns.SHARPNESS_TO_OWN] = _log_feature(sharpness, s.own_sharpness)
+    features[columns.HEIGHT_TO_OWN] = _log_feature(height, s.own_height)
+    features[columns.WIDTH_TO_USUAL] = _log_feature(width, 0.5)
+    features[columns.WIDTH_TO_OWN] = _log_feature(width, s.own_width)
+    features[columns.NEXT_HEIGHT_TO_THIS] = _log_feature(s.beat_heights[following], height)
+    features[columns.NEXT_SHARPNESS_TO_THIS] = _log_feature(s.beat_sharpness[following], sharpness)
+    features[columns.OWN_SHARPNESS_TO_USUAL] = _log_feature(s.own_sharpness, 0.8)
+    features[columns.LAST_HEIGHT_TO_THIS] = _log_feature(s.last_height, height)
+    features[columns.LAST_SHARPNESS_TO_THIS] = _log_feature(s.last_sharpness, sharpness)
 
 
 @called
@@ -220,14 +267,16 @@ def is_spike(s: Any, slot: int) -> bool:
     if s.own_count < _SETTLED_BEATS or s.beat_sharpness[slot] < max(_SPIKE_SHARPNESS, 1.3 * s.own_sharpness):
         return False
     tick = s.beat_ticks[slot]
-    return _surroundings(s, tick + _WIDTH_REACH, tick + _T_WAVE_END)[2] < _NO_T_WAVE * s.own_size
+    _least, _mean, t_wave = _surroundings(s, tick + _WIDTH_REACH, tick + _T_WAVE_END)
+    return t_wave < _NO_T_WAVE * s.own_size
 
 
 @inlined
 def is_steady(s: Any, features: np.ndarray) -> bool:
-    is_on_time = abs(features[_LATENESS_COLUMN]) < _ON_TIME and abs(features[_LONG_LATENESS_COLUMN]) < 2 * _ON_TIME
-    is_regular = s.interval_count >= _SETTLED_BEATS and features[REGULARITY_COLUMN] > _REGULAR
-    return is_on_time and is_regular and features[DISTANCE_COLUMN] < _STEADY_SHAPE
+    lateness, lasting_lateness = features[columns.BEFORE_TO_MEDIAN], features[columns.BEFORE_TO_LASTING_MEAN]
+    is_on_time = abs(lateness) < _ON_TIME and abs(lasting_lateness) < 2 * _ON_TIME
+    is_regular = s.interval_count >= _SETTLED_BEATS and features[columns.REGULARITY] > _REGULAR
+    return is_on_time and is_regular and features[columns.DISTANCE] < _STEADY_SHAPE
 
 
 @called
@@ -235,10 +284,10 @@ def describe(s: Any, slot: int, since: float, until: float, features: np.ndarray
     """Write a candidate's features, learn from it, and return its width.
 
     The seconds `since` the last candidate and `until` the next are 0 where they are unknown."""
-    tick, time, height, sharpness = s.beat_ticks[slot], s.beat_times[slot], s.beat_heights[slot], s.beat_sharpness[slot]
+    tick, height, sharpness = s.beat_ticks[slot], s.beat_heights[slot], s.beat_sharpness[slot]
     following = (slot + 1) % QUEUE if s.found > s.released else slot
-    _cut_beat(s, time)
-    _cut(s, s.beat_times[following], s.next_wave, _QRS_FIRST, _QRS_END)
+    _cut_beat(s, slot)
+    _cut(s, following, s.next_wave, _QRS_FIRST, _QRS_END)
     is_first, width, is_busy = s.beats == 0, _width(s, tick), s.last_busy > tick
     distance = 0.0 if is_first else _qrs_distance(s.beat_wave, s.shapes[s.usual])
     next_distance = 0.0 if is_first else _qrs_distance(s.next_wave, s.shapes[s.usual])
@@ -278,75 +327,44 @@ def describe(s: Any, slot: int, since: float, until: float, features: np.ndarray
         p_high, p_low = max(p_high, template[index]), min(p_low, template[index])
     for shape in range(SHAPES):
         all_counts += s.shape_counts[shape]
-    features[_TIMING + 4] = s.usual_p_unlikeness
-    features[_TIMING + 5] = bounded(_compressed(np.float32((p_high - p_low) / size)))
-    shape_figures = (
-        distance,
-        s.last_unlikeness,
-        s.usual_unlikeness,
-        p_distance,
-        s.shape_counts[own] / all_counts,
-        s.shape_timings[own] - s.shape_timings[s.usual],
-        log_ratio(height, s.level),
-    )
-    for index, value in enumerate(shape_figures):
-        features[DISTANCE_COLUMN + index] = bounded(value)
+    features[columns.MEAN_P_DISTANCE] = s.usual_p_unlikeness
+    features[columns.P_HEIGHT] = bounded(_compressed((p_high - p_low) / size))
+    features[columns.DISTANCE] = distance
+    features[columns.LAST_DISTANCE] = s.last_unlikeness
+    features[columns.MEAN_DISTANCE] = s.usual_unlikeness
+    features[columns.P_DISTANCE] = p_distance
+    features[columns.SHAPE_SHARE] = s.shape_counts[own] / all_counts
+    features[columns.SHAPE_LATENESS] = bounded(s.shape_timings[own] - s.shape_timings[s.usual])
 
     if own == s.usual and not is_foreign:
         _learn_person(s, height, sharpness, width, before, size)
         s.own_count += s.shape_counts[own] > 1.5  # The first of a shape stands in only until there is a second.
     if is_first:
         s.last_height, s.last_sharpness = height, sharpness
-    least_before, mean_before, range_before = _surroundings(s, tick - _FAR, tick - _NEAR)
-    least_after, mean_after, range_after = _surroundings(s, tick + _NEAR, tick + _FAR)
-    ratios = (
-        (sharpness, 0.8),
-        (sharpness, s.own_sharpness),
-        (height, s.own_height),
-        (width, 0.5),
-        (width, s.own_width),
-        (s.beat_heights[following], height),
-        (s.beat_sharpness[following], sharpness),
-        (s.own_sharpness, 0.8),
-        (s.last_height, height),
-        (s.last_sharpness, sharpness),
-        (before + after, 2 * median),
-        (before, 0.7),
-        (after, 0.7),
-        (since or before, before),
-        (before, s.own_interval),
-        (least_before, 0.06 * s.level),
-        (least_after, 0.06 * s.level),
-        (mean_before, 0.15 * s.level),
-        (mean_after, 0.15 * s.level),
-        (range_before, 0.5 * size),
-        (range_after, 0.7 * size),
-        (s.noise_height, 0.25 * s.level),
-        (s.floor, 0.06 * s.level),
-        (s.shape_counts[own], 7.0),
-    )
-    for index, (value, other) in enumerate(ratios):
-        features[_CONTEXT + index] = bounded(log_ratio(value, other))
-    others = (
-        next_distance,
-        change,
-        _qrs_distance(s.beat_wave, s.next_wave),
-        s.recent_unlikeness,
-        s.recent_change,
-        s.odd_share,
-        4 / (s.beats + 3),
-        4 / (s.own_count + 4),
-        1.0 * (since == 0),
-        1.0 * (until == 0),
-        1.0 * is_between,
-        1.0 * (skipped > 0),
-        1.0 * is_busy,
-        1.0 * is_foreign,
-    )
-    for index, value in enumerate(others):
-        features[_CONTEXT + len(ratios) + index] = value
+    _write_build(s, slot, following, width, features)
+    _write_surroundings(s, tick, size, features)
+    features[columns.BOTH_TO_TWO_MEDIANS] = _log_feature(before + after, 2 * median)
+    features[columns.BEFORE_TO_USUAL] = _log_feature(before, 0.7)
+    features[columns.AFTER_TO_USUAL] = _log_feature(after, 0.7)
+    features[columns.SINCE_TO_BEFORE] = _log_feature(since or before, before)
+    features[columns.BEFORE_TO_OWN] = _log_feature(before, s.own_interval)
+    features[columns.SHAPE_COUNT_TO_USUAL] = _log_feature(s.shape_counts[own], 7.0)
+    features[columns.NEXT_DISTANCE] = next_distance
+    features[columns.CHANGE] = change
+    features[columns.NEXT_CHANGE] = _qrs_distance(s.beat_wave, s.next_wave)
+    features[columns.RECENT_DISTANCE] = s.recent_unlikeness
+    features[columns.RECENT_CHANGE] = s.recent_change
+    features[columns.RARE_SHAPE_SHARE] = s.odd_share
+    features[columns.FEW_BEATS] = 4 / (s.beats + 3)
+    features[columns.FEW_USUAL_BEATS] = 4 / (s.own_count + 4)
+    features[columns.IS_BEFORE_UNKNOWN] = since == 0
+    features[columns.IS_AFTER_UNKNOWN] = until == 0
+    features[columns.IS_BETWEEN] = is_between
+    features[columns.FOLLOWS_ONE_BETWEEN] = skipped > 0
+    features[columns.IS_BUSY] = is_busy
+    features[columns.IS_FOREIGN] = is_foreign
     is_usual = distance < _OTHER_SHAPE
-    describe_atria(s, time, before if since else 0.0, size, is_usual, is_between, features[_HISTORY:])
+    describe_atria(s, slot, before if since else 0.0, size, is_usual, is_between, features[columns.HISTORY :])
 
     # The rhythm network need not look at a signal whose beats are sharp, unhurried and mostly the usual one.
     is_plain = distance < 0.45 or (s.last_unlikeness < 0.45 and next_distance < 0.45)
@@ -359,7 +377,8 @@ def describe(s: Any, slot: int, since: float, until: float, features: np.ndarray
     s.recent_change += (change - s.recent_change) / min(s.beats, 3)
     s.recent_width += (width - s.recent_width) / min(s.beats, 3)
     s.odd_share += ((s.shape_counts[own] < 3) - s.odd_share) / 10
-    s.last_unlikeness, s.last_time, s.last_height, s.last_sharpness = distance, time, height, sharpness
+    s.last_unlikeness, s.last_height, s.last_sharpness = distance, height, sharpness
+    s.last_tick, s.last_offset = tick, s.beat_offsets[slot]
     for index in range(WAVE_SAMPLES):
         s.last_wave[index] = s.beat_wave[index]
     return width

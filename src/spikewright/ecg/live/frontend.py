@@ -4,12 +4,16 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from spikewright.ecg.live.pipeline import STEP, advance, resampling_filters
+from spikewright.ecg.live.clock import period
+from spikewright.ecg.live.pipeline import LARGEST_SAMPLE, STEP, advance, resampling_filters
+from spikewright.ecg.live.quality import CLIPPED_SECONDS
 from spikewright.ecg.live.state import (
     CANDIDATE,
+    ENDLESS,
     FEATURE_GROUPS,
     FEATURES,
     FINDING,
+    FRACTION_BITS,
     NEVER,
     ODD_WINDOW,
     RATE,
@@ -17,7 +21,7 @@ from spikewright.ecg.live.state import (
     STRIDE,
     WINDOW_FEATURES,
 )
-from spikewright.engine.jit import announcing_compilation
+from spikewright.engine.jit import announcing_compilation, entry
 from spikewright.errors import SpikewrightError
 from spikewright.network.batches import as_numbers
 
@@ -68,7 +72,7 @@ class Found(NamedTuple):
 
     @property
     def candidate_seconds(self) -> np.ndarray:
-        return self.findings["peak"][self.findings["kind"] == CANDIDATE] / RATE
+        return (self.findings["end"] + self.findings["peak"])[self.findings["kind"] == CANDIDATE] / RATE
 
     @property
     def is_irregular(self) -> np.ndarray:
@@ -81,18 +85,33 @@ class Found(NamedTuple):
         return self.findings["end"][self.findings["kind"] == ODD_WINDOW] / RATE
 
 
+@entry
+def _centre(samples: np.ndarray, origin: float, centred: np.ndarray) -> float:
+    """Write the samples less `origin` as float32. While that is NaN, the first one not missing becomes it."""
+    for index in range(len(samples) if np.isnan(origin) else 0):
+        if abs(samples[index]) < LARGEST_SAMPLE:
+            origin = samples[index]
+            break
+    for index in range(len(samples)):
+        centred[index] = samples[index] - origin
+    return origin
+
+
 class FrontEnd:
     def __init__(self, fs: float) -> None:
         self.fs: float = checked_rate(fs)
         self.sample_count: int = 0
         self.samples_a_call: int = int(SECONDS_A_CALL * self.fs)
         group = int(np.ceil(self.fs / _HIGHEST_FILTERED_RATE))
-        self._filters, self._reach = resampling_filters(self.fs / group)
-        self._state = state = np.zeros(1, STATE)
-        state["fs"], state["group"], state["usual_interval"], state["last_tick"] = self.fs, group, 0.8, np.inf
-        state["stride"] = STRIDE
-        state["raw_count"] = self._filters.shape[1] - 1 - self._reach  # of zeros before the first sample
-        state["raw_first"] = -state["raw_count"]
+        self.filters, reach, span = resampling_filters(self.fs / group)
+        self._origin, (samples, period_ticks) = np.nan, period(self.fs)
+        self.state = state = np.zeros(1, STATE)
+        state["fs"], state["period_samples"], state["period_ticks"] = self.fs, samples, period_ticks
+        state["group"], state["usual_interval"], state["end_tick"], state["stride"] = group, 0.8, ENDLESS, STRIDE
+        state["shortest_clipping"] = np.ceil(max(CLIPPED_SECONDS * self.fs, 3))
+        # Rounded up, so that a tick that falls on a sample is never put before it.
+        state["raw_step"] = -(-(samples << FRACTION_BITS) // (period_ticks * group))
+        state["raw_span"], state["raw_count"] = span, span - 1 - reach  # of zeros before the first sample
         for name in ("fault_start", "fault_end", "earlier_fault_end", "blind_end", "last_busy"):
             state[name] = NEVER
         beats, ticks = SECONDS_A_CALL * _MOST_BEATS_A_SECOND + _MOST_WAITING, (SECONDS_A_CALL + 2) * RATE
@@ -108,7 +127,9 @@ class FrontEnd:
         """At most `samples_a_call` samples. What it returns is overwritten by the next call."""
         assert len(samples) <= self.samples_a_call
         out, samples = self._out, np.require(samples, np.float64, ["C", "A", "W", "E"])
-        findings, beats, windows = advance(self._state, self._filters, self._reach, samples, is_last, *out)
+        centred = np.empty(len(samples), np.float32)
+        self._origin = _centre(samples, self._origin, centred)
+        findings, beats, windows = advance(self.state, self.filters, centred, is_last, *out)
         self.sample_count += len(samples)
         return Found(out.findings[:findings], out.features[:beats], out.windows[:windows]) if findings else None
 

@@ -1,39 +1,41 @@
 """Small sums and statistics that the front end's parts share."""
 
 import numpy as np
-from numba import njit
 
-from spikewright.engine.jit import called, inlined
+from spikewright.engine.portable import LANES, called, inlined, lanes, log, sum_lanes, zero_lanes
 
 TINY = 1e-30
-summing = njit(fastmath={"reassoc", "contract"}, error_model="numpy", no_cpython_wrapper=True, no_cfunc_wrapper=True)
-"""A loop whose sums may be taken in any fixed order, so that it runs on vectors."""
-
-
-@summing
-def dot(values: np.ndarray, first: int, weights: np.ndarray, count: int) -> np.float32:
-    total = np.float32(0)
-    for index in range(count):
-        total += values[np.uint64(first + index)] * weights[np.uint64(index)]
-    return total
-
-
-@summing
-def unlikeness(one: np.ndarray, other: np.ndarray, first: int, end: int) -> float:
-    """From 0 for the same wave over this stretch, whatever its baseline, through 1 for unrelated ones, to 2."""
-    mine = theirs = squares = differences = np.float32(0)
-    for index in range(first, end):
-        a, b = one[np.uint64(index)], other[np.uint64(index)]
-        mine, theirs = mine + a, theirs + b
-        squares, differences = squares + a * a + b * b, differences + (a - b) * (a - b)
-    count = end - first
-    spread = squares - (mine * mine + theirs * theirs) / count
-    return min(max(float((differences - (mine - theirs) ** 2 / count) / (spread + TINY)), 0.0), 2.0)
+_ONES_THEN_ZEROS = np.repeat(np.array([1, 0], np.float32), LANES)
 
 
 @inlined
+def dot(values: np.ndarray, first: int, weights: np.ndarray, count: int) -> float:
+    """`count` is a multiple of LANES."""
+    sums = zero_lanes()
+    for index in range(0, count, LANES):
+        sums += lanes(values, first + index) * lanes(weights, index)
+    return sum_lanes(sums)
+
+
+@called
+def unlikeness(one: np.ndarray, other: np.ndarray, first: int, end: int) -> float:
+    """From 0 for the same wave over this stretch, whatever its baseline, through 1 for unrelated ones, to 2.
+
+    Both arrays must go on for LANES values after it."""
+    my_sums = their_sums = squares = differences = zero_lanes()
+    for index in range(first, end, LANES):
+        inside = lanes(_ONES_THEN_ZEROS, max(index + LANES - end, 0))
+        a, b = lanes(one, index) * inside, lanes(other, index) * inside
+        my_sums, their_sums = my_sums + a, their_sums + b
+        squares, differences = squares + (a * a + b * b), differences + (a - b) * (a - b)
+    mine, theirs, count = sum_lanes(my_sums), sum_lanes(their_sums), end - first
+    spread = sum_lanes(squares) - (mine * mine + theirs * theirs) / count
+    return min(max((sum_lanes(differences) - (mine - theirs) * (mine - theirs) / count) / (spread + TINY), 0.0), 2.0)
+
+
+@called
 def log_ratio(value: float, other: float) -> float:
-    return np.float64(np.log(np.float32((value + TINY) / (other + TINY))))
+    return log((value + TINY) / (other + TINY))
 
 
 @inlined

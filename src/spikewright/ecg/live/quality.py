@@ -4,8 +4,9 @@ from typing import Any
 
 import numpy as np
 
+from spikewright.ecg.live.clock import first_sample_of, tick_at
 from spikewright.ecg.live.state import BLOCKS, CLIPPING, FLAT, GAP, RATE, RING, ticks
-from spikewright.engine.jit import called, inlined
+from spikewright.engine.portable import called, inlined
 
 BLOCK = ticks(0.2)
 GUARD = ticks(0.25)  # The step into or out of a fault looks like a beat.
@@ -21,11 +22,14 @@ _DROWNED, _NOT_JUST_TALL = 0.35, 0.16
 
 @inlined
 def _mark_fault(s: Any, first_sample: int, sample: int, reason: int) -> None:
-    start, end = int(first_sample * RATE / s.fs) - GUARD, int(sample * RATE / s.fs) + GUARD
-    if start > s.fault_end + JOIN:
-        s.earlier_fault_end, s.fault_start = s.fault_end, start
-    s.fault_end, s.fault_reason, s.has_new_fault = end, reason, True
-    s.blind_end = s.blind_end if reason == CLIPPING else end
+    # A microcontroller divides 64-bit numbers slowly, so a fault that goes on is measured once a tick.
+    if first_sample != s.marked_first or sample >= s.marked_until:
+        start, tick = tick_at(s, first_sample) - GUARD, tick_at(s, sample)
+        if start > s.fault_end + JOIN:
+            s.earlier_fault_end, s.fault_start = s.fault_end, start
+        s.fault_end, s.marked_first, s.marked_until = tick + GUARD, first_sample, first_sample_of(s, tick + 1)
+    s.fault_reason, s.has_new_fault = reason, True
+    s.blind_end = s.blind_end if reason == CLIPPING else s.fault_end
 
 
 @inlined
@@ -66,7 +70,7 @@ def check_level_run(s: Any, sample: int, run: int, value: float, entry: float) -
 @called
 def check_block(s: Any, now: int, level: float) -> None:
     """An organised heart leaves quiet moments between its beats. Nothing is learned from a signal that is too busy."""
-    floor, peak, block = np.float32(np.inf), np.float32(0), now // BLOCK
+    floor, peak, block = np.inf, 0.0, now // BLOCK
     for tick in range(now - BLOCK + 1, now + 1, 2):
         floor, peak = min(floor, s.envelope[tick & RING - 1]), max(peak, s.envelope[tick & RING - 1])
     s.floors[block % BLOCKS], s.peaks[block % BLOCKS] = floor, peak

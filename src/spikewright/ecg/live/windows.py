@@ -4,9 +4,10 @@ from typing import Any
 
 import numpy as np
 
-from spikewright.ecg.live.maths import TINY, bounded, dot, log_ratio, summing
+from spikewright.ecg.live.clock import ticks_since_described
+from spikewright.ecg.live.maths import TINY, bounded, dot, log_ratio
 from spikewright.ecg.live.state import COARSE, QUEUE, RATE, RING, WINDOW
-from spikewright.engine.jit import called, inlined
+from spikewright.engine.portable import LANES, abs_lanes, called, inlined, lanes, sum_lanes, zero_lanes
 
 PERIODICITY_COLUMN = 15
 """Of the wave's highest autocorrelation, doubled. The next is of its lag, as the logarithm of a share of 0.35 s."""
@@ -30,40 +31,41 @@ def _put(features: np.ndarray, place: int, values: Any) -> int:
     return place + len(values)
 
 
-@summing
-def _moments(wave: np.ndarray, first: int, end: int) -> tuple[float, float, float, float, float, float, float, float]:
+@called
+def _put_moments(wave: np.ndarray, first: int, end: int, features: np.ndarray, place: int) -> int:
     """How fast, how peaked and how lopsided a stretch is, then its size. `wave` has a mean square of one overall."""
-    sizes = squares = cubes = fourths = slopes = slope_cubes = slope_fourths = bends = np.float32(0)
-    for index in range(first, end):
-        left, value, right = wave[np.uint64(index)], wave[np.uint64(index + 2)], wave[np.uint64(index + 4)]
+    sizes = squares = cubes = fourths = slopes = slope_cubes = slope_fourths = bends = zero_lanes()
+    for index in range(first, end, LANES):
+        left, value, right = lanes(wave, index), lanes(wave, index + 2), lanes(wave, index + 4)
         slope, bend = right - left, left + right - value - value
         square, slope_square = value * value, slope * slope
-        sizes, squares = sizes + abs(value), squares + square
+        sizes, squares = sizes + abs_lanes(value), squares + square
         cubes, fourths = cubes + square * value, fourths + square * square
         slopes, slope_cubes = slopes + slope_square, slope_cubes + slope_square * slope
         slope_fourths, bends = slope_fourths + slope_square * slope_square, bends + bend * bend
     count = end - first
-    power, slope_power = squares / count + 1e-12, slopes / count + 1e-12
-    return (
+    power, slope_power = sum_lanes(squares) / count + 1e-12, sum_lanes(slopes) / count + 1e-12
+    figures = (
         0.5 * log_ratio(slope_power, 0.6 * power),
-        0.5 * log_ratio(bends / count, 0.15 * slope_power),
-        log_ratio(fourths / count, 4 * power * power),
-        log_ratio(slope_fourths / count, 6 * slope_power * slope_power),
-        0.5 * abs(cubes / count) / (power * np.sqrt(power)),
-        0.5 * abs(slope_cubes / count) / (slope_power * np.sqrt(slope_power)),
-        5 * (sizes / count / np.sqrt(power) - 0.7),
+        0.5 * log_ratio(sum_lanes(bends) / count, 0.15 * slope_power),
+        log_ratio(sum_lanes(fourths) / count, 4 * power * power),
+        log_ratio(sum_lanes(slope_fourths) / count, 6 * slope_power * slope_power),
+        0.5 * abs(sum_lanes(cubes) / count) / (power * np.sqrt(power)),
+        0.5 * abs(sum_lanes(slope_cubes) / count) / (slope_power * np.sqrt(slope_power)),
+        5 * (sum_lanes(sizes) / count / np.sqrt(power) - 0.7),
         0.5 * log_ratio(power, 1.0),
     )
+    return _put(features, place, figures)
 
 
 @called
-def _periodicity(s: Any, lags: int) -> tuple[float, float, float, float]:
+def _put_periodicity(s: Any, lags: int, features: np.ndarray, place: int) -> int:
     """Autocorrelate `coarse`. Its highest value past the first zero, that lag, its lowest value, and that lag."""
-    mean = np.float32(0)
+    mean = 0.0
     for point in range(_POINTS):
         mean += s.coarse[point]
     for point in range(_POINTS):
-        s.coarse[point] -= mean / np.float32(_POINTS)
+        s.coarse[point] -= mean / _POINTS
     power = dot(s.coarse, 0, s.coarse, _POINTS) + TINY
     highest, lowest, period, trough = 0.0, 0.0, lags, lags
     for lag in range(lags):
@@ -73,7 +75,8 @@ def _periodicity(s: Any, lags: int) -> tuple[float, float, float, float]:
             lowest, trough = value, lag
         elif lowest < 0 and value > highest:
             highest, period = value, lag
-    return 2 * highest, log_ratio(period, 14), 2 * lowest, log_ratio(trough, 8)
+    figures = 2 * highest, log_ratio(1.0 * period, 14.0), 2 * lowest, log_ratio(1.0 * trough, 8.0)
+    return _put(features, place, figures)
 
 
 @called
@@ -82,26 +85,26 @@ def _describe_wave(s: Any, start: int, features: np.ndarray) -> tuple[int, float
     for index in range(WINDOW + 4):
         s.window[index] = s.wave[(start + index - 2) & RING - 1]
     size = np.sqrt(dot(s.window, 0, s.window, WINDOW) / WINDOW) + TINY
-    gain = np.float32(1 / size)
+    gain = 1 / size
     for index in range(WINDOW + 4):
         s.window[index] *= gain
-    place = _put(features, 0, _moments(s.window, 0, WINDOW)[:7])
-    place = _put(features, place, _moments(s.window, WINDOW // 4, 3 * WINDOW // 4))
+    place = _put_moments(s.window, 0, WINDOW, features, 0) - 1  # The size of the whole is always one.
+    place = _put_moments(s.window, WINDOW // 4, 3 * WINDOW // 4, features, place)
     for point in range(_POINTS):
-        total = np.float32(0)
+        total = 0.0
         for index in range(COARSE):
             total += s.window[COARSE * point + index]
         s.coarse[point] = total
-    place = _put(features, place, _periodicity(s, _LAGS))
+    place = _put_periodicity(s, _LAGS, features, place)
     for band in range(len(_BANDS)):
-        features[place + band] = 1.5 * np.sqrt(max(dot(s.correlations, 0, _BANDS[band], _LAGS), 0)) - 0.5
+        features[place + band] = 1.5 * np.sqrt(max(dot(s.correlations, 0, _BANDS[band], _LAGS), 0.0)) - 0.5
     return place + len(_BANDS), size
 
 
 @called
-def _describe_envelope(s: Any, start: int, features: np.ndarray, place: int) -> tuple[int, Any, Any]:
+def _describe_envelope(s: Any, start: int, features: np.ndarray, place: int) -> tuple[int, float, float]:
     """Returns the next feature's place, and the envelope's peak and mean."""
-    peak = total = np.float32(TINY)
+    peak = total = TINY
     for point in range(_POINTS):
         s.coarse[point] = s.envelope[(start + COARSE * point) & RING - 1]
         peak, total = max(peak, s.coarse[point]), total + s.coarse[point]
@@ -114,12 +117,12 @@ def _describe_envelope(s: Any, start: int, features: np.ndarray, place: int) -> 
         features[place] = 2 * below / _POINTS - 1
         place += 1
     for part in range(_PARTS):
-        high, low = np.float32(0), np.float32(1)
+        high, low = 0.0, 1.0
         for point in range(part * _POINTS // _PARTS, (part + 1) * _POINTS // _PARTS):
             high, low = max(high, s.coarse[point]), min(low, s.coarse[point])
         features[place], features[place + 1] = 2 * high - 1, 3 * np.sqrt(low) - 1
         place += 2
-    return _put(features, place, _periodicity(s, _ENVELOPE_LAGS)), peak, total / _POINTS
+    return _put_periodicity(s, _ENVELOPE_LAGS, features, place), peak, total / _POINTS
 
 
 @called
@@ -130,9 +133,10 @@ def _describe_candidates(s: Any, start: int, features: np.ndarray, place: int) -
         slot = (s.found - 1 - count) % QUEUE
         heights, lowest = heights + s.beat_heights[slot], min(lowest, s.beat_heights[slot])
         sharpness += s.beat_sharpness[slot] * s.beat_heights[slot]
+        time = s.beat_ticks[slot] - start + s.beat_offsets[slot]
         if count:
-            shortest, longest = min(shortest, later - s.beat_times[slot]), max(longest, later - s.beat_times[slot])
-        count, later = count + 1, s.beat_times[slot]
+            shortest, longest = min(shortest, later - time), max(longest, later - time)
+        count, later = count + 1, time
     sharpness, longest, is_known = sharpness / heights, max(longest, shortest), 1.0 * (s.own_count > 3)
     figures = (
         count / 5 - 1,
@@ -180,7 +184,7 @@ def describe_window(s: Any, end: int, features: np.ndarray) -> float:
         log_ratio(high - low, 6 * size),
         log_ratio(mean, 0.3 * peak),
         2 * max(-start, 0) / WINDOW,
-        min((end - s.last_time) / WINDOW, 2.0),
+        min(ticks_since_described(s, end) / WINDOW, 2.0),
         1.0 * s.is_busy,
     )
     _put(features, place, figures)

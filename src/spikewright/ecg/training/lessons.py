@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from spikewright.ecg.live import columns
 from spikewright.ecg.live.classes import (
     ARTEFACT,
     FIBRILLATION,
@@ -23,7 +24,6 @@ from spikewright.ecg.live.classes import (
     S,
     V,
 )
-from spikewright.ecg.live.features import DISTANCE_COLUMN, HEIGHT_COLUMN, IS_BETWEEN_COLUMN, REGULARITY_COLUMN
 from spikewright.ecg.live.frontend import Found, find_all
 from spikewright.ecg.live.state import RATE, WINDOW
 from spikewright.ecg.live.windows import PERIODICITY_COLUMN
@@ -137,10 +137,10 @@ def _beat_labels(scene: Scene, found: Found, partners: np.ndarray | None) -> np.
         ):  # Without a normal beat to compare with, bundle branch block or pacing is likelier.
             allowed[allowed == _any_of(V)] = _any_of(N, Q)
         return np.where(np.isin(names, _VENTRICULAR) & (partners < 0), _any_of(V, ARTEFACT), allowed)
-    is_usual, is_between = found.features[:, DISTANCE_COLUMN] < 0.3, found.features[:, IS_BETWEEN_COLUMN] > 0
+    is_usual, is_between = found.features[:, columns.DISTANCE] < 0.3, found.features[:, columns.IS_BETWEEN] > 0
     is_usual &= found.candidate_seconds > 5
     choices = (
-        ((names == NOT_ECG) | ((names == "ASYS") & (found.features[:, HEIGHT_COLUMN] < -0.3)), artefact),
+        ((names == NOT_ECG) | ((names == "ASYS") & (found.features[:, columns.HEIGHT_TO_OWN] < -0.3)), artefact),
         ((names == "SINUS") & is_between, artefact),
         (np.isin(names, ("SINUS", "AFIB")) & is_usual & (len(scene.rhythms.names) == 1), normal),
         (names == "SINUS", normal | artefact),
@@ -162,7 +162,7 @@ def _af_labels(scene: Scene, found: Found) -> np.ndarray:
         has_early = np.searchsorted(early, found.candidate_seconds) > np.searchsorted(
             early, found.candidate_seconds - 8
         )
-        is_known &= has_early | (found.features[:, REGULARITY_COLUMN] > 0.6)
+        is_known &= has_early | (found.features[:, columns.REGULARITY] > 0.6)
     is_af = now == "AFIB"
     return np.where(is_known & found.is_irregular & ~(is_af & scene.is_noisy), 1 << is_af, 0)
 
@@ -177,7 +177,7 @@ def _window_labels(scene: Scene, found: Found, partners: np.ndarray | None) -> n
 
     organised, noisy, still = _any_of(ORGANISED), _any_of(NOISY), _any_of(STILL)
     if partners is None:
-        odd = inside(found.candidate_seconds[found.features[:, DISTANCE_COLUMN] > 0.35])
+        odd = inside(found.candidate_seconds[found.features[:, columns.DISTANCE] > 0.35])
         plain = np.where((odd == 0) & (inside(found.candidate_seconds) > 1), organised, organised | noisy)
     else:
         # Noise is what makes the detector fail.
@@ -193,7 +193,9 @@ def _window_labels(scene: Scene, found: Found, partners: np.ndarray | None) -> n
     is_regular, is_fast = found.windows[:, PERIODICITY_COLUMN] > 1.1, found.windows[:, PERIODICITY_COLUMN + 1] < -0.4
     tachycardia = _any_of(TACHYCARDIA) * (is_simulated | ~is_fast)
     tachycardia |= _any_of(FIBRILLATION) * ~(is_simulated | (is_regular & ~is_fast))
-    has_complexes = (inside(found.candidate_seconds[found.features[:, HEIGHT_COLUMN] > -0.3]) > 0) & (partners is None)
+    has_complexes = (inside(found.candidate_seconds[found.features[:, columns.HEIGHT_TO_OWN] > -0.3]) > 0) & (
+        partners is None
+    )
     choices = (
         ((names == "NOISE").any(axis=1), 0),
         (middle == NOT_ECG, _any_of(NO_ECG)),
@@ -228,7 +230,7 @@ def make_lessons(sources: Sources, rng: np.random.Generator) -> dict[str, Lesson
                 partners = match(scene.peaks, samples, MATCH_SECONDS * scene.fs)
             beats = _beat_labels(scene, found, partners)
             # Normal beats that are early or oddly shaped are the ones to learn from.
-            is_plain = (beats == _any_of(N)) & (found.features[:, DISTANCE_COLUMN] < 0.3) & (samples > 4 * scene.fs)
+            is_plain = (beats == _any_of(N)) & (found.features[:, columns.DISTANCE] < 0.3) & (samples > 4 * scene.fs)
             is_plain &= np.diff(samples, prepend=0) > 0.9 * np.diff(samples, append=0)
             is_run = np.isin(scene.rhythms.at(samples), (*_VENTRICULAR, NOT_ECG, "OFF", "ASYS"))
             is_after_change = (scene.rhythms.at(samples) == "AFIB") != (
