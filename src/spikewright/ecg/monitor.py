@@ -10,7 +10,7 @@ import numpy as np
 
 from spikewright.ecg.beats import CLASSES
 from spikewright.ecg.learning import Learner, Learning
-from spikewright.ecg.live.classes import AF_CLASSES, BEAT_CLASSES, RHYTHM_CLASSES
+from spikewright.ecg.live.classes import AF_CLASSES, RHYTHM_CLASSES
 from spikewright.ecg.live.decisions import decide
 from spikewright.ecg.live.episodes import BEAT, DECISIONS, KINDS, NOTICE, NOTICES_A_FINDING, SPAN, STILL_OPEN
 from spikewright.ecg.live.frontend import Found, FrontEnd, one_lead
