@@ -71,7 +71,7 @@ def random_circuit(seed):
             **optional,
         )
         layers.append(layer)
-    order = rng.permutation(np.prod(layers[-1].grid)).reshape(layers[-1].shape)
+    order = (rng.permutation if seed % 3 else np.arange)(np.prod(layers[-1].grid)).reshape(layers[-1].shape)
     return SequenceCircuit(as_shape(grids[INPUT]), tuple(layers), names[-1], order, 1e-3)
 
 

@@ -1,3 +1,4 @@
+import copy
 import pickle
 import tracemalloc
 from dataclasses import replace
@@ -23,12 +24,14 @@ def assert_same(one, other):
 @pytest.mark.parametrize("seed", range(40))
 def test_steps_batches_and_the_tensor_engine_agree(seed):
     snn = from_float(random_circuit(seed), weight_bits=8 if seed % 5 == 0 else None)
-    x = random_frames(snn.circuit, seed)
+    x = random_frames(snn.circuit, seed, samples=11, steps=20)
     result = snn.run_sequence(x, record=True)
     assert_same(result, snn.run_sequence(x, engine="tensor", record=True))
     assert_same(snn.run_sequence(x), result)
     live = snn.start()
-    outputs = [live.step(frame) for frame in x[1, :7]] + list(live.run(x[1, 7:]))
+    outputs = [live.step(frame) for frame in x[1, :7]]
+    live = copy.deepcopy(live)
+    outputs += list(live.run(x[1, 7:]))
     assert np.array_equal(outputs, result.outputs[1])
     assert (live.steps, live.synops, live.multiplies) == (x.shape[1], *result.counts[1])
 
@@ -159,7 +162,7 @@ def test_stored_and_pickled(tmp_path):
     x = random_frames(snn.circuit, 7)
     result = snn.run_sequence(x, record=True)
     snn.save(tmp_path / "m.safetensors")
-    for copy in (sw.load(tmp_path / "m.safetensors"), pickle.loads(pickle.dumps(snn))):
-        assert_same(copy.run_sequence(x, record=True), result)
-        assert_same(copy.run_sequence(x, engine="float"), snn.run_sequence(x, engine="float"))
-        assert repr(copy) == repr(snn)
+    for same in (sw.load(tmp_path / "m.safetensors"), pickle.loads(pickle.dumps(snn))):
+        assert_same(same.run_sequence(x, record=True), result)
+        assert_same(same.run_sequence(x, engine="float"), snn.run_sequence(x, engine="float"))
+        assert repr(same) == repr(snn)

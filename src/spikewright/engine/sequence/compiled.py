@@ -18,6 +18,8 @@ from spikewright.runtime.progress import progress
 
 # Some milliseconds of work: enough to hide Python's share, and little enough for threads, Ctrl-C and flat memory.
 _UPDATES_A_CALL = 1 << 22
+# A small network runs several samples side by side, so that they share the reading of its table.
+_BYTES_A_GROUP, _LARGEST_GROUP = 1 << 14, 8
 _FLOAT32 = np.dtype(np.float32)
 _CARRY_ON, _NOT_RECORDED = np.zeros(0, np.int32), np.zeros((0, 0), np.int64)
 
@@ -35,9 +37,13 @@ class CompiledSequences(SequenceEngine):
         super().__init__(circuit)
         self.plan = make_plan(circuit)
         self._steps_a_call = max(1, _UPDATES_A_CALL // (self.plan.neuron_count + prod(circuit.input_shape)))
+        self._group = int(np.clip(_BYTES_A_GROUP // self.plan.fresh_state.nbytes, 1, _LARGEST_GROUP))
         self._idle: list[np.ndarray] = []  # Each call borrows its state from here, so that threads may run at once.
         with announcing_compilation("the spiking engine for sequences"):
             self.run(np.zeros((1, 1, *circuit.input_shape), _FLOAT32), 1)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return CompiledSequences, (self.circuit,)
 
     def batch_size(self, steps: int) -> int:
         return max(1, self._steps_a_call // steps)
@@ -47,7 +53,7 @@ class CompiledSequences(SequenceEngine):
         try:
             state = self._idle.pop()
         except IndexError:
-            state = self.plan.new_state()
+            state = self.plan.new_states(self._group)
         for steps in self.stretches(x.shape[1]):  # There are several only for one long sample.
             part, spikes, potentials = x[rows, steps], totals, _NOT_RECORDED
             if into.potentials:
@@ -87,11 +93,11 @@ class Live:
 
     def __init__(self, engine: CompiledSequences) -> None:
         circuit = engine.circuit
-        self._engine, self._table, self._state = engine, engine.plan.table, engine.plan.new_state()
+        self._engine, self._table, self._state = engine, engine.plan.table, engine.plan.new_states(1)
         self._frame_shape, self._output_shape = circuit.input_shape, circuit.output_order.shape
-        self._counts, self._turn = np.zeros((1, 2), np.int64), threading.Lock()
+        self._counts, self._turn = self._state.view(np.int64)[None, :2], threading.Lock()
         self._frame, self._output = np.zeros(self._frame_shape, _FLOAT32), np.zeros(self._output_shape, _FLOAT32)
-        self._arguments = self._table, self._state, self._frame.ravel(), self._output.ravel(), self._counts
+        self._arguments = self._table, self._state, self._frame.ravel(), self._output.ravel()
         self.steps = 0
         with announcing_compilation("the spiking engine for sequences"):
             run_step(*self._arguments)
@@ -119,14 +125,14 @@ class Live:
         frames, engine = checked_samples(frames, self._frame_shape, "frames", "steps"), self._engine
         outputs = np.empty((len(frames), *self._output_shape), _FLOAT32)
         with self._turn:
-            state, counts = self._state.copy(), self._counts.copy()
+            before = self._state.copy()
             try:
                 for steps in engine.stretches(len(frames)):
                     arrays = self._state, _flat(frames[steps]), outputs[steps].ravel(), self._counts
                     if not run_steps(self._table, _CARRY_ON, *arrays, _NOT_RECORDED, _NOT_RECORDED):
                         require_frames_in_range(engine.circuit, frames[None, : steps.stop], None)
             except BaseException:
-                self._state[:], self._counts[:] = state, counts
+                self._state[:] = before
                 raise
             self.steps += len(frames)
         return outputs
@@ -134,7 +140,7 @@ class Live:
     def reset(self) -> None:
         """Go back to the state before the first step."""
         with self._turn:
-            self._state[:], self._counts[:], self.steps = self._engine.plan.fresh_state, 0, 0
+            self._state[:], self.steps = self._engine.plan.fresh_state, 0
 
     @property
     def synops(self) -> int:
@@ -145,6 +151,14 @@ class Live:
     def multiplies(self) -> int:
         """The synapses that other values have crossed so far."""
         return int(self._counts[0, 1])
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A copy or a pickle goes on from the same state."""
+        with self._turn:
+            return Live, (self._engine,), (self._state.copy(), self.steps)
+
+    def __setstate__(self, saved: tuple[np.ndarray, int]) -> None:
+        self._state[:], self.steps = saved
 
     def __repr__(self) -> str:
         return f"<Live network after {self.steps:,} steps: frames {self._frame_shape}, outputs {self._output_shape}>"

@@ -12,14 +12,15 @@ from spikewright.network.sequence_numbers import FULL_LEAK, LEAK_BITS
 
 LANES = 8
 _WORDS, _FLOATS, _PAIRS = Vector(32, LANES), Vector(32, LANES, is_float=True), Vector(64, LANES // 2)
+_ALIGNMENT = ir.IntType(32)(4)  # bytes
 
 
 def _constant(vector: Vector, value: int) -> Any:
     return vector.llvm([value] * vector.lanes)
 
 
-def _call(builder: Any, name: str, result: Vector, *arguments: Any) -> Any:
-    kind = ir.FunctionType(result.llvm, [each.type for each in arguments])
+def _call(builder: Any, name: str, result: Any, *arguments: Any) -> Any:
+    kind = ir.FunctionType(result, [each.type for each in arguments])
     return builder.call(cgutils.get_or_insert_function(builder.module, kind, name), arguments)
 
 
@@ -57,13 +58,23 @@ def wide_products(_typing: Any, _weights: Any, _value: Any) -> Any:
 
 
 @intrinsic
+def bits_as_floats(_typing: Any, _bits: Any) -> Any:
+    """A byte's bits as ones and zeros, the lowest first."""
+
+    def generate(_context: Any, builder: Any, _signature: Any, args: Any) -> Any:
+        return builder.uitofp(builder.bitcast(args[0], Vector(1, LANES).llvm), _FLOATS.llvm)
+
+    return _FLOATS(types.uint8), generate
+
+
+@intrinsic
 def load_at_most(_typing: Any, address: Any, _count: Any) -> Any:
     """Words, of which those from `count` on are zero and are not read from memory."""
 
     def generate(_context: Any, builder: Any, _signature: Any, args: Any) -> Any:
-        is_read = builder.icmp_signed("<", _WORDS.llvm(list(range(LANES))), as_vector(builder, args[1], _WORDS))
-        place, alignment = builder.bitcast(args[0], _WORDS.llvm.as_pointer()), ir.IntType(32)(4)
-        return _call(builder, f"llvm.masked.load.v{LANES}i32.p0", _WORDS, place, alignment, is_read, _WORDS.llvm(None))
+        mask = builder.icmp_signed("<", _WORDS.llvm(list(range(LANES))), as_vector(builder, args[1], _WORDS))
+        place = builder.bitcast(args[0], _WORDS.llvm.as_pointer())
+        return _call(builder, f"llvm.masked.load.v{LANES}i32.p0", _WORDS.llvm, place, _ALIGNMENT, mask, _WORDS.llvm(None))
 
     return _WORDS(address, types.int64), generate
 
@@ -74,6 +85,6 @@ def fixed_point(_typing: Any, _bits: Any, _scale: Any) -> Any:
 
     def generate(_context: Any, builder: Any, _signature: Any, args: Any) -> Any:
         scaled = builder.fmul(builder.bitcast(args[0], _FLOATS.llvm), as_vector(builder, args[1], _FLOATS))
-        return builder.fptosi(_call(builder, f"llvm.rint.v{LANES}f32", _FLOATS, scaled), _WORDS.llvm)
+        return builder.fptosi(_call(builder, f"llvm.rint.v{LANES}f32", _FLOATS.llvm, scaled), _WORDS.llvm)
 
     return _WORDS(_WORDS, types.float32), generate

@@ -5,7 +5,7 @@ import numpy as np
 from spikewright.engine.jit import Lanes, Pointer, called, inlined
 from spikewright.engine.sequence import plan as fields
 from spikewright.engine.sequence.lanes import LANES, leaked
-from spikewright.engine.vectors import at, load, mask_bits, store, view, where
+from spikewright.engine.vectors import at, keep_rolled, load, mask_bits, store, view, where
 from spikewright.network.sequence_numbers import (
     FULL_LEAK,
     INTEGRATOR_LIMIT,
@@ -24,28 +24,35 @@ def _held(values: Lanes, lowest: Lanes | int) -> Lanes:
 
 
 @inlined
-def _fire(table: Pointer, state: Pointer, layer: Pointer, sent: Pointer, kind: int) -> None:
-    arrivals, potentials = at(state, layer[fields.ARRIVALS]), at(state, layer[fields.POTENTIALS])
-    parameters, neurons = at(table, layer[fields.PARAMETERS]), layer[fields.NEURONS]
-    period, reset_keeps = layer[fields.PERIOD], layer[fields.RESET_KEEPS]
-    place = bits = 0
-    for first in range(0, neurons, LANES):
-        own = at(parameters, place * (fields.PARAMETER_SIZE // LANES))
-        place = place + LANES if place + LANES < period else 0
-        current, carried = _held(load(at(arrivals, first), LANES), -STATE_LIMIT), load(at(own, fields.BIAS), LANES)
-        if kind == fields.CURRENT_BASED:
-            carried = carried + leaked(current, load(at(own, fields.CURRENT_LEAK), LANES))
-        store(at(arrivals, first), carried)
-        potential = load(at(potentials, first), LANES)
-        if kind != fields.NO_LEAK:
-            potential = leaked(potential, load(at(own, fields.POTENTIAL_LEAK), LANES))
-            potential = potential + load(at(own, fields.DRIVE), LANES)
-        potential = _held(potential + current, load(at(own, fields.FLOOR), LANES))
-        fires = potential > load(at(own, fields.THRESHOLD), LANES)
-        after_reset = (potential & reset_keeps) + load(at(own, fields.RESET_ADDS), LANES)
-        store(at(potentials, first), where(fires, after_reset, potential))
-        bits = (bits if first & 63 else 0) | mask_bits(fires) << (first & 63)
-        view(sent, np.int64)[first >> 6] = bits
+def _fire_vector(own: Pointer, arrivals: Pointer, potentials: Pointer, reset_keeps: int, kind: int) -> int:
+    """Returns a bit for each neuron that fires. `own` are their parameters."""
+    current, carried = _held(load(arrivals, LANES), -STATE_LIMIT), load(at(own, fields.BIAS), LANES)
+    if kind == fields.CURRENT_BASED:
+        carried = carried + leaked(current, load(at(own, fields.CURRENT_LEAK), LANES))
+    store(arrivals, carried)
+    potential = load(potentials, LANES)
+    if kind != fields.NO_LEAK:
+        potential = leaked(potential, load(at(own, fields.POTENTIAL_LEAK), LANES)) + load(at(own, fields.DRIVE), LANES)
+    potential = _held(potential + current, load(at(own, fields.FLOOR), LANES))
+    fires = potential > load(at(own, fields.THRESHOLD), LANES)
+    after_reset = (potential & reset_keeps) + load(at(own, fields.RESET_ADDS), LANES)
+    store(potentials, where(fires, after_reset, potential))
+    return mask_bits(fires)
+
+
+@inlined
+def _fire(table: Pointer, states: Pointer, group: int, layer: Pointer, sent: int, kind: int) -> None:
+    arrivals, potentials, size = layer[fields.ARRIVALS], layer[fields.POTENTIALS], table[fields.STATE_SIZE]
+    parameters, period = at(table, layer[fields.PARAMETERS]), layer[fields.PERIOD]
+    vectors, reset_keeps = layer[fields.NEURONS] // LANES, layer[fields.RESET_KEEPS]
+    for member in range(group):
+        state, place = at(states, member * size), 0
+        for vector in range(vectors):
+            keep_rolled()
+            first = at(state, vector * LANES)
+            spikes = _fire_vector(at(parameters, place), at(first, arrivals), at(first, potentials), reset_keeps, kind)
+            view(at(state, sent), np.uint8)[vector] = spikes
+            place = place + fields.PARAMETER_SIZE if place + fields.PARAMETER_SIZE < period else 0
 
 
 @inlined
@@ -63,8 +70,9 @@ def _integrate(table: Pointer, state: Pointer, layer: Pointer, sent: Pointer) ->
     values, period, shift = at(sent, layer[fields.VALUES]), layer[fields.PERIOD], layer[fields.SHIFT]
     place = bits = 0
     for neuron in range(layer[fields.NEURONS]):
-        own = at(parameters, (place & -LANES) * (fields.PARAMETER_SIZE // LANES) + (place & LANES - 1))
-        place = place + 1 if place + 1 < period else 0
+        own = at(parameters, place + neuron % LANES)
+        if neuron % LANES == LANES - 1:
+            place = place + fields.PARAMETER_SIZE if place + fields.PARAMETER_SIZE < period else 0
         current = _leaked_wide(currents[neuron], own[fields.CURRENT_LEAK]) + arrivals[neuron]
         current += products[neuron] + SPIKE_VALUE // 2 >> VALUE_BITS
         current = min(max(current, -INTEGRATOR_LIMIT), INTEGRATOR_LIMIT)
@@ -80,14 +88,16 @@ def _integrate(table: Pointer, state: Pointer, layer: Pointer, sent: Pointer) ->
 
 
 @inlined
-def update(table: Pointer, state: Pointer, layer: Pointer, sent: Pointer) -> None:
-    """Take in the arrivals, and put what the neurons send in the slot `sent`."""
+def update(table: Pointer, states: Pointer, group: int, layer: Pointer, sent: int) -> None:
+    """Take in the arrivals, and put what the neurons send in the slot at `sent`."""
     kind = layer[fields.KIND]
     if kind == fields.CURRENT_BASED:
-        _fire(table, state, layer, sent, fields.CURRENT_BASED)
+        _fire(table, states, group, layer, sent, fields.CURRENT_BASED)
     elif kind == fields.LEAKY:
-        _fire(table, state, layer, sent, fields.LEAKY)
+        _fire(table, states, group, layer, sent, fields.LEAKY)
     elif kind == fields.NO_LEAK:
-        _fire(table, state, layer, sent, fields.NO_LEAK)
+        _fire(table, states, group, layer, sent, fields.NO_LEAK)
     else:
-        _integrate(table, state, layer, sent)
+        for member in range(group):
+            state = at(states, member * table[fields.STATE_SIZE])
+            _integrate(table, state, layer, at(state, sent))

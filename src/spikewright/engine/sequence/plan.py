@@ -20,9 +20,9 @@ from spikewright.network.sequence_numbers import SPIKE_VALUE, STATE_LIMIT
 # A ring: where it starts in the state, its slots less one, and where in a slot the values start and the slot ends.
 RING, SLOT_MASK, VALUES, SLOT_SIZE, RING_FIELDS = range(5)
 # The table opens with the input's ring, and then these. The input's scale and limit are float32.
-INPUT_CELLS, INPUT_SCALE, INPUT_LIMIT, LAYER_COUNT, LAYERS = range(RING_FIELDS, RING_FIELDS + 5)
-READOUT, OUTPUT_COUNT, OUTPUT_NEURONS, OUTPUT_UNITS, _HEADER_FIELDS = range(LAYERS + 1, LAYERS + 6)
-# A layer opens with its ring. Its parameters repeat after PERIOD neurons. ARRIVALS gathers the next step's current,
+INPUT_CELLS, INPUT_SCALE, INPUT_LIMIT, STATE_SIZE, LAYER_COUNT, LAYERS = range(RING_FIELDS, RING_FIELDS + 6)
+READOUT, OUTPUT_COUNT, OUTPUT_NEURONS, OUTPUT_UNITS, IS_IN_ORDER, _HEADER_FIELDS = range(LAYERS + 1, LAYERS + 7)
+# A layer opens with its ring. Its parameters repeat after PERIOD words. ARRIVALS gathers the next step's current,
 # and PRODUCTS, in 64 bits, the values times their weights. Only integrators, which are 64-bit, keep CURRENTS apart.
 KIND, NEURONS, PARAMETERS, PERIOD, RESET_KEEPS, SHIFT = range(RING_FIELDS, RING_FIELDS + 6)
 ARRIVALS, PRODUCTS, CURRENTS, POTENTIALS, CONNECTION_COUNT, CONNECTIONS, LAYER_FIELDS = range(SHIFT + 1, SHIFT + 8)
@@ -36,7 +36,8 @@ DELAY, WORDS, HAS_VALUES, CELLS, IS_DENSE, CONNECTION_FIELDS = range(RING_FIELDS
 # lie together too, each as the first target, the first weight, and the length. In a dense layer, one run covers all.
 FIRST_WEIGHT, FIRST_TARGET, RUNS, FAN_OUT, CELL_FIELDS = range(5)
 RUN_FIELDS = 3
-STEP = 0  # The state opens with the number of the step, which wraps.
+# The state opens with two counts, in 64 bits, and then the number of the step, which wraps.
+ADDITIONS, MULTIPLICATIONS, STEP = 0, 1, 4
 
 
 @dataclass(frozen=True, eq=False)
@@ -46,10 +47,10 @@ class Plan:
     numbers: dict[str, np.ndarray]  # each neuron's number among those of all layers, on its layer's grid
     neuron_count: int  # with the padding
 
-    def new_state(self) -> np.ndarray:
-        state = aligned(len(self.fresh_state), np.int32)
-        state[:] = self.fresh_state
-        return state
+    def new_states(self, group: int) -> np.ndarray:
+        states = aligned(group * len(self.fresh_state), np.int32)
+        states.reshape(group, -1)[:] = self.fresh_state
+        return states
 
 
 def make_plan(circuit: SequenceCircuit) -> Plan:
@@ -84,21 +85,25 @@ class _Planner:
         circuit, table = self._circuit, self._table
         readout, order = circuit.readout, circuit.output_order.ravel()
         layers = table.add([self._layer(each) for each in circuit.layers])
+        neurons = self._numbers[readout.name].ravel()[order]
+        fresh_state = self._state.finished([])
         header = [
             *self._rings[INPUT],
             self._sizes[INPUT],
             *np.array([circuit.input_gain * SPIKE_VALUE, circuit.largest_input], np.float32).view(np.int32),
+            len(fresh_state),
             len(circuit.layers),
             layers,
             layers + circuit.layers.index(readout) * LAYER_FIELDS,
             len(order),
-            table.add(self._numbers[readout.name].ravel()[order]),
+            table.add(neurons),
             table.add(np.broadcast_to(readout.unit, readout.grid).ravel()[order].astype(np.float64)),
+            np.array_equal(neurons, np.arange(len(order))),
         ]
         numbers, count = {}, 0
         for each in circuit.layers:
             numbers[each.name], count = self._numbers[each.name] + count, count + self._sizes[each.name]
-        return Plan(table.finished(header), self._state.finished([0]), numbers, count)
+        return Plan(table.finished(header), fresh_state, numbers, count)
 
     def _ring(self, name: str) -> list[int]:
         slots = 1 << self._circuit.longest_delays.get(name, 0).bit_length()
@@ -118,7 +123,7 @@ class _Planner:
             kind if layer.fires else INTEGRATOR,
             size,
             self._table.add(parameters),
-            len(parameters) * LANES,
+            parameters.size,
             -(layer.reset == "soft"),
             layer.shift,
             state.add(np.append(_in_engine_order(layer.bias, grid), spare)),

@@ -1,4 +1,7 @@
-"""Carrying what was sent to the neurons that hear it. Only what is not zero costs anything."""
+"""Carrying what was sent to the neurons that hear it. Only what is not zero costs anything.
+
+Here and in the other kernels, `states` holds those of `group` samples, which take each step side by side.
+"""
 
 import numpy as np
 
@@ -10,14 +13,15 @@ from spikewright.network.sequence_numbers import SPIKE_VALUE, STATE_LIMIT, VALUE
 
 
 @inlined
-def slot(state: Pointer, ring: Pointer, step: int) -> Pointer:
-    """What a source sent, or is to send, in that step."""
-    return at(state, ring[fields.RING] + (step & ring[fields.SLOT_MASK]) * ring[fields.SLOT_SIZE])
+def slot(ring: Pointer, step: int) -> int:
+    """Where in a state lies what a source sent, or is to send, in that step."""
+    return ring[fields.RING] + (step & ring[fields.SLOT_MASK]) * ring[fields.SLOT_SIZE]
 
 
 @inlined
 def _add_run(sums: Pointer, weights: Pointer, length: int, factor: int, is_wide: bool) -> None:
-    for lane in range(0, length, LANES):
+    lane = 0
+    while True:
         keep_rolled()
         row = load(at(weights, lane), LANES)
         if is_wide:
@@ -25,6 +29,9 @@ def _add_run(sums: Pointer, weights: Pointer, length: int, factor: int, is_wide:
             store(products, load(products, LANES) + wide_products(row, factor))
         else:
             store(at(sums, lane), load(at(sums, lane), LANES) + row * factor)
+        lane += LANES
+        if lane >= length:
+            return
 
 
 @inlined
@@ -42,29 +49,35 @@ def _add_cell(table: Pointer, cell: Pointer, sums: Pointer, dense_length: int, f
 
 @inlined
 def _deliver(
-    table: Pointer, state: Pointer, layer: Pointer, connection: Pointer, step: int, has_values: bool
-) -> tuple[int, int]:
-    """Returns the additions and the multiplications that it took."""
-    sent, cells = slot(state, connection, step - connection[fields.DELAY]), at(table, connection[fields.CELLS])
-    values, dense_length = at(sent, connection[fields.VALUES]), connection[fields.IS_DENSE] * layer[fields.NEURONS]
-    arrivals, products = at(state, layer[fields.ARRIVALS]), at(state, layer[fields.PRODUCTS])
-    additions = multiplications = 0
-    for word in range(connection[fields.WORDS]):
-        bits = view(sent, np.int64)[word]
-        while bits:
-            sender = 64 * word + lowest_bit(bits)
-            bits &= bits - 1
-            cell = at(cells, sender * fields.CELL_FIELDS)
-            if not has_values:
-                _add_cell(table, cell, arrivals, dense_length, 1, False)
-                additions += cell[fields.FAN_OUT]
-            elif abs(values[sender]) == SPIKE_VALUE:
-                _add_cell(table, cell, arrivals, dense_length, values[sender] >> VALUE_BITS, False)
-                additions += cell[fields.FAN_OUT]
-            else:
-                _add_cell(table, cell, products, dense_length, values[sender], True)
-                multiplications += cell[fields.FAN_OUT]
-    return additions, multiplications
+    table: Pointer, states: Pointer, group: int, layer: Pointer, connection: Pointer, step: int, has_values: bool
+) -> bool:
+    """Returns whether anything was multiplied."""
+    first_word, cells = slot(connection, step - connection[fields.DELAY]), at(table, connection[fields.CELLS])
+    first_value, words = first_word + connection[fields.VALUES], connection[fields.WORDS]
+    first_arrival, first_product = layer[fields.ARRIVALS], layer[fields.PRODUCTS]
+    dense_length, size = connection[fields.IS_DENSE] * layer[fields.NEURONS], table[fields.STATE_SIZE]
+    has_multiplied = False
+    for member in range(group):
+        state, additions, word = at(states, member * size), 0, 0
+        arrivals, counts = at(state, first_arrival), view(state, np.int64)
+        while word < words:
+            keep_rolled()
+            bits = view(at(state, first_word), np.int64)[word]
+            while bits:
+                sender = 64 * word + lowest_bit(bits)
+                bits &= bits - 1
+                cell = at(cells, sender * fields.CELL_FIELDS)
+                value = state[first_value + sender] if has_values else SPIKE_VALUE
+                if abs(value) == SPIKE_VALUE:
+                    _add_cell(table, cell, arrivals, dense_length, value >> VALUE_BITS, False)
+                    additions += cell[fields.FAN_OUT]
+                else:
+                    _add_cell(table, cell, at(state, first_product), dense_length, value, True)
+                    counts[fields.MULTIPLICATIONS] += cell[fields.FAN_OUT]
+                    has_multiplied = True
+            word += 1
+        counts[fields.ADDITIONS] += additions
+    return has_multiplied
 
 
 @inlined
@@ -80,16 +93,15 @@ def _add_products(state: Pointer, layer: Pointer) -> None:
 
 
 @inlined
-def gather(table: Pointer, state: Pointer, layer: Pointer, step: int) -> tuple[int, int]:
-    """Add all that reaches a layer in this step to its arrivals. Returns the additions and the multiplications."""
-    additions = multiplications = 0
+def gather(table: Pointer, states: Pointer, group: int, layer: Pointer, step: int) -> None:
+    """Add all that reaches a layer in this step to its arrivals."""
+    has_multiplied = False
     for index in range(layer[fields.CONNECTION_COUNT]):
         connection = at(table, layer[fields.CONNECTIONS] + index * fields.CONNECTION_FIELDS)
         if connection[fields.HAS_VALUES]:
-            added, multiplied = _deliver(table, state, layer, connection, step, True)
+            has_multiplied |= _deliver(table, states, group, layer, connection, step, True)
         else:
-            added, multiplied = _deliver(table, state, layer, connection, step, False)
-        additions, multiplications = additions + added, multiplications + multiplied
-    if multiplications and layer[fields.KIND] != fields.INTEGRATOR:  # Integrators take theirs in 64 bits.
-        _add_products(state, layer)
-    return additions, multiplications
+            _deliver(table, states, group, layer, connection, step, False)
+    if has_multiplied and layer[fields.KIND] != fields.INTEGRATOR:  # Integrators take theirs in 64 bits.
+        for member in range(group):
+            _add_products(at(states, member * table[fields.STATE_SIZE]), layer)
