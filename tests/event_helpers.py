@@ -34,6 +34,10 @@ def random_events(count, seed=0, start=0, width=WIDTH, height=HEIGHT):
     return make_events(t, x, y, rng.integers(0, 2, count))
 
 
+def as_text(events):
+    return "".join(f"{t} {x} {y} {p}\n" for t, x, y, p in events.tolist())
+
+
 @cache
 def untrained(preset, timesteps=5, keep_every=1, most_nodes=1024, neighbours=4):
     """A model with random weights, odd widths, and batch norm set so that its layers fire."""

@@ -236,7 +236,9 @@ def evaluate(
 
     first = None if first is None else require_count("--first", first, 2**62)
     network, dataset, workers = load_as(EventModel, model), find_dataset(folder), Workers(threads, cluster)
-    has_seen = network.provenance.get("training", {}).get("data") == dataset.fingerprint
+    has_seen = dataset.fingerprint in (
+        network.provenance.get(each, {}).get("data") for each in ("training", "finetuning")
+    )
     recordings = dataset.test if dataset.has_own_split or has_seen else dataset.train + dataset.test
     figures: dict[str, Any] = {"model": model, "timesteps": network.timesteps}
     figures |= evaluate_events(network, recordings, first=first, every_event=every_event, workers=workers).as_dict()

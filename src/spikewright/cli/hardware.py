@@ -7,6 +7,7 @@ import typer
 from typer import Argument, Option
 
 import spikewright as sw
+from spikewright.cli import event_models
 from spikewright.cli.output import (
     AsJson,
     Snn,
@@ -92,7 +93,9 @@ def map_(
     """Partition a network over a chip's cores, and estimate its latency, power and energy there."""
     from spikewright.hardware.mapping import RESOURCES
 
-    network, x, _ = network_and_samples(snn, data)
+    if event_models.is_event_model(model := sw.load(snn)):
+        raise event_models.no_mapping(snn)
+    network, x, _ = network_and_samples(model, data)
     found = sw.hardware.estimate(network, x, chip=chip, chips=chips)
     figures = found.as_dict()
     cores = [
@@ -173,13 +176,22 @@ def export(
         Literal["c", "nir", "onnx", "tflite"], Option(help="c, nir: the spiking network. Others: the float one.")
     ],
     output: Annotated[Path, Option("--output", "-o", help="The file to write; for c, a folder.")],
-    data: Annotated[Path | None, Option(help="Samples: test vectors for c, calibration for tflite.")] = None,
+    data: Annotated[Path | None, Option(help="Samples or events: test vectors for c, calibration for tflite.")] = None,
     name: Annotated[str, Option(help="What the C files' names and identifiers start with.")] = "snn",
+    ram: event_models.Ram = None,
+    sensor: event_models.Sensor = None,
+    region: event_models.Region = None,
+    window: event_models.Window = None,
     as_json: AsJson = False,
 ) -> None:
     """Write a network as dependency-free C, a NIR graph, ONNX or INT8 TFLite."""
     from spikewright.network.batches import as_float32, checked_samples
 
+    model, options = sw.load(snn), event_models.ExportOptions(ram, sensor, region, window)
+    if event_models.is_event_model(model):
+        event_models.export(model, to, output, data, name, options, as_json)
+        return
+    options.require_none(snn)
     if to == "c":
         from spikewright.exporters.c.folder import check_folder
         from spikewright.exporters.to_c import file_names
@@ -187,7 +199,7 @@ def export(
         check_folder(output, file_names(name).values(), (snn, data))
     else:
         checked_output(output, "", snn, data, kind=_FILE_KINDS[to])
-    network, x, _ = network_and_samples(snn, data)
+    network, x, _ = network_and_samples(model, data)
     if x is not None and len(x := as_float32(checked_samples(x, network.input_shape))) == 0:
         raise SpikewrightError(f"{data} holds no samples")
     if to == "c":

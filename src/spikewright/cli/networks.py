@@ -6,6 +6,7 @@ from typing import Annotated, Any, Literal
 from typer import Argument, Option
 
 import spikewright as sw
+from spikewright.cli import event_models
 from spikewright.cli.output import (
     AsJson,
     Cluster,
@@ -131,7 +132,7 @@ def _converted_energy_text(check: dict[str, Any]) -> str:
 
 def finetune(
     snn: Snn,
-    data: Data,
+    data: Annotated[Path, Argument(help="Samples (.npz, .npy or CSV); for an event model, a folder of class folders.")],
     output: Annotated[Path, Option("--output", "-o", help="The file to write.")],
     epochs: int = 10,
     spike_penalty: Annotated[float, Option(help="The loss for as many synaptic operations as at the start.")] = 0.01,
@@ -142,10 +143,17 @@ def finetune(
 ) -> None:
     """Train a converted network through its spikes. If it is stopped, the same command goes on from there."""
     checkpoint = checkpoint_beside(checked_output(output, "", snn, data, _checked_prices(prices)))
-    network, x, y = network_and_samples(snn, data)
-    tuned = sw.finetune(
-        network, x, y, epochs, spike_penalty=spike_penalty, seed=seed, checkpoint=checkpoint, device=device
-    )
+    settings: dict[str, Any] = {
+        "spike_penalty": spike_penalty,
+        "seed": seed,
+        "checkpoint": checkpoint,
+        "device": device,
+    }
+    if event_models.is_event_model(model := sw.load(snn)):
+        event_models.finetune(model, data, output, settings | {"epochs": epochs}, as_json)
+        return
+    network, x, y = network_and_samples(model, data)
+    tuned = sw.finetune(network, x, y, epochs, **settings)
     save_trained(tuned, output, checkpoint)
     figures = sw.evaluate(tuned, x, y, prices=prices).as_dict()
     emit(

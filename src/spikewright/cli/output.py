@@ -121,7 +121,7 @@ def exit_on_faults(figures: dict[str, Any]) -> None:
         )
 
 
-def network_and_samples(snn: str, data: Path | None) -> tuple[Any, Any, Any]:
+def network_and_samples(snn: Any, data: Path | None) -> tuple[Any, Any, Any]:
     from spikewright.files.samples import read_samples
     from spikewright.models.loading import load_as
     from spikewright.models.spiking import SpikingNetwork
