@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -37,7 +38,7 @@ def export_stream(stream: Stream, ram: int | None = None, recording: Path | None
     network = stream.model.network
     nodes = _affordable_nodes(stream.model, ram)
     limited = with_rule(stream.model, most_nodes=nodes)
-    reference = Stream(limited, window=stream.window, sensor=stream.sensor, region=stream.region)
+    reference = Stream(limited, **{each: getattr(stream, each) for each in ("window", "sensor", "region")})
     with naming(recording or "the test vectors"):
         vectors = _vectors(reference, _sweeping_edges(stream) if recording is None else _start_of(recording))
     model = with_rule(limited, window=stream.window, keep_every=stream.keep_every)
@@ -45,7 +46,7 @@ def export_stream(stream: Stream, ram: int | None = None, recording: Path | None
     return Firmware(events_to_c(model, view, vectors, name, has_models_limit=has_models_limit), nodes, has_models_limit)
 
 
-def with_rule(model: EventModel, **changes: int) -> EventModel:
+def with_rule(model: EventModel, **changes: Any) -> EventModel:
     return replace(model, network=replace(model.network, rule=replace(model.network.rule, **changes)))
 
 

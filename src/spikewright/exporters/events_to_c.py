@@ -120,9 +120,9 @@ def _graph_tables(network: GraphNetwork, layout: Layout) -> dict[str, np.ndarray
 def _length_limits(edges: RadiusEdges, squared_distance: int, window: int) -> list[int]:
     """The least delay at which an edge between two pixels has each length from 1 on, so the C needs no square root."""
 
-    def length(microseconds: int) -> float:
+    def length(microseconds: int) -> int:
         delay = microseconds / edges.time_unit
-        return sqrt(squared_distance + delay * delay) / (round(edges.radius * 1000) / 1000) * DISTANCE_LEVELS
+        return int(sqrt(squared_distance + delay * delay) / (round(edges.radius * 1000) / 1000) * DISTANCE_LEVELS)
 
     return [bisect_left(range(window), level, key=length) for level in range(1, DISTANCE_LEVELS + 1)]
 
