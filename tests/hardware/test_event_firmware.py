@@ -169,7 +169,7 @@ def test_a_cortex_m4_gives_the_same_logits_within_the_stated_flash_and_ram(prese
     made = exported(tmp_path, sw.events.Stream(untrained(preset, most_nodes=50)[1])).export
     board = Board(tmp_path, variables=["state", "logits"], flags=[optimisation])
     assert board.run()[0] == NO_WRONG_VECTORS
-    assert made.flash_bytes - 6000 < board.flash <= made.flash_bytes
+    assert made.flash_bytes - 8000 < board.flash <= made.flash_bytes
     assert board.static_ram == made.ram_bytes
     assert board.stack <= made.stack_bytes
     assert not {"malloc", "calloc"} & {*board.undefined}

@@ -22,7 +22,8 @@ from spikewright.network.event_graph import (
 from spikewright.network.graph_network import COUNT_LEVELS, ClusterPool, GraphNetwork, regions_of
 
 STACK_BYTES = 1024
-_CODE_BYTES = 10_000  # with libgcc's doubles and the C library's memset, memcpy and memcmp, on a Cortex-M4
+_CODE_BYTES = 12_000  # with libgcc's doubles and the C library's memset, memcpy and memcmp, on a Cortex-M4
+_INLINED_BYTES = 1000  # for each layer that runs as an event arrives
 _LAYER_BYTES = 72  # its row of the table of layers, and of levels
 _CLOCK = 2**32  # microseconds until the C's time wraps
 _LONGEST_SPAN = 30 * 60 * 10**6  # under half of that
@@ -78,7 +79,8 @@ def events_to_c(model: EventModel, view: View, vectors: Vectors, prefix: str, *,
         )
     layout = layout_of(network, rule.most_nodes)
     tables = _graph_tables(network, layout) | _layer_tables(network) | _readout_tables(network, layout)
-    flash = sum(each.nbytes + 8 for each in tables.values()) + _LAYER_BYTES * len(network.layers) + _CODE_BYTES
+    code = _CODE_BYTES + (0 if rule.edges.is_undirected else _INLINED_BYTES * layout.event_layers)
+    flash = code + _LAYER_BYTES * len(network.layers) + sum(each.nbytes + 8 for each in tables.values())
     ram, times = ram_for(network, rule.most_nodes) - STACK_BYTES, vectors.events["t"]
     values = {
         "prefix": prefix,
