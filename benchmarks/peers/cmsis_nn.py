@@ -123,7 +123,13 @@ def instructions(checkout, path, x, folder, optimisation):
     (folder / "model.c").write_text(Calls(model).text)
     (folder / "main.c").write_text(PROGRAM % (np.prod(source.shape), np.prod(target.shape)))
     np.clip(np.rint(x / scale(source)) + zero(source), -128, 127).astype(np.int8).tofile(folder / "x")
-    flags = [optimisation, f"-I{checkout.resolve()}/Include", "-std=gnu11", "-ffunction-sections", "-Wl,--gc-sections,-u,vectors"]
+    flags = [
+        optimisation,
+        f"-I{checkout.resolve()}/Include",
+        "-std=gnu11",
+        "-ffunction-sections",
+        "-Wl,--gc-sections,-u,vectors",
+    ]
     tally = Board(folder, ["model_run"], flags=flags, warnings=[]).run()[1]["model_run"]
     expected = np.rint(run_litert(packed(model), x) / scale(target)) + zero(target)
     return tally.mean, np.abs(np.fromfile(folder / "logits", np.int8) - expected.ravel()).max()

@@ -10,8 +10,8 @@ if TYPE_CHECKING:
     from spikewright.conversion.convert import convert
     from spikewright.conversion.diagnosis import diagnose
     from spikewright.conversion.finetune import finetune
+    from spikewright.conversion.opening import load
     from spikewright.evaluation.evaluate import evaluate
-    from spikewright.models.loading import load
     from spikewright.models.sequence import SequenceNetwork
     from spikewright.models.spiking import SpikingNetwork
 
@@ -39,7 +39,7 @@ _HOMES = {
     "diagnose": "conversion.diagnosis",
     "finetune": "conversion.finetune",
     "evaluate": "evaluation.evaluate",
-    "load": "models.loading",
+    "load": "conversion.opening",
 }
 
 

@@ -7,10 +7,12 @@ from typer import Argument, Option
 
 import spikewright as sw
 from spikewright.cli import event_models
+from spikewright.cli.nir import Floor, SpikesAStep, WrittenBy, convert_graph, refuse_given
 from spikewright.cli.output import (
     AsJson,
     Cluster,
     Device,
+    Dt,
     EarlyExit,
     PriceSet,
     Snn,
@@ -41,7 +43,8 @@ def _rate(text: str) -> Any:
 
 def convert(
     model: Annotated[
-        str, Argument(help="An ONNX, TFLite, Keras or torch.export file, a converted model, or an SNN-Toolbox config.")
+        str,
+        Argument(help="An ONNX, TFLite, Keras, torch.export or NIR file, a converted model, or an SNN-Toolbox config."),
     ],
     calibration: Annotated[Path | None, Option(help="Typical samples: .npz (x), .npy or CSV.")] = None,
     output: Annotated[Path | None, Option("--output", "-o", help="[default: MODEL_spiking.safetensors]")] = None,
@@ -53,7 +56,7 @@ def convert(
     ] = None,
     timesteps: Annotated[int | None, _rate("[default: the fewest that keep the answers]")] = None,
     neuron: Annotated[Literal["binary", "signed"] | None, _rate("[default: the better one]")] = None,
-    reset: Annotated[Literal["soft", "hard"] | None, _rate("[default: soft]")] = None,
+    reset: Annotated[Literal["soft", "hard"] | None, _rate("[default: soft; for a NIR graph, its writer's]")] = None,
     target: Annotated[Literal["loihi"] | None, Option(help="Use this chip's integer formats and step.")] = None,
     weight_bits: Annotated[int | None, Option(help="Of the weights that spikes cross.  [default: chosen]")] = None,
     normalise: Annotated[Literal["channel", "layer"] | None, _rate("What has a threshold of its own.")] = None,
@@ -64,10 +67,15 @@ def convert(
     exit_loss: Annotated[
         float | None, _rate("The share of labels that early exit may change.  [default: 0.002]")
     ] = None,
+    dt: Dt = None,
+    written_by: WrittenBy = None,
+    spikes_a_step: SpikesAStep = None,
+    floor: Floor = None,
     threads: Threads = None,
     as_json: AsJson = False,
 ) -> None:
-    """Convert a float network into a spiking one."""
+    """Convert a float network into a spiking one, or a NIR graph into an integer network."""
+    from spikewright.conversion.opening import is_nir
     from spikewright.files.samples import read_samples
     from spikewright.importers.any_model import input_names, sample_shape
     from spikewright.importers.toolbox import is_config, read_job
@@ -78,6 +86,15 @@ def convert(
     given |= {"percentile": percentile, "calibrate": calibrate, "exit_loss": exit_loss}
     asked = code or ("rate" if any(value is not None for value in given.values()) else None)
     given |= {"code": code, "task": task, "target": target, "weight_bits": weight_bits}
+    of_a_graph = {"dt": dt, "written_by": written_by, "spikes_a_step": spikes_a_step, "floor": floor}
+    if is_nir(model):
+        of_both = {name: given.pop(name) for name in ("reset", "weight_bits")}
+        refuse_given(given | {"calibration": calibration}, f"is for float networks, and {model} spikes already")
+        convert_graph(model, output, of_a_graph | of_both, as_json)
+        return
+    if Path(model).suffix.lower() == ".nir":
+        sw.load(model)  # It says what the file is instead.
+    refuse_given(of_a_graph, f"is for NIR graphs, and {model} is none")
     job = read_job(Path(model), asked) if is_config(Path(model)) else None
     source, default = (job.model, job.output_name) if job else (model, f"{Path(model).stem}_spiking.safetensors")
     path = checked_output(output, default, model, calibration, *job.inputs if job else ())

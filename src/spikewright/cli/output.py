@@ -23,6 +23,7 @@ Report = Annotated[Path | None, typer.Option(metavar="PAGE.html", help="Also wri
 Cluster = Annotated[str | None, typer.Option(metavar="ADDRESS", help="Spread the work over this Dask scheduler.")]
 Device = Annotated[str, typer.Option(help="Where to train: cpu or cuda.")]
 PriceSet = Annotated[str, typer.Option(help="Of energy: papers, integer, memory or a TOML file.")]
+Dt = Annotated[float | None, typer.Option(help="For a NIR graph: the seconds that a step stands for.")]
 Threads = Annotated[int | None, typer.Option(help="Threads to run on.  [default: one a core]")]
 
 

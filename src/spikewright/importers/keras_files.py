@@ -32,7 +32,7 @@ def import_keras(path: Path, samples: Inputs) -> Network:
         with h5py.File(path) as file:
             if "model_config" not in file.attrs:
                 if "node/type" in file:
-                    raise SpikewrightError("it is a NIR graph, which spikes already: give the float model instead")
+                    raise SpikewrightError("it is a NIR graph, which spikes already: open it with `load` and its dt")
                 raise SpikewrightError(
                     "it is an HDF5 file that holds no architecture: load any weights into their model, and save that "
                     "whole with model.save('model.keras')"

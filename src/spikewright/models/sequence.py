@@ -112,6 +112,10 @@ class SequenceNetwork:
         return {name: value for name, value in vars(self).items() if not isinstance(value, SequenceEngine)}
 
     @property
+    def assumptions(self) -> list[str]:
+        return self.provenance.get("assumptions", [])
+
+    @property
     def description(self) -> str:
         circuit, sizes = self.circuit, Counter[str]()
         for layer in circuit.layers:
@@ -122,7 +126,8 @@ class SequenceNetwork:
         if (delay := max(circuit.longest_delays.values())) > 1:
             parts.append(f"delays of up to {delay:,} steps")
         parts += [f"{reset} reset" for reset in sorted({each.reset for each in circuit.layers if each.fires})]
-        return ", ".join([*parts, f"dt {self.dt:g}"])
+        # An imported network ends with what its file left open.
+        return " ".join([", ".join([*parts, f"dt {self.dt:g}"]) + "." * bool(self.assumptions), *self.assumptions])
 
     def __repr__(self) -> str:
         return f"<SequenceNetwork: {self.description}, frames {self.input_shape}>"

@@ -1,0 +1,42 @@
+"""What `convert` does with a NIR graph, which spikes already: it is only made integer, and stored."""
+
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+from typer import Option
+
+import spikewright as sw
+from spikewright.cli.output import checked_output, emit
+from spikewright.errors import SpikewrightError
+
+_PANEL = "Options for a NIR graph"
+WrittenBy = Annotated[
+    Literal["snntorch", "norse", "sinabs", "rockpool", "spikingjelly", "nir"] | None,
+    Option(help="Whose neurons they are.  [default: told from the graph]", rich_help_panel=_PANEL),
+]
+SpikesAStep = Annotated[
+    int | None, Option(help="The most that a neuron sends at once.  [default: the writer's]", rich_help_panel=_PANEL)
+]
+Floor = Annotated[float | None, Option(help="The lowest potential, as Sinabs's min_v_mem.", rich_help_panel=_PANEL)]
+Reader = Annotated[
+    Literal["snntorch", "norse", "sinabs", "rockpool", "spikingjelly"] | None,
+    Option(help="The framework that is to run the NIR export."),
+]
+
+
+def refuse_given(options: dict[str, Any], reason: str) -> None:
+    if given := [name for name, value in options.items() if value is not None]:
+        raise SpikewrightError(f"--{given[0].replace('_', '-')} {reason}: leave it out")
+
+
+def convert_graph(model: str, output: Path | None, options: dict[str, Any], as_json: bool) -> None:
+    from spikewright.models.loading import load_as
+
+    path = checked_output(output, f"{Path(model).stem}_spiking.safetensors", model)
+    network = load_as(sw.SequenceNetwork, sw.load(model, **options))
+    network.save(path)
+    figures = {"path": str(path), "dt": network.dt, "input_shape": network.input_shape}
+    figures |= {"output_shape": network.output_shape, "neurons": network.circuit.neuron_count}
+    figures |= {name: network.provenance[name] for name in ("written_by", "assumptions")}
+    shapes = f"Each step takes a frame of shape {network.input_shape}, and gives {network.output_shape}."
+    emit(figures, as_json, f"Wrote {path}: {network.description}\n{shapes}")

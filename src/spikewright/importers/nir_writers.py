@@ -1,0 +1,153 @@
+"""Which framework wrote a NIR graph, and what its neurons compute in a step.
+
+NIR's equations are in continuous time, with a hard reset. Frameworks export neurons that do something else, and do not
+name themselves, so they are told by the numbers that they write. docs/nir.md lists the signs.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from spikewright.errors import SpikewrightError
+from spikewright.importers.nir_files import NirGraph, Node
+
+FIRING = ("IF", "LIF", "CubaLIF")
+NEURONS = ("I", "LI", "CubaLI", *FIRING)
+_SNNTORCH_DT = 1e-4  # snnTorch has no unit of time, and its exporter always takes this step.
+
+
+@dataclass(frozen=True)
+class Writer:
+    """The default neuron of a framework."""
+
+    title: str
+    reset: str = "hard"
+    is_strict: bool = True  # It fires above its threshold, not at it.
+    spikes_a_step: int = 1
+
+
+_BURST = 15  # Sinabs and Rockpool have no limit. What is left over here is sent in the next steps.
+WRITERS = {
+    "nir": Writer("NIR"),
+    "snntorch": Writer("snnTorch", "soft"),
+    "norse": Writer("Norse"),
+    "sinabs": Writer("Sinabs", "soft", is_strict=False, spikes_a_step=_BURST),
+    "rockpool": Writer("Rockpool", "soft", is_strict=False, spikes_a_step=_BURST),
+    "spikingjelly": Writer("SpikingJelly", is_strict=False),
+}
+
+
+@dataclass(frozen=True)
+class Dynamics:
+    """In the terms of `NeuronLayer`, where the input is first multiplied by `gain`."""
+
+    gain: np.ndarray | float
+    potential_leak: np.ndarray | float = 0.0
+    current_leak: np.ndarray | float = 1.0
+    start: np.ndarray | float = 0.0
+
+
+def dynamics(graph: NirGraph, node: Node, writer: str, dt: float) -> Dynamics:
+    r, has_current = node["r"], node.kind.startswith("Cuba")
+    if node.kind in ("I", "IF"):
+        return Dynamics(r if writer in ("norse", "sinabs") else r * dt)
+    tau, tau_syn = _tau(node), node["tau_syn"] if has_current else None
+    if writer == "snntorch":  # It clamps its decays, which training may have taken beyond 0 and 1.
+        return Dynamics(1.0, *(np.clip(_SNNTORCH_DT / each, 0, 1) for each in (tau, tau_syn) if each is not None))
+    if not all((each > 0).all() for each in (tau, tau_syn) if each is not None):
+        raise SpikewrightError("its time constants must be above zero")
+    if writer == "sinabs":  # Its time constants are in steps, and only neurons that fire scale their input.
+        leak = -np.expm1(-1 / tau)
+        return Dynamics(r * leak if node.kind in FIRING else r, leak)
+    if writer == "rockpool":  # The current decays before it reaches the potential.
+        kept = np.exp(-dt / (tau if tau_syn is None else tau_syn))
+        return Dynamics(1.0 if node.kind == "LIF" else kept, -np.expm1(-dt / tau), 1 - kept * has_current)
+    # Norse's exporter multiplies time constants by its `dt` argument, unless that is set to one.
+    step = dt**2 if writer == "norse" and _shortest_tau(graph) < dt * (1 - 1e-6) else dt
+    leak, current_leak = _euler_leak(tau, step), 1.0 if tau_syn is None else _euler_leak(tau_syn, step)
+    if writer == "norse":  # A spike adds its whole weight to the current.
+        return Dynamics(leak * r, leak, current_leak, node["v_leak"])
+    start = node.get("v_reset", 0) if writer == "spikingjelly" else 0.0
+    return Dynamics(leak * r * current_leak * node.get("w_in", 1), leak, current_leak, start)
+
+
+def _euler_leak(tau: np.ndarray, dt: float) -> np.ndarray:
+    if tau.min() < dt * (1 - 1e-6):
+        raise SpikewrightError(
+            f"its time constant of {tau.min():.3g} is shorter than the step of {dt:.3g}: give the dt that the network "
+            "was trained with"
+        )
+    return np.where(tau < dt * (1 + 1e-6), 1, dt / tau)
+
+
+def _tau(node: Node) -> np.ndarray:
+    return node["tau_mem" if node.kind.startswith("Cuba") else "tau"]
+
+
+def _shortest_tau(graph: NirGraph) -> float:
+    names = ("tau", "tau_mem", "tau_syn")
+    return min(float(node.get(name, np.inf).min()) for node in graph.nodes.values() for name in names)
+
+
+def likely_writer(graph: NirGraph, dt: float, has_extra_axes: bool) -> str:
+    """A key of WRITERS. `has_extra_axes` is whether the shape of the input holds a batch or time."""
+    neurons = {name: graph.nodes[name] for name in graph.named(*NEURONS)}
+    # The NIR paper's graphs, from before version 1, were trained to fit NIR's equations.
+    is_old = graph.version is not None and graph.version.startswith("0")
+    if is_old or not neurons or graph.named("Input", "Output") != ["input", "output"]:
+        return "nir"
+    if any(node.get("v_reset", 0).any() for node in neurons.values()):
+        return "nir"  # None of these frameworks writes it.
+    if all(_is_snntorchs(name, node) for name, node in neurons.items()):
+        return "snntorch"
+    if not all(map(_is_float32, neurons.values())):
+        return "nir"
+    has_lone_numbers = any(node["r"].ndim == 0 for node in neurons.values())
+    if not (graph.holds_tensors or has_extra_axes or has_lone_numbers or _looks_traced(graph)):
+        return "nir"
+    if all(_is_rockpools(node, dt) for node in neurons.values()):
+        return "rockpool"
+    if not all((node["r"] == 1).all() and (node.get("w_in", 1) == 1).all() for node in neurons.values()):
+        return "nir"
+    if (tau := _shortest_tau(graph)) < np.inf:
+        return "sinabs" if tau >= 1 and not graph.named("CubaLIF", "CubaLI") else "norse"
+    # Only IF nodes: Sinabs gives each neuron a threshold, and leaves the batch out of the input's shape.
+    has_batch_of_one = has_extra_axes and graph.nodes["input"]["shape"][0] == 1
+    return "norse" if has_batch_of_one or has_lone_numbers else "sinabs"
+
+
+def _is_float32(node: Node) -> bool:
+    return np.asarray(node.fields["r"]).dtype == np.float32
+
+
+def _is_snntorchs(name: str, node: Node) -> bool:
+    """Its r is tau / 1e-4, and tau is 1e-4 / (1 - beta) for a float32 beta. Only recurrent layers are in float64."""
+    if node.kind not in ("LIF", "CubaLIF") or node["v_leak"].any() or _is_float32(node) == name.endswith(".lif"):
+        return False
+    dt, tau = float(np.float32(_SNNTORCH_DT)) if _is_float32(node) else _SNNTORCH_DT, _tau(node)
+    scales = [(node["r"], tau), *([(node.get("w_in", 1), node["tau_syn"])] if node.kind == "CubaLIF" else [])]
+    leak = dt / tau
+    in_float32_steps = leak * 2**24
+    return all(np.allclose(scale, each / dt, 1e-6, 0) for scale, each in scales) and bool(
+        (np.abs(in_float32_steps - np.rint(in_float32_steps)) <= np.abs(leak) * 1.01)[leak <= 0.5].all()
+    )
+
+
+def _is_rockpools(node: Node, dt: float) -> bool:
+    return node.kind not in ("I", "IF") and np.allclose(node["r"], _tau(node) / dt * np.exp(-dt / _tau(node)), 1e-5, 0)
+
+
+def _looks_traced(graph: NirGraph) -> bool:
+    """NIRTorch names nodes after their modules, which a Sequential numbers, and lists the edges in no order."""
+    reached = {"input"}
+    for source, target in graph.edges:
+        if source not in reached:
+            return True
+        reached.add(target)
+    return any(name.rpartition(".")[2].isdigit() for name in graph.nodes)
+
+
+def floor_of_converted_sinabs(graph: NirGraph) -> float | None:
+    """Sinabs's `from_model` holds potentials above -1. Its neurons keep the names of the ReLUs that they replace."""
+    signs = ("relu", "spike_output", "spiking_model")
+    return -1.0 if any(sign in name.lower() for name in graph.named("IF") for sign in signs) else None
