@@ -101,7 +101,7 @@ def test_the_weights_are_those_of_the_stated_rule_and_fit_loihi(started):
         w += np.outer(x0, y2) - np.outer(x0, y3)
     np.testing.assert_array_equal(learning.weights, w)
     assert 8 < np.abs(w).max() < 256
-    assert (counts.min(), counts.max(), set(learning.traces)) == (0, 8, {1, 8})
+    assert (counts.min(), counts.max(), set(learning.traces)) == (0, 8, {1, 4, 8})
 
 
 @pytest.mark.parametrize("label", ["S", "V", "Q", "artefact"])

@@ -1,5 +1,6 @@
 """`ecg classify`."""
 
+from collections.abc import Callable
 from contextlib import ExitStack, suppress
 from dataclasses import replace
 from functools import partial
@@ -14,6 +15,7 @@ from spikewright.errors import SpikewrightError, naming, warn
 
 if TYPE_CHECKING:
     from spikewright.ecg.formats.recordings import Recording
+    from spikewright.ecg.learning import Learning
     from spikewright.ecg.monitor import Beat, Monitor
     from spikewright.ecg.summary import BeatLog
 
@@ -41,6 +43,12 @@ class _Labelled(NamedTuple):
     source: dict[str, Any]  # which signal was taken, and why
     log: "BeatLog"
     page: str | None
+    learning: "Learning | None" = None  # from the corrections
+
+
+class _Teaching(NamedTuple):
+    corrections: Path
+    until: float | None  # seconds
 
 
 def classify(
@@ -56,6 +64,14 @@ def classify(
     model: Annotated[str, Option(help="A stored model, or a shipped one's name.")] = "heartbeat",
     rhythm_model: RhythmModel = None,
     af_model: AfModel = None,
+    corrections: Annotated[
+        Path | None, Option(help="Learn this person from WFDB annotations, or from an edited NAME_beats.csv.")
+    ] = None,
+    corrections_until: Annotated[
+        float | None, Option(min=0, metavar="SECONDS", help="Use only the corrections before this time.")
+    ] = None,
+    learning: Annotated[Path | None, Option(help="Start from what --save-learning kept of this person.")] = None,
+    save_learning: Annotated[Path | None, Option(help="A file for what --corrections taught.")] = None,
     report: Report = None,
     threads: Threads = None,
     cluster: Cluster = None,
@@ -64,6 +80,7 @@ def classify(
     """Find the episodes of a raw recording, and label its beats."""
     from spikewright.ecg.annotations import wfdb_annotations
     from spikewright.ecg.formats.recordings import recording_name, recordings_in
+    from spikewright.ecg.learning import LEARNING_FILE, Learning
     from spikewright.ecg.summary import NOTICE
     from spikewright.files.kinds import BEAT_ANNOTATIONS, BEAT_TABLE, PAGE
     from spikewright.files.outputs import check_outputs, write_output, write_outputs
@@ -71,24 +88,31 @@ def classify(
     from spikewright.models.spiking import SpikingNetwork
     from spikewright.runtime.parallel import Workers
 
-    networks, written = {"model": load_as(SpikingNetwork, model)} | other_networks(rhythm_model, af_model), set()
+    networks: dict[str, Any] = {"model": load_as(SpikingNetwork, model)} | other_networks(rhythm_model, af_model)
+    written = set()
     models = [name for name in (model, rhythm_model, af_model) if name]
     files = [path for each in files for path in recordings_in(each)]
     report, workers = (
         checked_report(report, files, *models),
         Workers(1) if _STDIN in files else Workers(threads, cluster),
     )
+    teaching = _checked_teaching(files, corrections, corrections_until, save_learning)
+    if learning:
+        networks["learning"] = Learning.load(learning, networks["model"])
+    reads = [*files, *models, corrections, learning]
+    if save_learning:
+        check_outputs({save_learning: LEARNING_FILE}, reads, make_folders=save_learning.parent == out)
     if out is not None and out.exists() and not out.is_dir():
         raise SpikewrightError(f"--out must be a folder, and {out} is a file")
     if out is not None:
         names = {_STDIN_NAME if path == _STDIN else recording_name(path) for path in files}
         kinds = {".spk": BEAT_ANNOTATIONS, "_beats.csv": BEAT_TABLE}
         outputs = {out / f"{name}{ending}": kind for name in sorted(names) for ending, kind in kinds.items()}
-        check_outputs(outputs, [*files, *models], make_folders=True)
+        check_outputs(outputs, reads, make_folders=True)
     live = LiveInput() if _STDIN in files else None
 
     def show(path: Path, outcome: _Labelled) -> None:
-        name, source, log, page = outcome
+        name, source, log, page, learned = outcome
         if out is not None:
             if name in written:
                 raise SpikewrightError(f"{path} would replace the files just written for another {name}")
@@ -97,13 +121,32 @@ def classify(
             written.add(name)
         if report and page:
             write_output(report, PAGE, page.encode())
+        if save_learning and learned:
+            learned.save(save_learning)
         figures = {"path": str(path)} | log.summary() | source | {"notice": NOTICE}
         emit(figures, as_json, *_summary_text(figures))
         if live and live.status:
             raise Exit(live.status)
 
-    work = partial(_label, networks, fs, lead, report is not None, as_json, live)
+    work = partial(_label, networks, fs, lead, report is not None, as_json, live, teaching)
     for_each(files, workers.attempts(work, files, "Classifying"), show)
+
+
+def _checked_teaching(
+    files: list[Path], corrections: Path | None, until: float | None, save_learning: Path | None
+) -> _Teaching | None:
+    if corrections is None:
+        if save_learning or until is not None:
+            raise SpikewrightError(
+                f"{'--save-learning' if save_learning else '--corrections-until'} needs --corrections"
+            )
+        return None
+    if len(files) > 1 or _STDIN in files:
+        raise SpikewrightError(
+            "--corrections belong to one recording in a file. Keep what they teach with --save-learning, "
+            "and give that to other recordings or to standard input with --learning"
+        )
+    return _Teaching(corrections, until)
 
 
 def _label(
@@ -113,13 +156,19 @@ def _label(
     wants_page: bool,
     as_json: bool,
     live: LiveInput | None,
+    teaching: _Teaching | None,
     path: Path,
 ) -> _Labelled:
     from spikewright.ecg.formats.recordings import Recording, open_leads, open_recording
     from spikewright.ecg.formats.stream import stream_samples
 
+    def opened() -> list[Recording]:
+        return [open_recording(path, fs, lead)] if lead else open_leads(path, fs)
+
+    if teaching:
+        return _label_corrected(path, opened, networks, teaching, wants_page)
     if live is None or path != _STDIN:
-        leads, watch = [open_recording(path, fs, lead)] if lead else open_leads(path, fs), None
+        leads, watch = opened(), None
     elif fs is None:
         raise SpikewrightError("standard input needs its sampling rate: give it with --fs")
     else:
@@ -136,15 +185,52 @@ def _label(
         raise
 
 
-def _label_leads(leads: "list[Recording]", networks: dict[str, Any], watch: Any, wants_page: bool) -> _Labelled:
+def _label_corrected(
+    path: Path, opened: "Callable[[], list[Recording]]", networks: dict[str, Any], teaching: _Teaching, wants_page: bool
+) -> _Labelled:
+    """Reads the recording three times: to see what the file corrects, to learn that, and to label it anew."""
+    from spikewright.ecg.corrections import Corrections
+    from spikewright.ecg.formats.beat_labels import read_beat_labels
     from spikewright.ecg.summary import label_best_lead, label_recording
+
+    leads = opened()
+    given = read_beat_labels(teaching.corrections, leads[0].fs or 0)
+    is_untaught = given.is_monitors and given.monitor_labels is None  # the run that wrote the file
+    as_before = networks | {"learning": None} if is_untaught else networks
+    with naming(path):
+        best, log = label_best_lead(leads, lambda lead: label_recording(_with_progress(lead), **as_before))
+        index = next(index for index, each in enumerate(leads) if each.chunks is best.chunks)
+        corrections = Corrections.of(teaching.corrections, given, log, teaching.until)
+        learning = corrections.learned(_with_progress(opened()[index]), networks["model"], networks.get("learning"))
+        again = [replace(best, chunks=opened()[index].chunks)]
+        outcome = _label_leads(again, networks | {"learning": learning}, None, wants_page, corrections.applied)
+    source = outcome.source | {"corrections": int(corrections.is_taught.sum())}
+    return outcome._replace(source=source, learning=learning)
+
+
+def _with_progress(recording: "Recording") -> "Recording":
     from spikewright.runtime.progress import progress
 
+    return replace(recording, chunks=iter(progress(recording.chunks, f"Reading {recording.name}")))
+
+
+def _label_leads(
+    leads: "list[Recording]",
+    networks: dict[str, Any],
+    watch: Any,
+    wants_page: bool,
+    correct: "Callable[[BeatLog], BeatLog] | None" = None,
+) -> _Labelled:
+    from spikewright.ecg.summary import label_best_lead, label_recording
+
     def label(recording: "Recording") -> "BeatLog":
-        if not watch:
-            recording = replace(recording, chunks=iter(progress(recording.chunks, f"Reading {recording.name}")))
+        recording = recording if watch else _with_progress(recording)
         recording, signal = files.enter_context(keeping_signal(recording)) if wants_page else (recording, None)
         log = label_recording(recording, watch=watch, **networks)
+        if networks.get("learning"):
+            from spikewright.ecg.corrections import TaughtLog
+
+            log = (correct or TaughtLog.after)(log)
         signals[log] = signal
         return log
 
@@ -209,6 +295,8 @@ def _summary_text(figures: dict[str, Any]) -> list[str]:
     if len(signals := figures["signals"]) > 1:
         others = ", ".join(signals[:_SIGNALS_SHOWN]) + ", ..." * (len(signals) > _SIGNALS_SHOWN)
         lines.append(f"Of {len(signals)} signals ({others}), this one was taken as {figures['lead_reason']}.")
+    if "corrections" in figures:
+        lines.append(f"Beats taught: {figures['corrections']:,}. They keep their given labels.")
     lines += doubts(figures)
     lines += [_episodes_text(figures)] * bool(figures["beats"] or figures["episodes"])
     if figures["beats"]:

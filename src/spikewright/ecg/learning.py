@@ -38,26 +38,27 @@ PASSED_OVER_SECONDS = 300
 LEARNING_FILE = Kind("a monitor's saved learning", starting_with(rb'(?s).{8}\{"__metadata__".*\\"ecg-learning\\"'))
 _FREED = MOST_PROTOTYPES // 4  # prototypes that are given up together when there are too many
 _REPLAYS, _MARGIN = 16, 5 * LOGIT
-_TAUGHT_TRACE, _PASSED_OVER_TRACE = 8, 1  # the teacher's y2 and y3
-_EARLIER_RECORDING = -1  # in place of a prototype's sample
+# The teacher's y2 and y3: for a taught beat, one passed over between two taught ones, and one passed over before any.
+_TAUGHT_TRACE, _BETWEEN_TRACE, _BEFORE_TRACE = 8, 4, 1
+_EARLIER_RECORDING = -1.0  # in place of a prototype's time
 
 
 class Examples(NamedTuple):
     """Beats to learn from, in order of time."""
 
-    samples: np.ndarray
+    seconds: np.ndarray
     features: np.ndarray
     is_steady: np.ndarray
     labels: np.ndarray  # indices into the network's classes
     is_taught: np.ndarray  # The others were passed over, and have the label that the monitor gave.
 
 
-def is_passed_over(samples: np.ndarray, taught: np.ndarray, fs: float) -> np.ndarray:
-    """Which samples come shortly before one of the sorted `taught` ones, so that the teacher has probably seen them.
+def is_passed_over(seconds: np.ndarray, taught: np.ndarray) -> np.ndarray:
+    """Which times come shortly before one of the sorted `taught` ones, so that the teacher has probably seen them.
 
     Corrections alone would show only one side of the border between two classes."""
-    following = np.append(taught, np.inf)[np.searchsorted(taught, samples)]
-    return (samples < following) & (following - samples <= PASSED_OVER_SECONDS * fs)
+    following = np.append(taught, np.inf)[np.searchsorted(taught, seconds)]
+    return (seconds < following) & (following - seconds <= PASSED_OVER_SECONDS)
 
 
 @stored_as("ecg-learning", "network prototypes potentials labels traces weights")
@@ -164,9 +165,9 @@ class Learner:
         classes = len(network.model.class_names or ())
         fields = [("prototypes", "i1", inputs), ("potentials", "i4", classes), ("labels", "i1"), ("traces", "i1")]
         self._learning = None if earlier is None else Learning.load(earlier, network.model)
-        self._neurons = np.zeros(len(self._learning.labels) if self._learning else 0, [("sample", "i8"), *fields])
+        self._neurons = np.zeros(len(self._learning.labels) if self._learning else 0, [("seconds", "f8"), *fields])
         if self._learning:
-            self._neurons["sample"] = _EARLIER_RECORDING
+            self._neurons["seconds"] = _EARLIER_RECORDING
             for name, *_ in fields:
                 self._neurons[name] = getattr(self._learning, name)
         with announcing_compilation("the monitor's learning"):  # Now, not in the middle of live data.
@@ -183,24 +184,31 @@ class Learner:
         return self._learning
 
     def add(self, examples: Examples) -> None:
-        """Each recruits a prototype neuron, in place of any that its sample had."""
-        for start in range(0, len(examples.samples), _FREED):
+        """Each recruits a prototype neuron, in place of any that the same beat had."""
+        for start in range(0, len(examples.seconds), _FREED):
             new = self._recruited(Examples(*(each[start : start + _FREED] for each in examples)))
-            neurons = np.concatenate([self._neurons[~np.isin(self._neurons["sample"], new["sample"])], new])
-            self._neurons, self._learning = neurons[neurons["sample"].argsort(kind="stable")], None
+            neurons = np.concatenate([self._neurons[~np.isin(self._neurons["seconds"], new["seconds"])], new])
+            self._neurons, self._learning = neurons[neurons["seconds"].argsort(kind="stable")], None
+            self._strengthen_between()
             if len(neurons) > MOST_PROTOTYPES:  # The oldest go, and first those that have no effect.
                 by_worth = self.learning.weights.any(axis=1).argsort(kind="stable")
                 self._neurons, self._learning = self._neurons[np.sort(by_worth[_FREED - MOST_PROTOTYPES :])], None
 
+    def _strengthen_between(self) -> None:
+        """Between two corrections the teacher was watching. Before the first, a wrong label may have gone unseen."""
+        seconds, traces = self._neurons["seconds"], self._neurons["traces"]
+        taught = seconds[(traces == _TAUGHT_TRACE) & (seconds != _EARLIER_RECORDING)]
+        traces[(traces == _BEFORE_TRACE) & is_passed_over(-seconds, -taught[::-1])] = _BETWEEN_TRACE
+
     def _recruited(self, examples: Examples) -> np.ndarray:
-        neurons = np.zeros(len(examples.samples), self._neurons.dtype)
+        neurons = np.zeros(len(examples.seconds), self._neurons.dtype)
         potentials = np.rint(LOGIT * self._network.logits(examples.features))
         # The decisions call a steady beat N whatever the network says, so S or V has yet to be learned for it.
         is_overruled = examples.is_steady & ((examples.labels == S) | (examples.labels == V))
         potentials[is_overruled, N] = potentials[is_overruled].max(axis=1)
-        neurons["sample"], neurons["labels"], neurons["potentials"] = examples.samples, examples.labels, potentials
+        neurons["seconds"], neurons["labels"], neurons["potentials"] = examples.seconds, examples.labels, potentials
         neurons["prototypes"] = self._network.spike_counts(examples.features)
-        neurons["traces"] = np.where(examples.is_taught, _TAUGHT_TRACE, _PASSED_OVER_TRACE)
+        neurons["traces"] = np.where(examples.is_taught, _TAUGHT_TRACE, _BEFORE_TRACE)
         return neurons
 
     def adjust(self, found: Found, logits: np.ndarray) -> np.ndarray:

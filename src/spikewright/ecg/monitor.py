@@ -140,7 +140,7 @@ class Monitor:
     def teach(self, sample: float, label: str) -> None:
         """Give the right label of a beat that has come out, so that later beats like it get that label too.
 
-        The beats of the five minutes before it that were not taught count as right, with an eighth of the weight.
+        The beats of the five minutes before it that were not taught count as right, though with less weight.
         Teaching a beat again replaces its label.
 
         Args:

@@ -61,13 +61,13 @@ class RecentBeats:
         distances = np.abs(samples - float(sample))
         if not (distances <= MATCH_SECONDS * self._fs).any():
             raise SpikewrightError(self._why_no_beat(sample, samples))
-        taught = distances.argmin()
+        taught, seconds = distances.argmin(), ring["peak"] / RATE
         is_unlearned = (ring["label"] != _UNREPORTED) & ~ring["is_learned"]
-        passed_over = np.flatnonzero(is_unlearned & is_passed_over(samples, samples[[taught]], self._fs))
+        passed_over = np.flatnonzero(is_unlearned & is_passed_over(seconds, seconds[[taught]]))
         rows = np.append(passed_over[samples[passed_over].argsort()], taught)
         ring["is_learned"][rows] = True
         labels = np.where(rows == taught, label, ring["label"][rows])
-        return Examples(samples[rows], self._features[rows], ring["is_steady"][rows], labels, rows == taught)
+        return Examples(seconds[rows], self._features[rows], ring["is_steady"][rows], labels, rows == taught)
 
     def _why_no_beat(self, sample: float, samples: np.ndarray) -> str:
         if not len(samples) or sample > samples.max():

@@ -10,7 +10,7 @@ from spikewright.ecg.formats.leads import ecg_leads, signal_names
 from spikewright.ecg.formats.wfdb_signals import WfdbSignals, reading_record
 from spikewright.errors import SpikewrightError, naming
 
-_UNKNOWN_BEATS = {"B": 0, "n": 1, "r": 2, "?": 4}  # in other databases than MIT-BIH
+OTHER_BEAT_SYMBOLS = {"B": 0, "n": 1, "r": 2, "?": 4}  # in other databases than MIT-BIH
 
 
 @dataclass(frozen=True, eq=False)
@@ -44,7 +44,7 @@ def read_record(header: Path) -> Record:
     with reading_record(header):
         notes = wfdb.read_annotations(annotation_file)
     symbols = np.array(notes.symbol, str)
-    labels = np.array([CLASS_OF_SYMBOL.get(symbol, _UNKNOWN_BEATS.get(symbol, -1)) for symbol in symbols], np.int64)
+    labels = np.array([CLASS_OF_SYMBOL.get(symbol, OTHER_BEAT_SYMBOLS.get(symbol, -1)) for symbol in symbols], np.int64)
     # Annotations count frames, or at a rate of their own.
     times = np.rint(notes.sample * (fs / (notes.fs or fs))).astype(np.int64)
     starts, ends = times[symbols == "["], np.append(times[symbols == "]"], len(signals))
