@@ -1,4 +1,4 @@
-from dataclasses import replace
+from dataclasses import fields, replace
 from functools import cache
 
 import numpy as np
@@ -9,7 +9,7 @@ from spikewright.engine.events import tensor
 from spikewright.engine.events.batch import build_graphs
 from spikewright.events.arrays import make_events
 from spikewright.models.events import EventModel
-from spikewright.network.event_graph import CoordinateFeatures, GraphRule, PastEdges, RadiusEdges
+from spikewright.network.event_graph import CoordinateFeatures, GraphRule, NoiseFilter, PastEdges, RadiusEdges
 from spikewright.training.trainable_graph import Architecture, TrainableGraphNetwork
 
 WIDTH, HEIGHT = 13, 10
@@ -22,6 +22,12 @@ CHOICES = {
     "past means": {"is_undirected": False, "features": _COORDINATES, "aggregation": "mean"},
     "crossing sums": {"is_undirected": True, "cluster_edges": "crossing", "activation": "relu"},
     "adjacent means": {"is_undirected": True, "aggregation": "mean", "learns_pools": False},
+}
+_SCENES = {"is_undirected": False, "noise_filter": NoiseFilter(100, 4000), "age_step": 400, "object_sizes": (4, 12)}
+ALL_CHOICES = CHOICES | {
+    "scenes": _SCENES,
+    "scenes with background": _SCENES | {"background": 1},
+    "undirected ages": {"is_undirected": True, "noise_filter": NoiseFilter(20, 0), "age_step": 90},
 }
 
 
@@ -42,9 +48,9 @@ def as_text(events):
 def untrained(preset, timesteps=5, keep_every=1, most_nodes=1024, neighbours=4):
     """A model with random weights, odd widths, and batch norm set so that its layers fire."""
     torch.manual_seed(0)
-    choices = dict(CHOICES[preset])
+    choices = dict(ALL_CHOICES[preset])
     edges = RadiusEdges(2.5, neighbours, 700) if choices.pop("is_undirected") else PastEdges(2.5, neighbours, (30, 300))
-    graph = {name: choices.pop(name) for name in ("features", "cluster_edges") if name in choices}
+    graph = {field.name: choices.pop(field.name) for field in fields(GraphRule) if field.name in choices}
     rule = GraphRule(WIDTH, HEIGHT, keep_every, 2000, most_nodes, edges, **graph)
     is_crossing = rule.cluster_edges == "crossing"
     shape = (((5, 18), (7, 20)), (3,)) if is_crossing else (((6, 17), (20,), (), (9, 33)), (2, 2, 2))

@@ -25,10 +25,14 @@ def convert_graph_network(
     for index, (layer, found) in enumerate(zip(network.layers, largest, strict=True)):
         layers.append(_integer_layer(network, index, units, usable_scales(found, layer.cap), timesteps))
         units = np.asarray(layers[-1].unit)
-    table = network.readout.table * units[:, None]
+    detector = network.detector and replace(network.detector, head=_integer_readout(network.detector.head, units))
+    return GraphNetwork(network.rule, tuple(layers), _integer_readout(network.readout, units), timesteps, detector)
+
+
+def _integer_readout(readout: GraphReadout, units: np.ndarray) -> GraphReadout:
+    table = readout.table * units[:, None]
     gain, _ = integer_gains(np.abs(table).max(axis=(0, 1, 2)), np.zeros(1), 0, 1, None)  # It sums in 64 bits.
-    readout = GraphReadout(np.rint(table * gain).astype(np.int16), network.readout.bias, 1 / gain)
-    return GraphNetwork(network.rule, tuple(layers), readout, timesteps)
+    return replace(readout, table=np.rint(table * gain).astype(np.int16), unit=1 / gain)
 
 
 def _integer_layer(network: GraphNetwork, index: int, units: np.ndarray, scale: np.ndarray, steps: int) -> GraphLayer:

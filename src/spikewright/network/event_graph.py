@@ -17,6 +17,8 @@ MOST_LATENESS = 10_000
 MOST_NEIGHBOURS = 64
 DISTANCE_LEVELS = 16
 FEATURE_LIMIT = 255
+AGE_LEVELS = 5
+MOST_NODES = 1 << 20
 DIRECTIONS = np.array([(dx, dy) for dy in (-1, 0, 1) for dx in (-1, 0, 1) if dx or dy])
 """The edge attributes between clusters: where the source lies. Direction 7 - d is the opposite of d."""
 
@@ -112,16 +114,37 @@ class RadiusEdges:
         return 33 * self.most_neighbours
 
 
-@stored_as("graph-rule", "width height keep_every window most_nodes edges features cluster_edges")
+@stored_as("noise-filter", "refractory support")
+@dataclass(frozen=True)
+class NoiseFilter:
+    """Drops bursts, hot pixels and background activity. Both times are in microseconds.
+
+    A pixel remembers the time and polarity of one event. An event less than `refractory` after that one is dropped.
+    Any other replaces it, and passes if one of the eight pixels around remembers an event of the same polarity, less
+    than `support` ago. With a `support` of 0 it passes regardless.
+    """
+
+    refractory: int
+    support: int
+
+    def __post_init__(self) -> None:
+        require_count("the refractory period", self.refractory, LONGEST_WINDOW, least=0)
+        require_count("the time of support", self.support, LONGEST_WINDOW, least=0)
+
+
+@stored_as("graph-rule", "width height keep_every window most_nodes edges features cluster_edges noise_filter age_step")
 @dataclass(frozen=True)
 class GraphRule:
-    """Every `keep_every`-th event is a node, from the first on.
+    """Every `keep_every`-th event is a node, from the first on, if it then passes the `noise_filter`.
 
     The window holds the nodes less than `window` microseconds older than the present, and of those at
     most the latest `most_nodes`.
 
     `cluster_edges` says which of its eight neighbouring clusters a cluster is joined to: all that hold a node
     ("adjacent"), or as in the paper those that an edge between events leads to ("crossing").
+
+    With an `age_step` (microseconds), each cluster of events has an age level: the mean time since its nodes, in whole
+    steps, up to AGE_LEVELS - 1. That tells what came first, without a clock.
     """
 
     width: int
@@ -132,13 +155,16 @@ class GraphRule:
     edges: PastEdges | RadiusEdges
     features: PolarityFeatures | CoordinateFeatures = PolarityFeatures()
     cluster_edges: str = "adjacent"
+    noise_filter: NoiseFilter | None = None
+    age_step: int = 0
 
     def __post_init__(self) -> None:
         for name in ("width", "height"):
             require_count(f"the {name} in pixels", getattr(self, name), LARGEST_SENSOR)
         require_count("the sampling factor", self.keep_every, 1 << 30)
         require_count("the window in microseconds", self.window, LONGEST_WINDOW)
-        require_count("the most nodes in a window", self.most_nodes, 1 << 20)
+        require_count("the most nodes in a window", self.most_nodes, MOST_NODES)
+        require_count("the age step", self.age_step, LONGEST_WINDOW, least=0)
         require_count("the most neighbours", self.edges.most_neighbours, MOST_NEIGHBOURS)
         if not 1 <= self.edges.radius <= 16:
             raise SpikewrightError(f"the radius must be from 1 to 16 pixels, not {self.edges.radius}")

@@ -7,7 +7,7 @@ from math import prod
 import numpy as np
 
 from spikewright.errors import SpikewrightError
-from spikewright.network.event_graph import DIRECTIONS, GraphRule
+from spikewright.network.event_graph import AGE_LEVELS, DIRECTIONS, LARGEST_SENSOR, GraphRule
 from spikewright.network.populations import POTENTIAL_LIMIT
 from spikewright.network.storage.records import stored_as
 
@@ -15,6 +15,7 @@ MOST_GRAPH_STEPS = 256
 MOST_CHANNELS = 1024
 COUNT_LEVELS = 8
 """A cluster's size picks its bias by bit length: 1, 2-3, 4-7, and so on up to 128 and more."""
+BOX_OUTPUTS = 5
 
 
 @stored_as("graph-conv", "table root bias aggregation keeps_sums")
@@ -46,11 +47,12 @@ class ClusterPool:
     """Squares of `size` cells become nodes: current = gain * mean of the members + bias[size level].
 
     The mean is a fraction, so it drives neurons like any other current, and the next layer gets their spikes.
+    Where clusters have ages, the bias's row is age level * COUNT_LEVELS + size level.
     """
 
     size: int
     gain: np.ndarray
-    bias: np.ndarray  # COUNT_LEVELS, channels
+    bias: np.ndarray  # `bias_rows`, channels
 
     def mapped(self, weights: Callable[[np.ndarray], np.ndarray], bias: np.ndarray) -> "ClusterPool":
         return ClusterPool(self.size, weights(self.gain), bias)
@@ -73,20 +75,40 @@ class GraphLayer:
         return self.operation.bias.shape[-1]
 
 
-@stored_as("graph-readout", "table bias unit")
+@stored_as("graph-readout", "table bias unit rejects background")
 @dataclass(frozen=True, eq=False)
 class GraphReadout:
     """logits = unit * mean over the last level's nodes and the steps of x @ table[row, column] + bias.
 
     The table's rows and columns divide the area evenly, so position can matter; 1 x 1 is a global mean.
+
+    "None of these" is the class numbered `background`, if the data had such a class. Otherwise a readout that `rejects`
+    has it as one more class, whose logit is always zero: it is the answer when no logit is above zero.
     """
 
     table: np.ndarray  # rows, columns, inputs, classes
     bias: np.ndarray  # float
     unit: np.ndarray  # float
+    rejects: bool = False
+    background: int | None = None
 
 
-@stored_as("graph-network", "rule layers readout timesteps")
+@stored_as("graph-detector", "head smallest largest")
+@dataclass(frozen=True, eq=False)
+class GraphDetector:
+    """What each node of the last level says of the object that it lies on. The `head` reads one node at a time.
+
+    Its outputs are the classes' logits, as in the readout, and then BOX_OUTPUTS more: the distances from the node's
+    centre to the object's left, top, right and bottom in cells, and the logit of that box being right.
+    The longer side of the training objects ran from `smallest` to `largest` pixels.
+    """
+
+    head: GraphReadout
+    smallest: int
+    largest: int
+
+
+@stored_as("graph-network", "rule layers readout timesteps detector")
 @dataclass(frozen=True, eq=False)
 class GraphNetwork:
     """Convolutions on events, then for each level of clusters a pool and its convolutions, then the readout."""
@@ -95,6 +117,7 @@ class GraphNetwork:
     layers: tuple[GraphLayer, ...]
     readout: GraphReadout
     timesteps: int | None = None  # None in float
+    detector: GraphDetector | None = None
 
     def __post_init__(self) -> None:
         # The compiled stream trusts these shapes and bounds, so a stored file is held to them too.
@@ -115,7 +138,7 @@ class GraphNetwork:
                 can_keep_sums = level > 0 and operation.aggregation == "sum"
                 _require(can_keep_sums or not operation.keeps_sums, f"kept sums that are not over clusters {where}")
             else:
-                shapes = {"gain": (inputs,), "bias": (COUNT_LEVELS, inputs)}
+                shapes = {"gain": (inputs,), "bias": (bias_rows(self.rule, level), inputs)}
             for name, shape in shapes.items():
                 array, integer = getattr(operation, name), np.int32 if name == "bias" else np.int16
                 _require(array.shape == shape and channels <= MOST_CHANNELS, f"bad shapes {where}")
@@ -126,9 +149,16 @@ class GraphNetwork:
                 peak = threshold + peak_current(operation, self.rule, index) * self.peak_multiple(index, self.timesteps)
                 _require(threshold.min() > 0 and peak.max() <= POTENTIAL_LIMIT, f"sums that could overflow {where}")
             inputs = channels
-        table, bias, unit = self.readout.table, self.readout.bias, self.readout.unit
-        _require(table.size > 0 and table.shape[2:] == (inputs, *bias.shape) == (inputs, *unit.shape), "a bad readout")
-        _require(table.ndim == 4 and (table.dtype == np.int16 or not is_integer), "a bad readout")
+        _require(_fits(self.readout, inputs, is_integer), "a bad readout")
+        classes, background = len(self.readout.bias), self.readout.background
+        _require(background is None or (0 <= background < classes and not self.readout.rejects), "a bad background")
+        if detector := self.detector:
+            _require(
+                _fits(detector.head, inputs, is_integer)
+                and detector.head.table.shape == (1, 1, inputs, classes + BOX_OUTPUTS)
+                and 0 < detector.smallest <= detector.largest <= LARGEST_SENSOR,
+                "a bad detector",
+            )
 
     @property
     def levels(self) -> list[int]:
@@ -150,6 +180,17 @@ class GraphNetwork:
 def _require(holds: bool | np.bool, fault: str) -> None:
     if not holds:
         raise SpikewrightError(f"the graph network has {fault}")
+
+
+def _fits(readout: GraphReadout, inputs: int, is_integer: bool) -> bool:
+    table = readout.table
+    has_shapes = table.ndim == 4 and table.shape[2:] == (inputs, *readout.bias.shape) == (inputs, *readout.unit.shape)
+    return has_shapes and table.size > 0 and (table.dtype == np.int16 or not is_integer)
+
+
+def bias_rows(rule: GraphRule, level: int) -> int:
+    """Of the pool that makes this level. Only clusters of events have ages."""
+    return COUNT_LEVELS * (AGE_LEVELS if rule.age_step and level == 1 else 1)
 
 
 def peak_current(operation: GraphConv | ClusterPool, rule: GraphRule, index: int) -> np.ndarray:

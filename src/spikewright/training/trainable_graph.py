@@ -12,18 +12,23 @@ from spikewright.engine.events import operations
 from spikewright.engine.events.batch import Graphs, Level
 from spikewright.network.event_graph import DIRECTIONS, DISTANCE_LEVELS, GraphRule, PastEdges
 from spikewright.network.graph_network import (
+    BOX_OUTPUTS,
     COUNT_LEVELS,
     ClusterPool,
     GraphConv,
+    GraphDetector,
     GraphLayer,
     GraphNetwork,
     GraphReadout,
+    bias_rows,
     cell_counts,
     regions_of,
 )
 from spikewright.network.neurons import IntegrateAndFire
 from spikewright.training.spiking import spiking_rate, steady_rate
 from spikewright.training.splines import spline_basis
+
+_DETECTOR_GAIN = 2.0
 
 
 @dataclass(frozen=True)
@@ -38,6 +43,9 @@ class Architecture:
         aggregation: How a convolution combines a node's neighbours. Sums over clusters are kept between predictions.
         activation: "rate" is the firing rate of neurons over those steps; "relu" needs calibration to convert.
         learns_pools: Whether a pool has batch norm and a bias for its cluster's size, or is a plain mean.
+        object_sizes: For a network that finds objects, and can answer "none of these": the least and the most pixels
+            along an object's longer side.
+        background: The class that stands for "none of these", if there is one.
     """
 
     widths: tuple[tuple[int, ...], ...]
@@ -47,6 +55,8 @@ class Architecture:
     aggregation: Literal["sum", "mean"] = "sum"
     activation: Literal["rate", "relu"] = "rate"
     learns_pools: bool = True
+    object_sizes: tuple[int, int] | None = None
+    background: int | None = None
 
 
 def _tensor(array: np.ndarray) -> Tensor:
@@ -94,17 +104,24 @@ class _SplineConv(nn.Module):
 
 
 class _Pool(nn.Module):
-    def __init__(self, size: int, channels: int, sees_sizes: bool) -> None:
+    def __init__(self, size: int, channels: int, rows: int, has_bias: bool) -> None:
         super().__init__()
-        self.size = size
-        ramp = torch.linspace(0, 1, COUNT_LEVELS)[:, None] * torch.rand(channels) * sees_sizes
-        self.size_bias = nn.Parameter(ramp, requires_grad=sees_sizes)
+        self.size, ages = size, rows // COUNT_LEVELS
+        ramp = torch.linspace(0, 1, COUNT_LEVELS)[:, None] * torch.rand(channels) * has_bias
+        self.size_bias = nn.Parameter(ramp, requires_grad=has_bias)
+        self.age_bias = None
+        if ages > 1:
+            ramp = torch.linspace(-0.25, 0.25, ages)[:, None, None] * torch.randn(channels) * has_bias
+            self.age_bias = nn.Parameter(ramp, requires_grad=has_bias)
+
+    def bias(self) -> Tensor:
+        return self.size_bias if self.age_bias is None else (self.age_bias + self.size_bias).flatten(0, 1)
 
     def forward(self, x: Tensor, level: Level) -> Tensor:
-        return operations.pool(x, level, x.new_ones(1), self.size_bias)
+        return operations.pool(x, level, x.new_ones(1), self.bias())
 
     def folded(self, gain: Tensor, shift: Tensor) -> ClusterPool:
-        return ClusterPool(self.size, _numpy(gain), _numpy(self.size_bias * gain + shift))
+        return ClusterPool(self.size, _numpy(gain), _numpy(self.bias() * gain + shift))
 
 
 class _Stage(nn.Module):
@@ -130,7 +147,9 @@ class _Stage(nn.Module):
         operation, threshold = layer.operation, np.asarray(layer.threshold)
         if isinstance(operation, ClusterPool):
             gain = np.where(operation.gain, operation.gain, 1)
-            self.linear.size_bias.data, shift = _tensor(operation.bias / gain), 0 * threshold
+            assert isinstance(self.linear, _Pool)
+            self.linear.size_bias, self.linear.age_bias = nn.Parameter(_tensor(operation.bias / gain)), None
+            shift = 0 * threshold
         else:
             assert isinstance(self.linear, _SplineConv)
             self.linear.aggregation, self.linear.keeps_sums = operation.aggregation, operation.keeps_sums
@@ -159,6 +178,7 @@ class TrainableGraphNetwork(nn.Module):
         through_spikes: Whether "rate" activations come from running true neurons, or from rounding the current.
         spike_cost: After a forward pass, the sum of the cluster layers' mean rates. Their spikes set what an event
             costs; those among events are sent only once.
+        node_outputs: After a forward pass, the detector's outputs for each node of the last level.
     """
 
     def __init__(self, rule: GraphRule, architecture: Architecture, classes: int) -> None:
@@ -169,7 +189,8 @@ class TrainableGraphNetwork(nn.Module):
         channels, aggregation, stages = len(rule.features.units), architecture.aggregation, []
         for level, widths in enumerate(architecture.widths):
             if level:
-                pool = _Pool(architecture.pool_sizes[level - 1], channels, sees_sizes=architecture.learns_pools)
+                size, rows = architecture.pool_sizes[level - 1], bias_rows(rule, level)
+                pool = _Pool(size, channels, rows, has_bias=architecture.learns_pools)
                 stages.append(_Stage(f"pool{level}", level, pool, channels, normed=architecture.learns_pools))
             for width in widths:
                 basis = kernel_basis(rule, on_events=level == 0)
@@ -185,6 +206,9 @@ class TrainableGraphNetwork(nn.Module):
         self.readout = nn.Linear(self._regions[0] * self._regions[1] * channels, classes)
         # A mean of rates is small, and a readout that had to grow to match would hold training back.
         self._readout_gain = 4.0 * architecture.regions if self._has_rates else 1.0
+        self.detector = nn.Linear(channels, classes + BOX_OUTPUTS) if architecture.object_sizes else None
+        self.rejects = self.detector is not None and architecture.background is None
+        self.node_outputs = torch.zeros(())
 
     @staticmethod
     def resuming(network: GraphNetwork) -> "TrainableGraphNetwork":
@@ -197,9 +221,14 @@ class TrainableGraphNetwork(nn.Module):
         widths = tuple(
             tuple(width for width, at in convolutions if at == level) for level in range(network.levels[-1] + 1)
         )
-        readout = network.readout
+        readout, detector = network.readout, network.detector
         architecture = Architecture(
-            widths, tuple(network.pool_sizes), max(readout.table.shape[:2]), network.timesteps or 0
+            widths,
+            tuple(network.pool_sizes),
+            max(readout.table.shape[:2]),
+            network.timesteps or 0,
+            object_sizes=(detector.smallest, detector.largest) if detector else None,
+            background=readout.background,
         )
         with torch.random.fork_rng(devices=[]):
             model = TrainableGraphNetwork(network.rule, architecture, len(readout.bias))
@@ -209,10 +238,9 @@ class TrainableGraphNetwork(nn.Module):
         for stage, layer in zip(model._stages, network.layers, strict=True):
             stage.resume(layer, units)
             units = np.ones(layer.channels)
-        model.readout.weight.data = (
-            _tensor(readout.table * readout.unit / model._readout_gain).flatten(0, 2).T.contiguous()
-        )
-        model.readout.bias.data = _tensor(readout.bias)
+        _resume_readout(model.readout, readout, model._readout_gain)
+        if detector and model.detector:
+            _resume_readout(model.detector, detector.head, _DETECTOR_GAIN)
         return model
 
     def _readout_table(self) -> Tensor:
@@ -239,12 +267,28 @@ class TrainableGraphNetwork(nn.Module):
             if stage.level:
                 self.spike_cost = self.spike_cost + x.sum() / max(x.numel(), 1)
         last = graphs.levels[-1]
-        regions = regions_of(last.x, last.y, self._cells, self._regions)
+        if self.detector:
+            self.node_outputs = nn.functional.linear(x, _DETECTOR_GAIN * self.detector.weight, self.detector.bias)
+        # A scene for the detector may reach past the area. Its logits are not used.
+        columns, rows = np.minimum(last.x, self._cells[0] - 1), np.minimum(last.y, self._cells[1] - 1)
+        regions = regions_of(columns, rows, self._cells, self._regions)
         sums, nodes = operations.read_out(x, last, regions, self._readout_table(), graphs.count)
         return sums / nodes + self.readout.bias
 
     def folded(self) -> GraphNetwork:
         """The float network as plain data, with kernels as tables and batch norm folded into them."""
         layers = tuple(stage.folded(1.0 if self._has_rates else None) for stage in self._stages)
-        bias = _numpy(self.readout.bias)
-        return GraphNetwork(self.rule, layers, GraphReadout(_numpy(self._readout_table()), bias, np.ones_like(bias)))
+        readout, detector = self._folded_readout(self._readout_table(), self.readout.bias), None
+        if self.detector and self.architecture.object_sizes:
+            head = self._folded_readout(_DETECTOR_GAIN * self.detector.weight.T[None, None], self.detector.bias)
+            detector = GraphDetector(head, *self.architecture.object_sizes)
+        return GraphNetwork(self.rule, layers, readout, detector=detector)
+
+    def _folded_readout(self, table: Tensor, bias: Tensor) -> GraphReadout:
+        unit = np.ones(len(bias), np.float32)
+        return GraphReadout(_numpy(table), _numpy(bias), unit, self.rejects, self.architecture.background)
+
+
+def _resume_readout(linear: nn.Linear, readout: GraphReadout, gain: float) -> None:
+    linear.weight.data = _tensor(readout.table * readout.unit / gain).flatten(0, 2).T.contiguous()
+    linear.bias.data = _tensor(readout.bias)

@@ -1,16 +1,17 @@
 """The graphs of a batch of recordings, as they stand after each one's last event."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from spikewright.engine.events import neighbours
 from spikewright.engine.events.neighbours import MOST_FEATURES, has_left, join, write_features
+from spikewright.engine.events.noise_filter import passing
 from spikewright.engine.jit import entry
 from spikewright.engine.vectors import at, pointer
 from spikewright.errors import SpikewrightError
-from spikewright.network.event_graph import DIRECTIONS, GraphRule
+from spikewright.network.event_graph import AGE_LEVELS, DIRECTIONS, GraphRule
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,6 +38,7 @@ class Level:
     # For clusters: the nodes of the level below that are in the window, and the cluster of each.
     members: np.ndarray | None = None
     clusters: np.ndarray | None = None
+    ages: np.ndarray | int = 0  # each cluster's age level
 
     def __len__(self) -> int:
         return len(self.samples)
@@ -52,7 +54,7 @@ class Graphs:
 
 
 def build_graphs(
-    recordings: Sequence[np.ndarray], rule: GraphRule, pool_sizes: Sequence[int], now: int | None = None
+    recordings: Sequence[np.ndarray], rule: GraphRule, pool_sizes: Sequence[int], now: int | np.ndarray | None = None
 ) -> Graphs:
     """`recordings` are event arrays in time order, inside the rule's area. `now` overrides their last times."""
     if not all({*"txyp"} <= {*(getattr(getattr(each, "dtype", None), "names", None) or ())} for each in recordings):
@@ -65,11 +67,15 @@ def build_graphs(
     if ((np.diff(t) < 0) & (np.diff(samples) == 0)).any():
         raise SpikewrightError("a recording's events are not in the order of their times")
     p = (p > 0).astype(np.int64)
+    if rule.noise_filter:
+        nodes = np.flatnonzero(passing(rule, samples, t, x, y, p))
+        samples, t, x, y, p = (each[nodes] for each in (samples, t, x, y, p))
     bounds = np.searchsorted(samples, np.arange(len(kept) + 1))
-    ends = np.array([(events["t"][-1] if len(events) else 0) if now is None else now for events in recordings])
+    last_times = [events["t"][-1] if len(events) else 0 for events in recordings]
+    ends = np.full(len(recordings), last_times if now is None else now, np.int64)
     latest = np.full(neighbours.pixel_count(rule), -1)
     features, present, sources, targets, attributes = _join_all(
-        neighbours.rule_table(rule), t, x, y, p, bounds, ends.astype(np.int64), latest, np.empty_like(t)
+        neighbours.rule_table(rule), t, x, y, p, bounds, ends, latest, np.empty_like(t)
     )
     if rule.edges.is_undirected:  # Drop the edges of nodes that have left the window, and add each one's reverse.
         sources, targets, attributes = (each[present[sources]] for each in (sources, targets, attributes))
@@ -83,7 +89,16 @@ def build_graphs(
     for size in pool_sizes:
         levels.append(_pooled(levels[-1], members, size, rule.cluster_edges))
         members = np.arange(len(levels[-1]))
+    if rule.age_step and pool_sizes:
+        levels[1] = _with_ages(levels[1], ends[samples] - t, rule.age_step)
     return Graphs(len(kept), features[:, : len(rule.features.units)], levels)
+
+
+def _with_ages(level: Level, node_ages: np.ndarray, step: int) -> Level:
+    assert level.clusters is not None
+    sums = np.zeros(len(level), np.int64)
+    np.add.at(sums, level.clusters, node_ages[level.members])
+    return replace(level, ages=np.minimum(sums // (np.bincount(level.clusters) * step), AGE_LEVELS - 1))
 
 
 def _pooled(level: Level, members: np.ndarray, size: int, cluster_edges: str) -> Level:

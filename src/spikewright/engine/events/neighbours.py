@@ -11,7 +11,8 @@ from spikewright.network.event_graph import DISTANCE_LEVELS, FEATURE_LIMIT, Coor
 # The fields of a rule's table. After them come the offsets, their squared lengths and the age limits.
 WIDTH, HEIGHT, KEEP_EVERY, WINDOW, MOST_NODES, MOST_NEIGHBOURS, MARGIN = range(7)
 IS_UNDIRECTED, HAS_COORDINATES, HAS_CROSSING_EDGES = range(7, 10)
-OFFSET_COUNT, AGE_LIMIT_COUNT, TIME_UNIT, PERIOD, RADIUS_THOUSANDTHS, _OFFSETS = range(10, 16)
+OFFSET_COUNT, AGE_LIMIT_COUNT, TIME_UNIT, PERIOD, RADIUS_THOUSANDTHS = range(10, 15)
+HAS_FILTER, REFRACTORY, SUPPORT, AGE_STEP, _OFFSETS = range(15, 20)
 MOST_FEATURES = 4
 
 
@@ -26,6 +27,8 @@ def rule_table(rule: GraphRule) -> np.ndarray:
             *(rule.width, rule.height, rule.keep_every, rule.window, rule.most_nodes, edges.most_neighbours, margin),
             *(edges.is_undirected, period > 0, rule.cluster_edges == "crossing"),
             *(len(offsets), len(ages), time_unit, period, round(edges.radius * 1000)),
+            *((1, noise.refractory, noise.support) if (noise := rule.noise_filter) else (0, 0, 0)),
+            rule.age_step,
             *(offsets[:, 0] + offsets[:, 1] * (rule.width + 2 * margin)),
             *(offsets**2).sum(axis=1),
             *ages,
@@ -38,6 +41,11 @@ def pixel_count(rule: GraphRule) -> int:
     """The pixels of the area and of an empty margin around it, so that a search need not test for the border."""
     margins = 2 * ceil(rule.edges.radius)
     return (rule.width + margins) * (rule.height + margins)
+
+
+@inlined
+def pixel_index(rule: Pointer, x: int, y: int) -> int:
+    return (y + rule[MARGIN]) * (rule[WIDTH] + 2 * rule[MARGIN]) + x + rule[MARGIN]
 
 
 @inlined
@@ -66,7 +74,7 @@ def join(
     the node that came before it at its pixel, and its time.
     """
     latest, previous, _, mask = index
-    pixel = at(latest, (y + rule[MARGIN]) * (rule[WIDTH] + 2 * rule[MARGIN]) + x + rule[MARGIN])
+    pixel = at(latest, pixel_index(rule, x, y))
     if rule[IS_UNDIRECTED]:
         count = _latest_in_radius(rule, node, oldest, pixel, index, found, attributes)
     else:

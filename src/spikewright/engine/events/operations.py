@@ -28,8 +28,8 @@ def pool(x: Tensor, level: Level, gain: Tensor, bias: Tensor, *, exact: bool = F
     members = x if len(level.members) == len(x) else x[level.members]
     sums = x.new_zeros(len(level), x.shape[1]).index_add_(0, torch.as_tensor(level.clusters, device=x.device), members)
     sizes = np.bincount(level.clusters, minlength=len(level))
-    size_levels = torch.as_tensor(np.minimum(np.frexp(sizes)[1], COUNT_LEVELS) - 1, device=x.device)
-    return _divide(sums * gain, sizes, exact) + bias.index_select(0, size_levels)
+    rows = np.minimum(np.frexp(sizes)[1], COUNT_LEVELS) - 1 + COUNT_LEVELS * level.ages
+    return _divide(sums * gain, sizes, exact) + bias.index_select(0, torch.as_tensor(rows, device=x.device))
 
 
 def read_out(x: Tensor, level: Level, regions: np.ndarray, table: Tensor, count: int) -> tuple[Tensor, Tensor]:

@@ -27,7 +27,11 @@ LATEST, PREVIOUS, TIMES, CELLS, FEATURES = range(32, 37)
 EDGE_COUNTS, EDGE_NODES, EDGE_ATTRIBUTES, FIRST_LATER, NEXT_LATER = range(37, 42)
 # Scratch (at): a node's neighbours and their edges' attributes, its changed spikes, its currents and its new spikes.
 # LINKS counts the event edges that cross from each cluster to each of its eight neighbours.
-FOUND, ATTRIBUTES, ENTRIES, CURRENTS, NEW_SPIKES, LINKS, _HEADER = range(42, 49)
+FOUND, ATTRIBUTES, ENTRIES, CURRENTS, NEW_SPIKES, LINKS = range(42, 48)
+# At: the noise filter's memory by pixel; by cluster, the sum of its nodes' times and when its age level next rises.
+STAMPS, TIME_SUMS, DUE = range(48, 51)
+# No later than the earliest DUE; the time of the region's latest event; and the readout's "none of these".
+NEXT_DUE, LAST_EVENT, REJECTS, BACKGROUND, _HEADER = range(51, 56)
 
 # A layer. Channels are padded to whole blocks; a word of spikes holds one block's for four steps.
 # A convolution has its weights twice: a row for each input, and with the inputs in pairs.
@@ -35,10 +39,11 @@ IS_POOL, IS_MEAN, KEEPS_SUMS, LEVEL, INPUTS, WIDTH, CHANNELS, WORDS, ROOT, WEIGH
 BIAS, THRESHOLD, SPIKES, SUMS, DIRTY, FLAGS = range(11, 17)  # at; DIRTY lists the nodes marked for recomputing
 DIRTY_COUNT, CHANGES, SYNOPS, MULTIPLIES, UPDATES, LAYER_FIELDS = range(17, 23)
 # A level of clusters, on a grid with a border of cells that stay empty. Level 0 has only its layers.
-FIRST_LAYER, END_LAYER, SIZE, COLUMNS, OCCUPIED, MEMBERS, PARENTS, STEPS_TO, LEVEL_FIELDS = range(9)
+FIRST_LAYER, END_LAYER, SIZE, COLUMNS, OCCUPIED, MEMBERS, PARENTS, STEPS_TO, CELL_COUNT, LEVEL_FIELDS = range(10)
 
 STEPS_A_WORD, WORD_BITS = 4, 64
-NO_TIME = -(2**63)
+NO_TIME, NEVER = -(2**63), 2**63 - 1
+NO_CLASS = -1
 
 
 @dataclass(frozen=True, eq=False)
@@ -91,7 +96,8 @@ def make_plan(network: GraphNetwork) -> StreamPlan:
     header[[LAYERS, LEVELS, RULE]] = memory.put(layers), memory.put(levels), memory.put(neighbours.rule_table(rule))
     header[:RULE] = steps, len(layers), network.levels.count(0), len(levels), len(readout.bias), ring - 1
     header[[LOGIT_UNITS, LOGIT_BIASES]] = [memory.put(each.astype(np.float64)) for each in (readout.unit, readout.bias)]
-    header[[NOW, OLDEST, NEXT_NODE]] = NO_TIME, 1, 1
+    header[[NOW, LAST_EVENT, NEXT_DUE, OLDEST, NEXT_NODE]] = NO_TIME, NO_TIME, NEVER, 1, 1
+    header[[REJECTS, BACKGROUND]] = readout.rejects, NO_CLASS if readout.background is None else readout.background
     node_counts = [ring, *_place_levels(network, memory, header, levels)]
     weights = _place_constants(network, memory, layers)
     header[READOUT_WEIGHTS] = sum(map(np.size, weights))
@@ -103,12 +109,14 @@ def make_plan(network: GraphNetwork) -> StreamPlan:
         row[SUMS] = memory.zeros(nodes * row[WORDS] * WORD_BITS * row[KEEPS_SUMS], np.int32)
         row[[DIRTY, FLAGS]] = memory.zeros(nodes, np.int32), memory.zeros(nodes, np.int8)
     for row, nodes in zip(levels[1:], node_counts[1:], strict=True):
-        row[MEMBERS] = memory.zeros(nodes, np.int32)
+        row[[MEMBERS, CELL_COUNT]] = memory.zeros(nodes, np.int32), nodes
     edges, most_bits = ring * rule.edges.most_neighbours * rule.edges.is_undirected, layers[:, WORDS].max() * WORD_BITS
     sources = max(rule.edges.highest_degree, len(DIRECTIONS)) + 1
     for field, count, dtype in (
         (TOTALS, len(readout.bias), np.int64),
         (LATEST, neighbours.pixel_count(rule), np.int64),
+        (STAMPS, neighbours.pixel_count(rule) if rule.noise_filter else 0, np.int64),
+        *((field, node_counts[1], np.int64) for field in (TIME_SUMS, DUE)),
         *((field, ring, np.int64) for field in (PREVIOUS, TIMES)),
         *((field, ring, np.int32) for field in (CELLS, EDGE_COUNTS, FIRST_LATER)),
         (FEATURES, ring * neighbours.MOST_FEATURES, np.int16),

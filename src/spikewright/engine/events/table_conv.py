@@ -8,20 +8,24 @@ from torch import Tensor
 from torch.nn import functional
 
 from spikewright.engine.events.batch import Edges
+from spikewright.engine.events.neighbours import MOST_FEATURES
 from spikewright.engine.jit import Pointer, entry, inlined
 from spikewright.engine.vectors import add_outer_product, at, load, load_rows, pointer, store, store_rows
 
-# The compiled products work on blocks of 8 rows by 16 lanes, and on this many edges at a time.
-_ROWS, _LANES, _EDGES = 8, 16, 64
+# Products work on blocks of 4 rows by 16 lanes, which fit AVX2's registers, and on this many edges at a time.
+_ROWS, _LANES, _EDGES = 4, 16, 64
 
 
 def table_conv(x: Tensor, table: Tensor, edges: Edges) -> Tensor:
     """Differentiable in `x` (nodes, inputs) and `table` (attributes, inputs, outputs)."""
     if x.dtype == torch.float32 and x.is_cpu:
         inputs, outputs = table.shape[1:]
-        if inputs % _LANES or outputs % _LANES:
-            table = functional.pad(table, (0, -outputs % _LANES, 0, -inputs % _LANES))
-            return table_conv(functional.pad(x, (0, -inputs % _LANES)), table, edges)[:, :outputs]
+        spare = 0 if inputs <= MOST_FEATURES and not x.requires_grad else -inputs % _LANES
+        if spare or outputs % _LANES:
+            table = functional.pad(table, (0, -outputs % _LANES, 0, spare))
+            return table_conv(functional.pad(x, (0, spare)), table, edges)[:, :outputs]
+        if inputs <= MOST_FEATURES:
+            return _FeatureConv.apply(x, table, edges)
         return _CompiledConv.apply(x, table, edges)
     y = x.new_zeros(len(x), table.shape[2])
     sources, targets = (torch.as_tensor(ends, device=x.device) for ends in (edges.sources, edges.targets))
@@ -71,6 +75,47 @@ class _CompiledConv(torch.autograd.Function):
         if not context.needs_input_grad[0]:
             return None, by_table, None
         return _propagate(gradient, table.mT, edges.targets, edges.sources, edges.starts), by_table, None
+
+
+class _FeatureConv(torch.autograd.Function):
+    """The first layer's: its few inputs would leave the blocks of `_CompiledConv` nearly empty."""
+
+    @staticmethod
+    def forward(context: Any, x: Tensor, table: Tensor, edges: Edges) -> Tensor:
+        context.inputs, context.shape = (_array(x), edges.sources, edges.targets, edges.starts), table.shape
+        y = x.new_zeros(len(x), table.shape[2])
+        _feature_products(*context.inputs, _array(table), y.numpy(), is_backward=False)
+        return y
+
+    @staticmethod
+    def backward(context: Any, gradient: Tensor) -> tuple[None, Tensor, None]:
+        by_table = gradient.new_zeros(context.shape)
+        _feature_products(*context.inputs, by_table.numpy(), _array(gradient), is_backward=True)
+        return None, by_table, None
+
+
+@entry
+def _feature_products(
+    x: np.ndarray,
+    sources: np.ndarray,
+    targets: np.ndarray,
+    starts: np.ndarray,
+    table: np.ndarray,
+    y: np.ndarray,
+    is_backward: bool,
+) -> None:
+    """For each edge and feature, add the feature times the table's row to the target's row of `y`, or the reverse."""
+    attributes, inputs, outputs = table.shape
+    for attribute in range(attributes):
+        for edge in range(starts[attribute], starts[attribute + 1]):
+            for feature in range(inputs):
+                value = at(pointer(x), sources[edge] * inputs + feature)
+                row = at(pointer(table), (attribute * inputs + feature) * outputs)
+                target = at(pointer(y), targets[edge] * outputs)
+                given, sums = (target, row) if is_backward else (row, target)
+                for lane in range(0, outputs, _LANES):
+                    added = add_outer_product(load(at(sums, lane), _LANES), value, 0, load(at(given, lane), _LANES))
+                    store(at(sums, lane), added)
 
 
 @inlined

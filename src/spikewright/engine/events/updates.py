@@ -7,6 +7,7 @@ many events in one place cost one update.
 import numpy as np
 
 from spikewright.engine.events import neighbours, plan
+from spikewright.engine.events.ages import age_level
 from spikewright.engine.events.nodes import (
     deliver,
     gather,
@@ -143,16 +144,18 @@ def _tell_neighbours(state: Pointer, weights: Pointer, after: Pointer, node: int
 def _recompute(state: Pointer, weights: Pointer, index: int, node: int, members: int, new: Pointer) -> None:
     """Work out a node's spikes in one layer, into `new`."""
     layer, currents = layer_at(state, index), ints(state, state[plan.CURRENTS])
-    size_level, keeps_sums = 0, layer[plan.KEEPS_SUMS]
+    bias_row, keeps_sums = 0, layer[plan.KEEPS_SUMS]
     if layer[plan.IS_POOL]:
         mean_of_members(state, weights, layer, node, members, currents)
-        while members >> size_level > 1 and size_level < COUNT_LEVELS - 1:
-            size_level += 1
+        while members >> bias_row > 1 and bias_row < COUNT_LEVELS - 1:
+            bias_row += 1
+        if layer[plan.LEVEL] == 1:
+            bias_row += COUNT_LEVELS * age_level(state, node, members)
     else:
         currents = sums_of(state, layer, node) if keeps_sums else currents
         if not keeps_sums or _flags(state, layer)[node] & STALE:
             gather(state, weights, index, node, find_neighbours(state, layer[plan.LEVEL], node), currents)
-    run_neurons(state, layer, currents, layer[plan.WIDTH] if index else 0, size_level, new)
+    run_neurons(state, layer, currents, layer[plan.WIDTH] if index else 0, bias_row, new)
 
 
 @inlined
@@ -195,8 +198,25 @@ def _update(state: Pointer, weights: Pointer, index: int, node: int) -> None:
 
 
 @inlined
+def _mark_aged(state: Pointer) -> None:
+    """Mark the clusters whose age level has risen only because time has passed."""
+    level, due = level_at(state, 1), at(state, state[plan.DUE])
+    pool, members, earliest = layer_at(state, level[plan.FIRST_LAYER]), ints(state, level[plan.MEMBERS]), plan.NEVER
+    for cell in range(level[plan.CELL_COUNT]):
+        when = due[cell] if members[cell] else plan.NEVER
+        if when <= state[plan.NOW]:
+            mark(state, pool, cell, MARKED)
+        else:
+            earliest = min(earliest, when)
+    state[plan.NEXT_DUE] = earliest
+    state[plan.GRAPH_STEPS] += level[plan.CELL_COUNT]
+
+
+@inlined
 def settle(state: Pointer, weights: Pointer) -> None:
     """Update every marked node, layer by layer."""
+    if state[plan.NEXT_DUE] <= state[plan.NOW]:
+        _mark_aged(state)
     for index in range(state[plan.LAYER_COUNT]):
         layer = layer_at(state, index)
         for place in range(layer[plan.DIRTY_COUNT]):

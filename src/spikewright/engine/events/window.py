@@ -3,6 +3,7 @@
 import numpy as np
 
 from spikewright.engine.events import neighbours, plan
+from spikewright.engine.events.ages import add_time
 from spikewright.engine.events.neighbours import (
     HAS_CROSSING_EDGES,
     IS_UNDIRECTED,
@@ -12,6 +13,7 @@ from spikewright.engine.events.neighbours import (
     write_features,
 )
 from spikewright.engine.events.nodes import gather, ints, layer_at, level_at, run_neurons, spikes_of
+from spikewright.engine.events.noise_filter import passes
 from spikewright.engine.events.updates import (
     ENTERS,
     LEAVES,
@@ -28,6 +30,7 @@ from spikewright.engine.vectors import at, count_bits, pointer, view
 from spikewright.network.event_graph import LATEST_TIME, MOST_LATENESS
 
 ACCEPTED = -1
+_FILTER_STEPS = 9  # It looks at the pixel and the eight around it.
 
 
 @called
@@ -72,6 +75,7 @@ def _pool_node(state: Pointer, node: int, change: int) -> None:
     last, cell = layer_at(state, state[plan.EVENT_LAYERS] - 1), np.int64(ints(state, state[plan.CELLS])[node])
     spikes = spikes_of(state, last, node)
     add_to_pool(state, layer_at(state, state[plan.EVENT_LAYERS]), cell, spikes, spikes, change)
+    add_time(state, cell, state[state[plan.TIMES] + node], change)
     _count_member(state, cell, change)
 
 
@@ -154,7 +158,7 @@ def _arrive(state: Pointer, weights: Pointer, x: int, y: int, polarity: int) -> 
 
 
 @inlined
-def _unpack(events: Pointer, index: int) -> tuple[int, int, int, int]:
+def unpack(events: Pointer, index: int) -> tuple[int, int, int, int]:
     """Each event is two words: its time, then x, y and polarity as int16, int16 and int8."""
     rest = at(events, 2 * index + 1)
     return events[2 * index], view(rest, np.int16)[0], view(rest, np.int16)[1], view(rest, np.int8)[4]
@@ -166,32 +170,37 @@ def push(state_array: np.ndarray, weights: np.ndarray, event_array: np.ndarray, 
     state, events, count = pointer(state_array), pointer(event_array.view(np.int64)), len(event_array)
     now = state[plan.NOW]
     for index in range(count):
-        t, x, y, polarity = _unpack(events, index)
+        t, x, y, polarity = unpack(events, index)
         on_sensor = 0 <= x < state[plan.SENSOR_WIDTH] and 0 <= y < state[plan.SENSOR_HEIGHT]
         if not (on_sensor and -1 <= polarity <= 1 and -LATEST_TIME <= t <= LATEST_TIME and t + MOST_LATENESS >= now):
             return index
         now = max(now, t)
+    rule, stamps = at(state, state[plan.RULE]), at(state, state[plan.STAMPS])
     for index in range(0 if only_check else count):
-        t, x, y, polarity = _unpack(events, index)
+        t, x, y, polarity = unpack(events, index)
         state[plan.NOW] = max(state[plan.NOW], t)
         state[plan.SEEN] += 1
         column, row = x - state[plan.LEFT], y - state[plan.TOP]
         if not (0 <= column < state[plan.REGION_WIDTH] and 0 <= row < state[plan.REGION_HEIGHT]):
             state[plan.OUTSIDE] += 1
-        elif state[plan.UNTIL_KEPT]:
+            continue
+        state[plan.LAST_EVENT] = state[plan.NOW]
+        if state[plan.UNTIL_KEPT]:
             state[plan.UNTIL_KEPT] -= 1
         else:
-            state[plan.UNTIL_KEPT] = at(state, state[plan.RULE])[neighbours.KEEP_EVERY] - 1
+            state[plan.UNTIL_KEPT] = rule[neighbours.KEEP_EVERY] - 1
             if state[plan.NUMERATOR] != state[plan.DENOMINATOR]:
                 column = column * state[plan.NUMERATOR] // state[plan.DENOMINATOR]
                 row = row * state[plan.NUMERATOR] // state[plan.DENOMINATOR]
-            _arrive(state, pointer(weights), column, row, np.int64(polarity > 0))
+            state[plan.GRAPH_STEPS] += _FILTER_STEPS * rule[neighbours.HAS_FILTER]
+            if not rule[neighbours.HAS_FILTER] or passes(rule, stamps, state[plan.NOW], column, row, polarity > 0):
+                _arrive(state, pointer(weights), column, row, np.int64(polarity > 0))
     return ACCEPTED
 
 
 @entry
 def predict(state_array: np.ndarray, weights: np.ndarray, logits: np.ndarray) -> int:
-    """Bring every layer up to date, fill `logits`, and return the class; -1 and zeros for an empty window."""
+    """Bring every layer up to date, fill `logits`, and return the class or NO_CLASS. No nodes give zeros."""
     state = pointer(state_array)
     _expire(state, state[plan.NEXT_NODE] - 1)
     settle(state, pointer(weights))
@@ -205,4 +214,7 @@ def predict(state_array: np.ndarray, weights: np.ndarray, logits: np.ndarray) ->
         total = state[state[plan.TOTALS] + label]
         logits[label] = total * units[label] / (nodes * state[plan.STEPS]) + biases[label] if nodes else 0
         best = label if logits[label] > logits[best] else best
-    return best if nodes else -1
+    if not nodes:  # If there were events, the filter took them all for noise.
+        is_empty = state[plan.LAST_EVENT] + at(state, state[plan.RULE])[neighbours.WINDOW] <= state[plan.NOW]
+        return plan.NO_CLASS if is_empty else state[plan.BACKGROUND]
+    return plan.NO_CLASS if state[plan.REJECTS] and logits[best] <= 0 else best
