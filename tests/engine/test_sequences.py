@@ -33,7 +33,7 @@ def test_steps_batches_and_the_tensor_engine_agree(seed):
     live = copy.deepcopy(live)
     outputs += list(live.run(x[1, 7:]))
     assert np.array_equal(outputs, result.outputs[1])
-    assert (live.steps, live.synops, live.multiplies) == (x.shape[1], *result.counts[1])
+    assert (live.steps, live.synops, live.multiplies) == (x.shape[1], result.synops[1], result.multiplies[1])
 
 
 def test_integers_keep_the_float_networks_spikes():

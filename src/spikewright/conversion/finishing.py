@@ -6,7 +6,7 @@ import numpy as np
 
 from spikewright.conversion.rate.early_exit import with_exit_margins
 from spikewright.errors import warn
-from spikewright.evaluation.costs import Costs
+from spikewright.evaluation.costs import ConvertedCosts
 from spikewright.evaluation.metrics import worst_error
 from spikewright.evaluation.prices import load_prices
 from spikewright.evaluation.tally import Tally
@@ -60,7 +60,7 @@ def spread_samples(snn: SpikingNetwork, x: np.ndarray) -> np.ndarray:
 def typical_activity(snn: SpikingNetwork, x: np.ndarray) -> tuple[Activity, Costs]:
     (result, sent), circuit = snn.compiled.activity(x, None), snn.circuit
     rates = {name: float(sent[name].mean() / len(x) / each.active_steps) for name, each in circuit.schedule.items()}
-    costs = Costs(circuit, snn.float_network, Tally(len(x), len(x) * circuit.run_steps, sent))
+    costs = ConvertedCosts(circuit, snn.float_network, Tally(len(x), len(x) * circuit.run_steps, sent))
     return Activity(rates, np.abs(result.logits).max(axis=0).ravel().tolist() if circuit.is_rate_coded else []), costs
 
 

@@ -1,5 +1,6 @@
 """Counted operations, and the energy that they are estimated to take."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass, replace
 from functools import cached_property
@@ -55,17 +56,38 @@ class Energies:
     int8_sparse_energy_nj: float
 
 
-@dataclass(frozen=True, eq=False, repr=False)
-class Costs:
+class Costs(ABC):
     """What one sample costs, on average, the spiking network and the same network in float and in INT8.
 
     Each figure is worked out when it is first read.
     """
 
-    circuit: Circuit
-    network: Network
-    tally: Tally
-    prices: Prices = PAPERS
+    prices: Prices
+
+    @property
+    @abstractmethod
+    def work(self) -> dict[str, dict[str, list[Work]]]:
+        """The spiking network's, by layer and then by the count that causes it."""
+
+    @property
+    @abstractmethod
+    def ann_multiplies(self) -> int: ...
+
+    @property
+    @abstractmethod
+    def neurobench(self) -> NeuroBenchCounts: ...
+
+    @property
+    @abstractmethod
+    def ann_neurobench(self) -> NeuroBenchCounts: ...
+
+    @property
+    @abstractmethod
+    def _counted(self) -> dict[str, Operations]: ...
+
+    @abstractmethod
+    def _baseline_work(self, is_int8: bool, skips_zeros: bool) -> list[Work]:
+        """Of the same network in float or INT8."""
 
     @cached_property
     def layers(self) -> dict[str, Operations]:
@@ -74,22 +96,9 @@ class Costs:
             for name, each in self._counted.items()
         }
 
-    @cached_property
-    def work(self) -> dict[str, dict[str, list[Work]]]:
-        """The spiking network's, by layer and then by the count that causes it."""
-        circuit, spikes = self.circuit, {name: each.spikes for name, each in self._counted.items()}
-        return {
-            name: spiking_work(circuit, circuit.named[name], spikes, each.synops, each.neuron_updates)
-            for name, each in self._counted.items()
-        }
-
     @property
     def total(self) -> Operations:
         return sum(self.layers.values(), Operations())
-
-    @property
-    def ann_multiplies(self) -> int:
-        return self.network.multiplies
 
     @property
     def ann_energy_nj(self) -> float:
@@ -103,8 +112,7 @@ class Costs:
         return sum(nanojoules(chain(*layer.values()), prices) for layer in self.work.values())
 
     def dense_nj(self, prices: Prices, is_int8: bool) -> float:
-        layers = (each.work(each.multiplies, is_int8) for each in self._weighted)
-        return nanojoules(chain(*layers, gate_work(self.network, is_int8)), prices)
+        return nanojoules(self._baseline_work(is_int8, skips_zeros=False), prices)
 
     @property
     def price_sets(self) -> dict[str, Prices]:
@@ -114,7 +122,7 @@ class Costs:
     @cached_property
     def energies(self) -> dict[str, Energies]:
         """By set of prices."""
-        ann, int8 = self._sparse_work(is_int8=False), self._sparse_work(is_int8=True)
+        ann, int8 = (self._baseline_work(is_int8, skips_zeros=True) for is_int8 in (False, True))
         return {
             name: Energies(
                 self.spiking_nj(prices),
@@ -123,14 +131,6 @@ class Costs:
             )
             for name, prices in self.price_sets.items()
         }
-
-    @cached_property
-    def neurobench(self) -> NeuroBenchCounts:
-        return spiking_counts(self.circuit, self.tally)
-
-    @cached_property
-    def ann_neurobench(self) -> NeuroBenchCounts:
-        return float_counts(self.network, self.tally)
 
     def as_dict(self) -> dict[str, object]:
         return {
@@ -150,6 +150,34 @@ class Costs:
         energy = f"{total.energy_nj:,.1f} nJ against {self.ann_energy_nj:,.1f} in float"
         return f"<Costs a sample: {counts}; {energy}, at the prices {self.prices.name!r}>"
 
+
+@dataclass(frozen=True, eq=False, repr=False)
+class ConvertedCosts(Costs):
+    circuit: Circuit
+    network: Network
+    tally: Tally
+    prices: Prices = PAPERS
+
+    @cached_property
+    def work(self) -> dict[str, dict[str, list[Work]]]:
+        circuit, spikes = self.circuit, {name: each.spikes for name, each in self._counted.items()}
+        return {
+            name: spiking_work(circuit, circuit.named[name], spikes, each.synops, each.neuron_updates)
+            for name, each in self._counted.items()
+        }
+
+    @property
+    def ann_multiplies(self) -> int:
+        return self.network.multiplies
+
+    @cached_property
+    def neurobench(self) -> NeuroBenchCounts:
+        return spiking_counts(self.circuit, self.tally)
+
+    @cached_property
+    def ann_neurobench(self) -> NeuroBenchCounts:
+        return float_counts(self.network, self.tally)
+
     @cached_property
     def _counted(self) -> dict[str, Operations]:
         tally = self.tally
@@ -159,11 +187,14 @@ class Costs:
     def _weighted(self) -> list[WeightedLayer]:
         return WeightedLayer.all_of(self.network)
 
-    def _sparse_work(self, is_int8: bool) -> list[Work]:
+    def _baseline_work(self, is_int8: bool, skips_zeros: bool) -> list[Work]:
         work = gate_work(self.network, is_int8)
         for each in self._weighted:
-            weight = each.int8_magnitudes if is_int8 else each.layer.weight
-            work += each.work(each.products(self.tally.nonzero[each.source], weight) / self.tally.samples, is_int8)
+            multiplies: float = each.multiplies
+            if skips_zeros:
+                weight = each.int8_magnitudes if is_int8 else each.layer.weight
+                multiplies = each.products(self.tally.nonzero[each.source], weight) / self.tally.samples
+            work += each.work(multiplies, is_int8)
         return work
 
 

@@ -1,6 +1,5 @@
 """A spiking network beside its float network, on the same samples."""
 
-from dataclasses import dataclass
 from functools import partial
 from math import prod
 from pathlib import Path
@@ -12,13 +11,16 @@ from spikewright.engine.choice import tensor_engine
 from spikewright.engine.result import labels_of
 from spikewright.errors import SpikewrightError
 from spikewright.evaluation.comparison import Comparison
-from spikewright.evaluation.costs import Costs
+from spikewright.evaluation.costs import ConvertedCosts
 from spikewright.evaluation.labelled import labelled_chunks
 from spikewright.evaluation.metrics import Confusion
 from spikewright.evaluation.prices import load_prices
+from spikewright.evaluation.scores import Evaluation
+from spikewright.evaluation.sequences import evaluate_sequences
 from spikewright.evaluation.tally import Tally, run_counting
-from spikewright.evaluation.tasks import CLASSIFICATION, MULTI_LABEL, REGRESSION, infer_task
-from spikewright.models.loading import load_as
+from spikewright.evaluation.tasks import CLASSIFICATION, MULTI_LABEL, infer_task
+from spikewright.models.loading import load_network
+from spikewright.models.sequence import SequenceNetwork
 from spikewright.models.spiking import SpikingNetwork
 from spikewright.network.batches import as_float32, spans
 from spikewright.runtime.parallel import Workers
@@ -28,49 +30,8 @@ _VALUES_A_TASK = 1 << 22
 _FEWEST_TO_TELL_BY = 32  # samples
 
 
-@dataclass(frozen=True, eq=False)
-class Evaluation:
-    """Fields that start with `ann_` are the float network's. Only class labels give confusion matrices."""
-
-    task: str | None
-    code: str
-    timesteps: int
-    mean_steps: float  # fewer, with early exit
-    labels: np.ndarray
-    ann_labels: np.ndarray
-    agreement: float  # on the best class or, for a multi-label model, on each label
-    output_error: float  # root mean square, in standard deviations of the float network's outputs
-    confusion: Confusion | None
-    ann_confusion: Confusion | None
-    scores: dict[str, float]  # against the true values or label sets, where those were given
-    costs: Costs
-
-    def __repr__(self) -> str:
-        figures = (
-            {"accuracy": self.confusion.accuracy, "in float": self.ann_confusion.accuracy}
-            if self.confusion and self.ann_confusion
-            else {}
-        )
-        figures |= {} if self.task == REGRESSION else {"agreement": self.agreement}
-        parts = [f"{name} {value:.2%}" for name, value in figures.items()]
-        parts += [f"{name} {value:.4g}" for name, value in self.scores.items()]
-        parts += [f"output error {self.output_error:.2%}", f"{self.costs.total.energy_nj:,.1f} nJ a sample"]
-        return f"<Evaluation of {len(self.labels):,} samples: {', '.join(parts)}>"
-
-    def as_dict(self) -> dict[str, Any]:
-        figures: dict[str, Any] = {"samples": len(self.labels)}
-        figures |= {name: getattr(self, name) for name in ("task", "code", "timesteps", "mean_steps", "output_error")}
-        if self.task != REGRESSION:
-            figures["agreement"] = self.agreement
-        for prefix, confusion in (("", self.confusion), ("ann_", self.ann_confusion)):
-            if confusion is not None:
-                figures[f"{prefix}accuracy"], figures[f"{prefix}macro_f1"] = confusion.accuracy, confusion.macro_f1
-                figures[f"{prefix}confusion"] = confusion.counts.tolist()
-        return figures | self.scores | self.costs.as_dict()
-
-
 def evaluate(
-    snn: SpikingNetwork | str | Path,
+    snn: SpikingNetwork | SequenceNetwork | str | Path,
     x: Any,
     y: Any = None,
     *,
@@ -84,11 +45,16 @@ def evaluate(
 
     `y` holds class numbers or one-hot rows; for a multi-label model, rows of 0 and 1; for regression, values.
     `x` may be a DataLoader or other iterable of batches, whose labels are the truth unless `y` is given.
+    For a network that lives in time, `x` is (samples, steps, *frame), and its outputs are summed over the steps.
     `prices` is "papers", "integer", "memory" or a TOML file.
     The samples are spread over `threads` (by default one a core), or over the Dask scheduler at `cluster`.
     With a `device`, "cpu" or "cuda", the tensor engine runs there in place of the compiled one.
     """
-    snn, workers = load_as(SpikingNetwork, snn), Workers(1 if device else threads, cluster)
+    snn, workers = load_network(snn), Workers(1 if device else threads, cluster)
+    if isinstance(snn, SequenceNetwork):
+        if early_exit or device:
+            raise SpikewrightError("a network that lives in time is evaluated on all its steps, by the compiled engine")
+        return evaluate_sequences(snn, x, y, load_prices(prices), workers)
     network, price_set = snn.float_network, load_prices(prices)
     shapes, scores = network.output_shapes, prod(network.output_shapes[0])  # Labels are those of the first output.
     size = max(
@@ -120,7 +86,7 @@ def evaluate(
         Confusion.of(np.concatenate(classes), each, max(scores, 2)) if classes else None
         for each in (labels, ann_labels)
     )
-    costs = Costs(snn.circuit, snn.float_network, tally, price_set)
+    costs = ConvertedCosts(snn.circuit, snn.float_network, tally, price_set)
     agreement = comparison.label_agreement if task == MULTI_LABEL else float((labels == ann_labels).mean())
     return Evaluation(
         *(task, snn.code, snn.timesteps, tally.steps / len(labels), labels, ann_labels),

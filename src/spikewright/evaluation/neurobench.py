@@ -36,8 +36,8 @@ def spiking_counts(circuit: Circuit, tally: Tally) -> NeuroBenchCounts:
     spikes = sum(tally.sent[each.name].sum() for each in hidden) / tally.samples
     return NeuroBenchCounts(
         *(dense, macs / tally.samples, acs / tally.samples),
-        _sparsity(spikes, sum(prod(each.grid) * steps[each.name] for each in hidden)),
-        _weight_sparsity([each.kernel.weight for each in projections]),
+        sparsity(spikes, sum(prod(each.grid) * steps[each.name] for each in hidden)),
+        weight_sparsity([each.kernel.weight for each in projections]),
     )
 
 
@@ -48,14 +48,14 @@ def float_counts(network: Network, tally: Tally) -> NeuroBenchCounts:
     outputs = [tally.nonzero[node.name] for node in network.nodes if isinstance(node.layer, ACTIVATIONS)]
     return NeuroBenchCounts(
         *(dense, macs, 0.0),
-        _sparsity(sum(each.sum() for each in outputs) / tally.samples, sum(each.size for each in outputs)),
-        _weight_sparsity([each.layer.weight for each in layers]),
+        sparsity(sum(each.sum() for each in outputs) / tally.samples, sum(each.size for each in outputs)),
+        weight_sparsity([each.layer.weight for each in layers]),
     )
 
 
-def _weight_sparsity(weights: list[np.ndarray]) -> float:
-    return _sparsity(sum(int(np.count_nonzero(each)) for each in weights), sum(each.size for each in weights))
+def weight_sparsity(weights: list[np.ndarray]) -> float:
+    return sparsity(sum(int(np.count_nonzero(each)) for each in weights), sum(each.size for each in weights))
 
 
-def _sparsity(nonzero: float, total: float) -> float:
+def sparsity(nonzero: float, total: float) -> float:
     return float(1 - nonzero / total) if total else 0.0

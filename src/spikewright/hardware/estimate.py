@@ -15,7 +15,10 @@ from spikewright.errors import SpikewrightError, require_count
 from spikewright.hardware.chip import Chip, load_chip
 from spikewright.hardware.devices import DeviceFigures
 from spikewright.hardware.mapping import Core, partition
-from spikewright.models.loading import load_as
+from spikewright.hardware.sequences import sequence_workload
+from spikewright.hardware.workload import Workload
+from spikewright.models.loading import load_network
+from spikewright.models.sequence import SequenceNetwork
 from spikewright.models.spiking import SpikingNetwork
 from spikewright.network.batches import as_float32
 from spikewright.network.codes import FirstSpikeCode
@@ -30,15 +33,29 @@ class Estimate:
     """For one sample. As in the thesis, both kinds of core are taken to draw their power for the whole latency."""
 
     chip: Chip
-    snn: SpikingNetwork  # in the chip's arithmetic
-    cores: list[Core]
+    workload: Workload
     spiking_ms: float
     management_ms: float
     host_io_ms: float
     operations: dict[str, float]
     counted_energy_mj: float  # of the neuron cores' operations alone
-    saturation: dict[str, dict[str, float]] | None
-    narrowing: dict[str, float] | None  # what the chip's arithmetic changed; empty without samples to tell by
+
+    @property
+    def snn(self) -> SpikingNetwork | SequenceNetwork:
+        """In the chip's arithmetic."""
+        return self.workload.snn
+
+    @property
+    def cores(self) -> list[Core]:
+        return self.workload.cores
+
+    @property
+    def saturation(self) -> dict[str, dict[str, float]] | None:
+        return self.workload.saturation
+
+    @property
+    def narrowing(self) -> dict[str, float] | None:
+        return self.workload.narrowing
 
     @property
     def neuron_mw(self) -> float:
@@ -64,8 +81,8 @@ class Estimate:
             "basis": "estimated",
             "cores": len(cores),
             "code": self.snn.code,
-            "timesteps": self.snn.timesteps,
-            "run_steps": self.snn.circuit.run_steps,
+            "timesteps": self.workload.timesteps,
+            "run_steps": self.workload.run_steps,
             **{name: getattr(self.figures, name) for name in ("latency_ms", "energy_mj", "edp_ujs")},
             **{f"{name}_ms": value for name, value in parts.items()},
             "bottleneck": max(parts, key=lambda name: parts[name]),
@@ -81,14 +98,44 @@ class Estimate:
 
 
 def estimate(
-    snn: SpikingNetwork | str | Path, x: Any = None, *, chip: Chip | str | Path = "loihi", chips: int = 1
+    snn: SpikingNetwork | SequenceNetwork | str | Path,
+    x: Any = None,
+    *,
+    chip: Chip | str | Path = "loihi",
+    chips: int = 1,
 ) -> Estimate:
     """Map a network onto a chip, in the chip's arithmetic. For Loihi, a temporal code becomes its first-spike code.
 
-    Spikes are counted on the samples `x` or, without any, taken from the rates recorded at conversion.
+    Spikes are counted on the samples `x` or, without any, taken from the rates recorded at conversion. A network that
+    lives in time needs samples, and the figures are for one whole sequence.
     """
-    snn, chip = load_as(SpikingNetwork, snn), chip if isinstance(chip, Chip) else load_chip(chip)
-    chips, x = require_count("chips", chips, 1024), None if x is None else snn.float_network.checked_input(x)
+    snn, chip = load_network(snn), chip if isinstance(chip, Chip) else load_chip(chip)
+    chips = require_count("chips", chips, 1024)
+    if isinstance(snn, SequenceNetwork):
+        return _estimate_of(sequence_workload(snn, x, chip, chips), chip)
+    return _estimate_of(_converted_workload(snn, x, chip, chips), chip)
+
+
+def _estimate_of(workload: Workload, chip: Chip) -> Estimate:
+    steps = workload.run_steps
+    counts = [_operations(core, workload.spikes, steps) for core in workload.cores]
+    totals = {name: sum(each[name] for each in counts) for name in counts[0]}
+    picojoules = sum(count * getattr(chip.operations, name)[0] for name, count in totals.items())
+    barriers, tiles = chip.operations.barrier_us, -(-len(counts) // chip.limits.cores_a_tile)
+    barrier_us = barriers[max(size for size in barriers if size <= tiles)]
+    return Estimate(
+        chip,
+        workload,
+        spiking_ms=max(max(_nanoseconds(each, chip) for each in counts) / 1e6 + steps * barrier_us / 1e3, 1e-12),
+        management_ms=steps * chip.host.management_us_a_step / 1e3,
+        host_io_ms=chip.host.io_ms * max(workload.host_values / chip.host.io_values, 1),
+        operations=totals | {"input_multiply": workload.host_multiplies},
+        counted_energy_mj=picojoules / 1e9,
+    )
+
+
+def _converted_workload(snn: SpikingNetwork, x: Any, chip: Chip, chips: int) -> Workload:
+    x = None if x is None else snn.float_network.checked_input(x)
     if (x is None and snn.activity is None) or (x is not None and len(x) == 0):
         raise SpikewrightError("give some typical samples, to count the spikes on")
     narrowing: dict[str, float] | None = None
@@ -103,27 +150,9 @@ def estimate(
         can_saturate = circuit.is_rate_coded and circuit.arithmetic.potential_limit
         saturated = saturation(snn, spread_samples(snn, x)) if can_saturate else None
 
-    counts = [_operations(core, spikes, circuit.run_steps) for core in cores]
-    totals = {name: sum(each[name] for each in counts) for name in counts[0]}
     multiplies = sum(p.kernel.multiplies for each in circuit.populations for p in each.projections if p.source == INPUT)
-    picojoules = sum(count * getattr(chip.operations, name)[0] for name, count in totals.items())
-    barriers, tiles = chip.operations.barrier_us, -(-len(cores) // chip.limits.cores_a_tile)
-    barrier_us = barriers[max(size for size in barriers if size <= tiles)]
     values = prod(snn.input_shape) + circuit.output_order.size
-    return Estimate(
-        chip,
-        snn,
-        cores,
-        spiking_ms=max(
-            max(_nanoseconds(each, chip) for each in counts) / 1e6 + circuit.run_steps * barrier_us / 1e3, 1e-12
-        ),
-        management_ms=circuit.run_steps * chip.host.management_us_a_step / 1e3,
-        host_io_ms=chip.host.io_ms * max(values / chip.host.io_values, 1),
-        operations=totals | {"input_multiply": multiplies},
-        counted_energy_mj=picojoules / 1e9,
-        saturation=saturated,
-        narrowing=narrowing,
-    )
+    return Workload(snn, cores, spikes, snn.timesteps, circuit.run_steps, values, multiplies, saturated, narrowing)
 
 
 def _on_loihi(snn: SpikingNetwork, x: np.ndarray | None) -> SpikingNetwork:

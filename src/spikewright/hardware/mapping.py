@@ -3,13 +3,13 @@
 from bisect import bisect_left
 from dataclasses import dataclass
 from itertools import pairwise
-from math import prod
 
 import numpy as np
 
 from spikewright.errors import SpikewrightError
 from spikewright.hardware.chip import Chip
 from spikewright.network.circuit import Circuit
+from spikewright.network.kernel import Grid, Kernel
 from spikewright.network.populations import Population
 from spikewright.network.synapses import by_position, synapse_matrix
 from spikewright.runtime.progress import progress
@@ -40,25 +40,39 @@ class Core:
         return max(can_bind, key=lambda name: shares[name])
 
 
+@dataclass(frozen=True, eq=False)
+class SpikeInput:
+    source: str
+    kernel: Kernel
+    source_grid: Grid
+    delay: int  # steps beyond the one that any spike takes
+
+
+@dataclass(frozen=True, eq=False)
+class LayerToMap:
+    """All that the mapping needs to know of a layer, from any kind of network."""
+
+    name: str
+    thresholds: np.ndarray  # on its grid
+    inputs: list[SpikeInput]
+    has_soft_reset: bool
+    clock_synapses: int = 0
+
+
 class _Layer:
-    def __init__(self, circuit: Circuit, population: Population, chip: Chip, messages: np.ndarray) -> None:
-        self._name, self._chip, self._messages = population.name, chip, messages
-        self._thresholds = by_position(np.broadcast_to(population.threshold[:, None, None], population.grid))
-        self._distinct = len(np.unique(population.threshold))
-        is_soft = getattr(circuit.neuron, "reset", None) == "soft" and population is not circuit.readout
-        self._resets_softly = is_soft and chip.limits.soft_reset_compartments > 1
-        self._width = chip.limits.soft_reset_compartments if is_soft else 1
-        self._clock_synapses = 0 if circuit.is_rate_coded or population is circuit.readout else CLOCK_SYNAPSES
+    def __init__(self, layer: LayerToMap, chip: Chip, messages: np.ndarray) -> None:
+        self._name, self._chip, self._messages = layer.name, chip, messages
+        self._thresholds, self._distinct = by_position(layer.thresholds), len(np.unique(layer.thresholds))
+        self._width = chip.limits.soft_reset_compartments if layer.has_soft_reset else 1
+        self._resets_softly, self._clock_synapses = self._width > 1, layer.clock_synapses
         self._synapses = []
-        for projection in population.spike_inputs:
-            delay = circuit.travel_steps(projection.source, population.name) - 1
-            if delay > chip.limits.longest_delay:
+        for each in layer.inputs:
+            if each.delay > chip.limits.longest_delay:
                 raise SpikewrightError(
-                    f"layer {self._name!r} must hold back the spikes of {projection.source!r} for {delay} steps, "
+                    f"layer {self._name!r} must hold back the spikes of {each.source!r} for {each.delay} steps, "
                     f"and the longest delay is {chip.limits.longest_delay}"
                 )
-            matrix = synapse_matrix(projection.kernel, circuit.grids[projection.source])
-            self._synapses.append((projection.source, matrix, delay > 0))
+            self._synapses.append((each.source, synapse_matrix(each.kernel, each.source_grid), each.delay > 0))
 
     def _axon_bits(self, synapses: np.ndarray, bits_each: float) -> np.ndarray:
         memory = self._chip.synapse_memory
@@ -136,30 +150,72 @@ class _Layer:
 
 
 def partition(circuit: Circuit, chip: Chip, chips: int = 1) -> list[Core]:
-    """From the readout backwards, as a neuron needs an output axon for each core that hears it."""
-    _require_supported(circuit, chip, chips)
-    messages = {each.name: np.zeros(prod(each.grid), np.int64) for each in circuit.populations}
-    cores: list[Core] = []
-    for population in progress(circuit.populations[::-1], "Mapping layers"):
-        free = chips * chip.limits.cores - len(cores)
-        taken = _Layer(circuit, population, chip, messages[population.name]).cores(free)
+    _require_supported(circuit, chip)
+    return partition_layers([_layer_to_map(circuit, each) for each in circuit.populations], chip, chips)
+
+
+def _layer_to_map(circuit: Circuit, population: Population) -> LayerToMap:
+    name, sends = population.name, population is not circuit.readout
+    inputs = [
+        SpikeInput(p.source, p.kernel, circuit.grids[p.source], circuit.travel_steps(p.source, name) - 1)
+        for p in population.spike_inputs
+    ]
+    thresholds = np.broadcast_to(population.threshold[:, None, None], population.grid)
+    has_soft_reset = sends and getattr(circuit.neuron, "reset", None) == "soft"
+    return LayerToMap(name, thresholds, inputs, has_soft_reset, CLOCK_SYNAPSES * (sends and not circuit.is_rate_coded))
+
+
+def partition_layers(layers: list[LayerToMap], chip: Chip, chips: int) -> list[Core]:
+    """A neuron needs an output axon for each core that hears it, so layers are mapped from the last one back.
+
+    In a loop those cores are not known yet, and the mapping is repeated until it has reserved enough for them.
+    """
+    _require_room_for_weights(layers, chip, chips)
+    reserved = {each.name: np.zeros(each.thresholds.size, np.int64) for each in layers}
+    while True:
+        cores, fed_back = _mapped_backwards(layers, reserved, chip, chips)
+        if all((fed_back[name] <= reserved[name]).all() for name in reserved):
+            return cores
+        reserved = {name: np.maximum(fed_back[name], reserved[name]) for name in reserved}
+
+
+def _mapped_backwards(
+    layers: list[LayerToMap], reserved: dict[str, np.ndarray], chip: Chip, chips: int
+) -> tuple[list[Core], dict[str, np.ndarray]]:
+    """The cores, and for each neuron how many of those of its own or an earlier layer hear it."""
+    listeners, cores = {name: np.zeros_like(each) for name, each in reserved.items()}, list[Core]()
+    for layer in progress(layers[::-1], "Mapping layers"):
+        free, messages = chips * chip.limits.cores - len(cores), reserved[layer.name] + listeners[layer.name]
+        listeners[layer.name][:] = 0
+        taken = _Layer(layer, chip, messages).cores(free)
         if len(taken) > free:
-            raise _too_large(population, taken[0].binding_limit(chip), chip, chips)
-        for source, neurons, _ in (axons for core in taken for axons in core.axons):
-            messages[source][neurons] += 1
+            raise _too_large(layer, taken[0].binding_limit(chip), chip, chips)
+        for source, neurons, _ in (axons for core in taken for axons in core.axons if axons[0] in listeners):
+            listeners[source][neurons] += 1
         cores = taken + cores
-    return cores
+    return cores, listeners
 
 
-def _too_large(population: Population, limit: str, chip: Chip, chips: int) -> SpikewrightError:
+def _too_large(layer: LayerToMap, limit: str, chip: Chip, chips: int) -> SpikewrightError:
     return SpikewrightError(
-        f"the {chips * chip.limits.cores:,} cores run out at layer {population.name!r} (mapping from the last layer "
+        f"the {chips * chip.limits.cores:,} cores run out at layer {layer.name!r} (mapping from the last layer "
         f"back), where the binding limit is {limit.replace('_', ' ')}: use more chips, or a smaller network"
     )
 
 
-def _require_supported(circuit: Circuit, chip: Chip, chips: int) -> None:
-    """Also refuses what is plainly too large, before its synapses are spelled out."""
+def _require_room_for_weights(layers: list[LayerToMap], chip: Chip, chips: int) -> None:
+    """Refuses what is plainly too large, before its synapses are spelled out."""
+    bits = 0
+    for layer in layers[::-1]:
+        bits += (
+            sum(int(each.kernel.fan_out(each.source_grid).sum()) for each in layer.inputs)
+            * chip.synapse_memory.weight_bits
+        )
+        if bits > 8 * chips * chip.limits.cores * chip.limits.synapse_bytes:
+            raise _too_large(layer, "synapse_bytes", chip, chips)
+
+
+def _require_supported(circuit: Circuit, chip: Chip) -> None:
     if circuit.has_signed_spikes and not chip.limits.signed_spikes:
         raise SpikewrightError(
             f"{chip.name} has no signed spikes: convert the network with binary neurons, or the first-spike code"
@@ -169,11 +225,6 @@ def _require_supported(circuit: Circuit, chip: Chip, chips: int) -> None:
             "only ReLU layers with one input and one output can be mapped, and no gates, upsampling or wide global "
             "means. A conversion with the target loihi has only those layers, or names what it cannot run"
         )
-    bits = 0
     for population in circuit.populations[::-1]:
         if population.is_max_pool and not chip.limits.max_pools:
             raise SpikewrightError(f"{chip.name} cannot run layer {population.name!r}: it has no max pool")
-        synapses = sum(int(p.kernel.fan_out(circuit.grids[p.source]).sum()) for p in population.spike_inputs)
-        bits += synapses * chip.synapse_memory.weight_bits
-        if bits > 8 * chips * chip.limits.cores * chip.limits.synapse_bytes:
-            raise _too_large(population, "synapse_bytes", chip, chips)

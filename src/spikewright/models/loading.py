@@ -32,3 +32,9 @@ def load_as(kind: type[Model], path_or_name: Any) -> Model:
         raise SpikewrightError(f"{path_or_name} is a model for event cameras: use `spikewright events` or `Stream`")
     found = f", but a {_NAMES[type(model)]}" if type(model) in _NAMES else ""
     raise SpikewrightError(f"{path_or_name} is no {_NAMES[kind]}{found}")
+
+
+def load_network(path_or_name: Any) -> SpikingNetwork | SequenceNetwork:
+    """As `load_as`, for either kind of model that takes arrays."""
+    model = load(path_or_name) if isinstance(path_or_name, str | Path) else path_or_name
+    return model if isinstance(model, SequenceNetwork | SpikingNetwork) else load_as(SpikingNetwork, path_or_name)

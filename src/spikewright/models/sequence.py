@@ -42,6 +42,10 @@ class SequenceNetwork:
             raise SpikewrightError(f"{len(self.class_names)} class names for {self.class_count} classes")
 
     @property
+    def code(self) -> None:
+        """It was trained with its spikes, which therefore stand for no float values."""
+
+    @property
     def input_shape(self) -> tuple[int, ...]:
         """Of one step's frame."""
         return self.circuit.input_shape
@@ -129,5 +133,11 @@ class SequenceNetwork:
         # An imported network ends with what its file left open.
         return " ".join([", ".join([*parts, f"dt {self.dt:g}"]) + "." * bool(self.assumptions), *self.assumptions])
 
+    @property
+    def assumptions(self) -> list[str]:
+        """What its importer took for granted, as the file did not say."""
+        return list(self.provenance.get("assumptions", ()))
+
     def __repr__(self) -> str:
-        return f"<SequenceNetwork: {self.description}, frames {self.input_shape}>"
+        assumed = f". Assumed: {' '.join(self.assumptions)}" * bool(self.assumptions)
+        return f"<SequenceNetwork: {self.description}, frames {self.input_shape}{assumed}>"

@@ -7,6 +7,7 @@ from spikewright.report.layers import (
     correlation_by_layer,
     layer_schedule,
     levels_by_layer,
+    outputs_by_step,
     rates_by_layer,
     spike_raster,
 )
@@ -32,6 +33,7 @@ __all__ = [
     "network_page",
     "operations_by_layer",
     "outputs_against_float",
+    "outputs_by_step",
     "rates_by_layer",
     "spike_raster",
 ]

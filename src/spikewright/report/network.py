@@ -1,4 +1,4 @@
-"""The figures and the page of a converted network."""
+"""The figures and the page of a network that takes arrays."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -12,10 +12,12 @@ from spikewright.engine.result import labels_of
 from spikewright.evaluation.comparison import checked_truth
 from spikewright.evaluation.costs import Costs
 from spikewright.evaluation.curves import scores_by_step
-from spikewright.evaluation.evaluate import Evaluation, evaluate
+from spikewright.evaluation.evaluate import evaluate
 from spikewright.evaluation.metrics import Confusion
+from spikewright.evaluation.scores import Evaluation
 from spikewright.evaluation.tasks import CLASSIFICATION, MULTI_LABEL, REGRESSION
 from spikewright.evaluation.wording import amount, energy_rows, neurobench_rows, times, where_spikes_lose
+from spikewright.models.sequence import SequenceNetwork
 from spikewright.models.spiking import SpikingNetwork
 from spikewright.network.batches import evenly
 from spikewright.report.charts import chart, lines, plain
@@ -24,6 +26,7 @@ from spikewright.report.layers import (
     correlation_by_layer,
     layer_schedule,
     levels_by_layer,
+    outputs_by_step,
     rates_by_layer,
     spike_raster,
 )
@@ -108,7 +111,7 @@ def _verdict(result: Evaluation) -> tuple[str, list[tuple[str, str]]]:
     (kept, facts), costs = _what_is_kept(result), result.costs
     papers, integer = costs.energies["papers"], costs.energies["integer"]
     of_float, of_int8 = times(papers.energy_nj, papers.ann_energy_nj), times(integer.energy_nj, integer.int8_energy_nj)
-    facts += [(f"Steps, {result.code} code", f"{result.timesteps:,}")]
+    facts += [(f"Steps, {result.code} code" if result.code else "Steps", f"{result.timesteps:,}")]
     facts += [("Energy against float, papers' prices", f"{of_float} times")]
     facts += [("Energy against INT8, integer prices", f"{of_int8} times")]
     return (
@@ -119,9 +122,15 @@ def _verdict(result: Evaluation) -> tuple[str, list[tuple[str, str]]]:
 
 
 def network_page(
-    snn: SpikingNetwork, x: Any, y: Any = None, title: str = "Spiking network", result: Evaluation | None = None
+    snn: SpikingNetwork | SequenceNetwork,
+    x: Any,
+    y: Any = None,
+    title: str = "Spiking network",
+    result: Evaluation | None = None,
 ) -> str:
     """The HTML of `spikewright report`. `result` saves evaluating again, and brings its prices."""
+    if isinstance(snn, SequenceNetwork):
+        return _sequence_page(snn, snn.checked_input(x), title, result or evaluate(snn, x, y))
     x, result = snn.float_network.checked_input(x), result or evaluate(snn, x, y)
     page, is_classifier = Page(title, *_verdict(result)), result.task == CLASSIFICATION
     unknown = "" if result.task else " If the outputs are class scores, give labels to have them scored as such."
@@ -132,17 +141,33 @@ def network_page(
     if not (is_classifier and (result.confusion or snn.circuit.is_rate_coded)):
         page.figure("Outputs against the float network's", outputs_against_float(snn, x))
         page.figure("Each output's difference from the float network's", error_by_output(snn, x))
-    if result.confusion and result.ann_confusion and (classes := len(result.confusion.counts)) <= _MOST_DRAWN:
-        if snn.circuit.is_rate_coded:
-            page.section("By class")
-        names = (snn.class_names or list(map(str, range(classes))))[:classes]
-        _add_classes(page, {"Spiking": result.confusion, "Float": result.ann_confusion}, names)
+    _add_classes(page, result, snn.class_names, is_own_section=snn.circuit.is_rate_coded)
     _add_energy(page, result.costs)
     _add_layers(page, snn, x, result.costs)
     return page.html()
 
 
-def _add_classes(page: Page, pair: dict[str, Confusion], names: Sequence[str]) -> None:
+def _sequence_page(snn: SequenceNetwork, x: np.ndarray, title: str, result: Evaluation) -> str:
+    page = Page(title, *_verdict(result))
+    float_network = (
+        "The float network is the same spiking one before rounding, with a multiply for every synapse and step."
+    )
+    page.section("Outputs", " ".join([f"Measured. {snn.description}.", *snn.assumptions, float_network]))
+    page.figure("The first sample's outputs", outputs_by_step(snn, x[0]))
+    _add_classes(page, result, snn.class_names, is_own_section=True)
+    _add_energy(page, result.costs)
+    _add_layer_costs(page, result.costs)
+    page.figure("The first sample's spikes", spike_raster(snn, x[0]))
+    return page.html()
+
+
+def _add_classes(page: Page, result: Evaluation, class_names: Sequence[str] | None, is_own_section: bool) -> None:
+    if not (result.confusion and result.ann_confusion) or (classes := len(result.confusion.counts)) > _MOST_DRAWN:
+        return
+    if is_own_section:
+        page.section("By class")
+    pair = {"Spiking": result.confusion, "Float": result.ann_confusion}
+    names = (class_names or list(map(str, range(classes))))[:classes]
     for kind, confusion in pair.items():
         page.figure(f"{kind} network", confusion_matrix(confusion, names))
     metrics = {"recall": "recall", "precision": "precision", "f1": "F1"}
@@ -170,11 +195,15 @@ def _add_energy(page: Page, costs: Costs) -> None:
     page.table("Where the prices come from", ("Prices", "Source"), sources)
 
 
-def _add_layers(page: Page, snn: SpikingNetwork, x: np.ndarray, costs: Costs) -> None:
-    circuit, layers = snn.circuit, diagnose(snn, evenly(x, _DIAGNOSED_SAMPLES))
-    page.section("By layer", f"The error grows most at {where_error_enters(layers)}." if layers else "")
+def _add_layer_costs(page: Page, costs: Costs, text: str = "") -> None:
+    page.section("By layer", text)
     page.figure("Operations", operations_by_layer(costs))
     page.figure(f"Energy at the prices '{costs.prices.name}'", energy_by_layer(costs))
+
+
+def _add_layers(page: Page, snn: SpikingNetwork, x: np.ndarray, costs: Costs) -> None:
+    circuit, layers = snn.circuit, diagnose(snn, evenly(x, _DIAGNOSED_SAMPLES))
+    _add_layer_costs(page, costs, f"The error grows most at {where_error_enters(layers)}." if layers else "")
     if not layers:
         return
     page.figure("How well the spikes follow the float network", correlation_by_layer(layers))

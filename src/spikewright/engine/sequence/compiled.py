@@ -6,11 +6,12 @@ from typing import Any
 
 import numpy as np
 
+from spikewright.engine.base import over_batches
 from spikewright.engine.jit import announcing_compilation
 from spikewright.engine.sequence.base import SequenceEngine, require_frames_in_range
 from spikewright.engine.sequence.loop import run_step, run_steps
-from spikewright.engine.sequence.plan import make_plan
-from spikewright.engine.sequence.result import SequenceResult
+from spikewright.engine.sequence.plan import ADDITIONS, COUNT_FIELDS, FIRST_COUNT, MULTIPLICATIONS, make_plan
+from spikewright.engine.sequence.result import SequenceResult, SequenceTally
 from spikewright.errors import SpikewrightError
 from spikewright.network.batches import as_numbers, checked_samples, same_but_for_ones, spans
 from spikewright.network.sequence import SequenceCircuit
@@ -77,12 +78,17 @@ class CompiledSequences(SequenceEngine):
             return (slice(0, steps),)
         return progress(spans(steps, self._steps_a_call), "Running")
 
-    def activity(self, x: np.ndarray) -> tuple[SequenceResult, dict[str, np.ndarray]]:
-        """A run, and in how many steps of all samples each neuron sent anything."""
-        result, totals = SequenceResult(self.circuit, *x.shape[:2]), np.zeros((1, self.plan.neuron_count), np.int64)
-        for rows in progress(spans(len(x), self.batch_size(x.shape[1])), "Running"):
-            self.run_batch(x, result, rows, totals)
-        return result, {name: totals[0, numbers] for name, numbers in self.plan.numbers.items()}
+    def activity(self, x: np.ndarray, threads: int | None = 1) -> tuple[SequenceResult, SequenceTally]:
+        result = SequenceResult(self.circuit, *x.shape[:2])
+
+        def work(rows: slice) -> np.ndarray:
+            spikes = np.zeros((1, self.plan.neuron_count), np.int64)
+            self.run_batch(x, result, rows, spikes)
+            return spikes
+
+        totals = over_batches(len(x), self.batch_size(x.shape[1]), threads, work)
+        sent = {name: totals[0, numbers] for name, numbers in self.plan.numbers.items()}
+        return result, SequenceTally(len(x), prod(x.shape[:2]), result.counts.sum(0), sent)
 
 
 class Live:
@@ -95,7 +101,8 @@ class Live:
         circuit = engine.circuit
         self._engine, self._table, self._state = engine, engine.plan.table, engine.plan.new_states(1)
         self._frame_shape, self._output_shape = circuit.input_shape, circuit.output_order.shape
-        self._counts, self._turn = self._state.view(np.int64)[None, :2], threading.Lock()
+        self._turn, layers = threading.Lock(), len(circuit.layers)
+        self._counts = self._state[FIRST_COUNT:].view(np.int64)[: layers * COUNT_FIELDS].reshape(1, layers, -1)
         self._frame, self._output = np.zeros(self._frame_shape, _FLOAT32), np.zeros(self._output_shape, _FLOAT32)
         self._arguments = self._table, self._state, self._frame.ravel(), self._output.ravel()
         self.steps = 0
@@ -145,12 +152,12 @@ class Live:
     @property
     def synops(self) -> int:
         """The synapses that spikes have crossed so far."""
-        return int(self._counts[0, 0])
+        return int(self._counts[..., ADDITIONS].sum())
 
     @property
     def multiplies(self) -> int:
         """The synapses that other values have crossed so far."""
-        return int(self._counts[0, 1])
+        return int(self._counts[..., MULTIPLICATIONS].sum())
 
     def __reduce__(self) -> tuple[Any, ...]:
         """A copy or a pickle goes on from the same state."""

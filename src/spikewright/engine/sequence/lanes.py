@@ -74,7 +74,9 @@ def load_at_most(_typing: Any, address: Any, _count: Any) -> Any:
     def generate(_context: Any, builder: Any, _signature: Any, args: Any) -> Any:
         mask = builder.icmp_signed("<", _WORDS.llvm(list(range(LANES))), as_vector(builder, args[1], _WORDS))
         place = builder.bitcast(args[0], _WORDS.llvm.as_pointer())
-        return _call(builder, f"llvm.masked.load.v{LANES}i32.p0", _WORDS.llvm, place, _ALIGNMENT, mask, _WORDS.llvm(None))
+        return _call(
+            builder, f"llvm.masked.load.v{LANES}i32.p0", _WORDS.llvm, place, _ALIGNMENT, mask, _WORDS.llvm(None)
+        )
 
     return _WORDS(address, types.int64), generate
 

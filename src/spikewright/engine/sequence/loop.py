@@ -48,7 +48,9 @@ def _take_frames(table: Pointer, states: Pointer, group: int, frames: Pointer, s
 
 
 @inlined
-def _give_outputs(table: Pointer, states: Pointer, group: int, outputs: Pointer, stride: int, room: int, step: int) -> None:
+def _give_outputs(
+    table: Pointer, states: Pointer, group: int, outputs: Pointer, stride: int, room: int, step: int
+) -> None:
     """Up to `room` numbers may be written for each sample, as later steps write over those beyond this one's."""
     layer, neurons = at(table, table[fields.READOUT]), at(table, table[fields.OUTPUT_NEURONS])
     units = view(at(table, table[fields.OUTPUT_UNITS]), np.float64)
@@ -99,7 +101,9 @@ def _advance(
             layer = at(table, table[fields.LAYERS] + index * fields.LAYER_FIELDS)
             gather(table, states, group, layer, step)
             update(table, states, group, layer, slot(layer, step))
-        _give_outputs(table, states, group, at(outputs, done * width), sample_steps * width, (steps - done) * width, step)
+        _give_outputs(
+            table, states, group, at(outputs, done * width), sample_steps * width, (steps - done) * width, step
+        )
         states[fields.STEP] = (step + 1) & _LAST_STEP
     return True
 
@@ -117,7 +121,7 @@ def run_steps(
 ) -> bool:
     """Run the samples of `x`, each from the `fresh` state or, if that is empty, one from the present state.
 
-    `x` and `outputs` are flat float32, and `counts` has a row for each sample's additions and multiplications.
+    `x` and `outputs` are flat float32, and `counts` takes each sample's and layer's additions and multiplications.
     Unless they are empty, `spikes` and `potentials` have a row of all neurons for each step; or `spikes` has one row,
     which sums them. Returns False at a frame that is not finite or is too large.
     """
@@ -136,10 +140,13 @@ def run_steps(
                 return False
             if len(spikes):
                 first = row * spikes.shape[1] if len(potentials) else 0
-                _record(plan, own, step, at(pointer(spikes), first), at(pointer(potentials), first), len(potentials) > 0)
+                _record(
+                    plan, own, step, at(pointer(spikes), first), at(pointer(potentials), first), len(potentials) > 0
+                )
         for member in range(group):
-            counted = view(at(own, member * size), np.int64)
-            counts[sample + member, 0], counts[sample + member, 1] = counted[0], counted[1]
+            counted = view(at(own, member * size + fields.FIRST_COUNT), np.int64)
+            for index in range(counts[0].size):
+                pointer(counts[sample + member])[index] = counted[index]
     return True
 
 

@@ -24,7 +24,7 @@ INPUT_CELLS, INPUT_SCALE, INPUT_LIMIT, STATE_SIZE, LAYER_COUNT, LAYERS = range(R
 READOUT, OUTPUT_COUNT, OUTPUT_NEURONS, OUTPUT_UNITS, IS_IN_ORDER, _HEADER_FIELDS = range(LAYERS + 1, LAYERS + 7)
 # A layer opens with its ring. Its parameters repeat after PERIOD words. ARRIVALS gathers the next step's current,
 # and PRODUCTS, in 64 bits, the values times their weights. Only integrators, which are 64-bit, keep CURRENTS apart.
-KIND, NEURONS, PARAMETERS, PERIOD, RESET_KEEPS, SHIFT = range(RING_FIELDS, RING_FIELDS + 6)
+KIND, NEURONS, PARAMETERS, PERIOD, RESET_KEEPS, COUNTS, SHIFT = range(RING_FIELDS, RING_FIELDS + 7)
 ARRIVALS, PRODUCTS, CURRENTS, POTENTIALS, CONNECTION_COUNT, CONNECTIONS, LAYER_FIELDS = range(SHIFT + 1, SHIFT + 8)
 NO_LEAK, LEAKY, CURRENT_BASED, INTEGRATOR = range(4)
 # The parameters of a vector of neurons are these rows. A neuron fires above its THRESHOLD.
@@ -36,8 +36,9 @@ DELAY, WORDS, HAS_VALUES, CELLS, IS_DENSE, CONNECTION_FIELDS = range(RING_FIELDS
 # lie together too, each as the first target, the first weight, and the length. In a dense layer, one run covers all.
 FIRST_WEIGHT, FIRST_TARGET, RUNS, FAN_OUT, CELL_FIELDS = range(5)
 RUN_FIELDS = 3
-# The state opens with two counts, in 64 bits, and then the number of the step, which wraps.
-ADDITIONS, MULTIPLICATIONS, STEP = 0, 1, 4
+# The state opens with the number of the step, which wraps. From FIRST_COUNT on, it has two 64-bit counts a layer.
+STEP, FIRST_COUNT = 0, 2
+ADDITIONS, MULTIPLICATIONS, COUNT_FIELDS = range(3)
 
 
 @dataclass(frozen=True, eq=False)
@@ -74,7 +75,7 @@ def _in_engine_order(values: np.ndarray | int, grid: Grid, padding: int = 0) -> 
 class _Planner:
     def __init__(self, circuit: SequenceCircuit) -> None:
         self._circuit, self._table = circuit, Table(_HEADER_FIELDS)
-        self._state = Table(STEP + 1)
+        self._state = Table(FIRST_COUNT + 2 * COUNT_FIELDS * len(circuit.layers))
         self._numbers = {each.name: _numbering(each.grid) for each in circuit.layers}
         self._numbers[INPUT] = np.arange(prod(circuit.input_shape)).reshape(circuit.grids[INPUT])
         self._sizes = {each.name: _padded_count(each.grid) for each in circuit.layers}
@@ -125,6 +126,7 @@ class _Planner:
             self._table.add(parameters),
             parameters.size,
             -(layer.reset == "soft"),
+            FIRST_COUNT + 2 * COUNT_FIELDS * self._circuit.layers.index(layer),
             layer.shift,
             state.add(np.append(_in_engine_order(layer.bias, grid), spare)),
             state.add(np.zeros(2 * (size + LANES) * (hears_values or not layer.fires), np.int32)),

@@ -40,11 +40,12 @@ class ReferenceEngine(SequenceEngine):
         require_frames_in_range(circuit, x, rows.start)
         fan_outs = {each: each.kernel.fan_out(circuit.grids[each.source]).ravel() for each in circuit.connections}
         for step, (layer, heard, potential, sent) in self._updates(x):
+            counts = into.counts[rows, circuit.layers.index(layer)]
             for connection, values in heard.items():
                 sizes = np.abs(self._numpy(values)).reshape(len(x), -1)
                 is_spike = sizes == (self.spike_value if circuit.sends_values(connection.source) else 1)
-                into.counts[rows, 0] += is_spike @ fan_outs[connection]
-                into.counts[rows, 1] += ((sizes != 0) & ~is_spike) @ fan_outs[connection]
+                counts[:, 0] += is_spike @ fan_outs[connection]
+                counts[:, 1] += ((sizes != 0) & ~is_spike) @ fan_outs[connection]
             if into.potentials:
                 into.potentials[layer.name][rows, step] = (self._numpy(potential) * layer.unit).reshape(
                     -1, *layer.shape

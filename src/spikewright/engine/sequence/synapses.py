@@ -54,12 +54,12 @@ def _deliver(
     """Returns whether anything was multiplied."""
     first_word, cells = slot(connection, step - connection[fields.DELAY]), at(table, connection[fields.CELLS])
     first_value, words = first_word + connection[fields.VALUES], connection[fields.WORDS]
-    first_arrival, first_product = layer[fields.ARRIVALS], layer[fields.PRODUCTS]
+    first_arrival, first_product, first_count = layer[fields.ARRIVALS], layer[fields.PRODUCTS], layer[fields.COUNTS]
     dense_length, size = connection[fields.IS_DENSE] * layer[fields.NEURONS], table[fields.STATE_SIZE]
     has_multiplied = False
     for member in range(group):
         state, additions, word = at(states, member * size), 0, 0
-        arrivals, counts = at(state, first_arrival), view(state, np.int64)
+        arrivals, counts = at(state, first_arrival), view(at(state, first_count), np.int64)
         while word < words:
             keep_rolled()
             bits = view(at(state, first_word), np.int64)[word]
