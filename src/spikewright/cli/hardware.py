@@ -10,6 +10,7 @@ import spikewright as sw
 from spikewright.cli import event_models
 from spikewright.cli.output import (
     AsJson,
+    Dt,
     Snn,
     checked_output,
     emit,
@@ -60,7 +61,7 @@ def _narrowing_text(given: Any, loss: dict[str, float] | None) -> str:
         change = f"{percent(loss['agreement'])} of its labels stay"
     else:
         change = f"its worst output moves by {percent(loss['logit_error'])}"
-    if given.circuit.is_rate_coded:
+    if given.code in (None, "rate"):
         return f"The network was narrowed to the chip's numbers: {change}."
     return (
         f"The network was converted from the {given.code} code to Loihi's form of the first-spike code, in which "
@@ -88,12 +89,13 @@ def map_(
     data: Data = None,
     chip: Annotated[str, Option(help="A chip's name, or a TOML file like the shipped one.")] = "loihi",
     chips: Annotated[int, Option(help="How many there are; Kapoho Bay has two.")] = 1,
+    dt: Dt = None,
     as_json: AsJson = False,
 ) -> None:
     """Partition a network over a chip's cores, and estimate its latency, power and energy there."""
     from spikewright.hardware.mapping import RESOURCES
 
-    if event_models.is_event_model(model := sw.load(snn)):
+    if event_models.is_event_model(model := sw.load(snn, dt=dt)):
         raise event_models.no_mapping(snn)
     network, x, _ = network_and_samples(model, data)
     found = sw.hardware.estimate(network, x, chip=chip, chips=chips)
@@ -108,12 +110,13 @@ def map_(
         for number, (core, use) in enumerate(zip(found.cores, figures["core_use"], strict=True), 1)
     ]
     header = ("Core", "Neurons", *(name.replace("_", " ").capitalize() for name in RESOURCES), "Binding limit")
+    in_code = f" in the {found.snn.code} code" if found.snn.code else ""
     latencies = ", ".join(f"{title} {figures[name + '_ms']:.3g} ms" for name, title in _PARTS.items())
     emit(
         figures,
         as_json,
         f"{snn} takes {len(cores)} of {chips * found.chip.limits.cores} cores of {found.chip.name}, "
-        f"and {figures['run_steps']} steps a sample in the {found.snn.code} code.\n{table([header, *cores])}",
+        f"and {figures['run_steps']} steps a sample{in_code}.\n{table([header, *cores])}",
         _narrowing_text(network, found.narrowing),
         saturation_text(found.saturation),
         f"Estimated from {_spikes_basis(found.snn, data)}:\n"
@@ -149,6 +152,8 @@ def bench(
     from spikewright.hardware import bench as timing
 
     protocol, (network, x, y) = timing.Protocol(trials, samples, power, power_seconds), network_and_samples(snn, data)
+    if isinstance(network, sw.SequenceNetwork):
+        raise SpikewrightError(f"{snn} lives in time, so there is no float network for other runtimes to run beside it")
     x = timing.noise_for(network, min(samples, 1000)) if x is None else x
     rows: list[dict[str, Any]] = [
         each.as_dict() | {"samples": str(data or "noise")}
@@ -182,12 +187,13 @@ def export(
     sensor: event_models.Sensor = None,
     region: event_models.Region = None,
     window: event_models.Window = None,
+    dt: Dt = None,
     as_json: AsJson = False,
 ) -> None:
     """Write a network as dependency-free C, a NIR graph, ONNX or INT8 TFLite."""
     from spikewright.network.batches import as_float32, checked_samples
 
-    model, options = sw.load(snn), event_models.ExportOptions(ram, sensor, region, window)
+    model, options = sw.load(snn, dt=dt), event_models.ExportOptions(ram, sensor, region, window)
     if event_models.is_event_model(model):
         event_models.export(model, to, output, data, name, options, as_json)
         return
@@ -200,8 +206,12 @@ def export(
     else:
         checked_output(output, "", snn, data, kind=_FILE_KINDS[to])
     network, x, _ = network_and_samples(model, data)
-    if x is not None and len(x := as_float32(checked_samples(x, network.input_shape))) == 0:
+    is_sequence = isinstance(network, sw.SequenceNetwork)
+    x = x if x is None or is_sequence else as_float32(checked_samples(x, network.input_shape))
+    if x is not None and len(x) == 0:
         raise SpikewrightError(f"{data} holds no samples")
+    if is_sequence and to in ("onnx", "tflite"):
+        raise SpikewrightError(f"a network that lives in time can be exported to c or nir, but not to {to}")
     if to == "c":
         _export_c(network, x, output, name, as_json)
         return
@@ -244,10 +254,14 @@ def _checked_tflite(network: Any, x: Any) -> tuple[bytes, str]:
 
 def _export_c(network: Any, x: Any, folder: Path, name: str, as_json: bool) -> None:
     from spikewright.exporters.c.folder import write_folder
+    from spikewright.exporters.c.sequences import sequence_to_c
     from spikewright.exporters.to_c import TEST_VECTORS, to_c
     from spikewright.hardware.bench import noise_for
 
-    made = to_c(network, noise_for(network, TEST_VECTORS) if x is None else x, name)
+    if isinstance(network, sw.SequenceNetwork):
+        made = sequence_to_c(network, x, name)
+    else:
+        made = to_c(network, noise_for(network, TEST_VECTORS) if x is None else x, name)
     written = write_folder(folder, made)
     emit(
         {

@@ -192,11 +192,12 @@ def evaluate(
     early_exit: EarlyExit = False,
     threads: Threads = None,
     cluster: Cluster = None,
+    dt: Dt = None,
     as_json: AsJson = False,
 ) -> None:
     """Score a spiking network beside its float network, and count what each costs."""
     figures = sw.evaluate(
-        *network_and_samples(snn, data),
+        *network_and_samples(snn, data, dt),
         prices=prices,
         threads=threads,
         early_exit=early_exit,
@@ -211,11 +212,12 @@ def report(
     data: Data,
     output: Annotated[Path | None, Option("--output", "-o", help="[default: report.html]")] = None,
     prices: PriceSet = "papers",
+    dt: Dt = None,
     as_json: AsJson = False,
 ) -> None:
     """Write one page of figures on what the conversion keeps and costs."""
     path = checked_output(output, "report.html", snn, data, _checked_prices(prices), kind=PAGE)
-    network, x, y = network_and_samples(snn, data)
+    network, x, y = network_and_samples(snn, data, dt)
     result = sw.evaluate(network, x, y, prices=prices)
     write_output(path, PAGE, sw.report.network_page(network, x, y, f"{Path(snn).name} on {data.name}", result).encode())
     figures = result.as_dict()

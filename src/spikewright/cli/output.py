@@ -6,10 +6,11 @@ import sys
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, NoReturn
 
 import typer
 
+import spikewright as sw
 from spikewright.errors import SpikewrightError, describe
 from spikewright.evaluation.wording import energy_rows, neurobench_rows, where_spikes_lose
 from spikewright.files.atomic import is_stream
@@ -122,17 +123,26 @@ def exit_on_faults(figures: dict[str, Any]) -> None:
         )
 
 
-def network_and_samples(snn: Any, data: Path | None) -> tuple[Any, Any, Any]:
+def network_and_samples(snn: Any, data: Path | None, dt: float | None = None) -> tuple[Any, Any, Any]:
     from spikewright.files.samples import read_samples
-    from spikewright.models.loading import load_as
-    from spikewright.models.spiking import SpikingNetwork
+    from spikewright.models.loading import load_network
 
-    network = load_as(SpikingNetwork, snn)
+    network = load_network(sw.load(snn, dt=dt) if isinstance(snn, str) else snn)
     if not data:
         return network, None, None
+    if isinstance(network, sw.SequenceNetwork):
+        x, y = read_samples(data, _no_table_of_sequences)
+        return network, network.checked_input(x), y
     names = [part.name for part in network.float_network.input_parts]
     x, y = read_samples(data, lambda: network.input_shape, lambda: names)
     return network, network.float_network.checked_input(x) if names else x, y
+
+
+def _no_table_of_sequences() -> NoReturn:
+    raise SpikewrightError(
+        "a table cannot say where one sequence or step ends: save the data as (samples, steps, *frame) with "
+        "numpy.savez('sequences.npz', x=x, y=y)"
+    )
 
 
 def checkpoint_beside(model: Path) -> Path | None:

@@ -57,7 +57,7 @@ def spread_samples(snn: SpikingNetwork, x: np.ndarray) -> np.ndarray:
     return evenly(x, max(_MOST_UPDATES // snn.circuit.updates, 8))
 
 
-def typical_activity(snn: SpikingNetwork, x: np.ndarray) -> tuple[Activity, Costs]:
+def typical_activity(snn: SpikingNetwork, x: np.ndarray) -> tuple[Activity, ConvertedCosts]:
     (result, sent), circuit = snn.compiled.activity(x, None), snn.circuit
     rates = {name: float(sent[name].mean() / len(x) / each.active_steps) for name, each in circuit.schedule.items()}
     costs = ConvertedCosts(circuit, snn.float_network, Tally(len(x), len(x) * circuit.run_steps, sent))

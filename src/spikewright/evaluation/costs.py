@@ -148,7 +148,7 @@ class Costs(ABC):
         total = self.total
         counts = f"{total.spikes:,.0f} spikes, {total.synops:,.0f} synops, {total.multiplies:,.0f} multiplies"
         energy = f"{total.energy_nj:,.1f} nJ against {self.ann_energy_nj:,.1f} in float"
-        return f"<Costs a sample: {counts}; {energy}, at the prices {self.prices.name!r}>"
+        return f"<{type(self).__name__} a sample: {counts}; {energy}, at the prices {self.prices.name!r}>"
 
 
 @dataclass(frozen=True, eq=False, repr=False)

@@ -85,7 +85,7 @@ class SequenceCosts(Costs):
         }
 
     def _neuron_work(self, layer: NeuronLayer) -> tuple[list[Work], Work]:
-        """All but the multiplications of its leaks, and then those. A step reads and writes both of a neuron's states."""
+        """All but the multiplications of its leaks, and then those. A step reads and writes a neuron's two states."""
         bits, neurons = _state_bits(layer), prod(layer.grid)
         additions, leaks = (count * self._steps for count in _step_operations(layer))
         accesses = Accesses(4 * neurons * self._steps, neurons * bits)

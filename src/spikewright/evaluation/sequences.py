@@ -38,8 +38,7 @@ def evaluate_sequences(snn: SequenceNetwork, x: Any, y: Any, prices: Prices, wor
     if y is None and all(each is not None for each in truths):
         y = np.concatenate([as_numbers(each, "labels") for each in truths])
     found, expected = np.concatenate(logits, axis=1)
-    is_classifier = snn.class_names or (snn.circuit.readout.fires and found[0].size > 1)
-    task = CLASSIFICATION if is_classifier and y is None else None
+    task = CLASSIFICATION if snn.has_classes and y is None else None
     if y is not None:
         task, y = checked_truth(y, len(found), found[0].size, None)
     comparison, labels = Comparison(task, None), (labels_of(found), labels_of(expected))

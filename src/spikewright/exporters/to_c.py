@@ -12,7 +12,7 @@ from spikewright.exporters.c.inputs import coded_inputs, inputs_of
 from spikewright.exporters.c.layers import Layer, layers_of
 from spikewright.exporters.c.memory import memory_for_levels, memory_for_rates
 from spikewright.exporters.c.render import render
-from spikewright.exporters.c.tables import Tables
+from spikewright.exporters.c.tables import Tables, require_few_weights
 from spikewright.models.spiking import SpikingNetwork
 from spikewright.network.arithmetic import EXACT
 from spikewright.network.circuit import Circuit
@@ -23,7 +23,6 @@ from spikewright.network.synapses import by_position
 TEST_VECTORS = 8
 STACK_BYTES = 300
 _CODE_BYTES = 600  # for each layer and each projection; an upper bound at -O2 and -Os on a Cortex-M4
-_MOST_NUMBERS = 1 << 26
 
 
 def file_names(prefix: str) -> dict[str, str]:
@@ -89,8 +88,7 @@ def to_c(snn: SpikingNetwork, samples: np.ndarray, prefix: str = "snn", *, float
 def _require_exportable(circuit: Circuit) -> None:
     if circuit.arithmetic != EXACT:
         raise SpikewrightError("this network has Loihi's arithmetic: export the one that it was converted from")
-    if circuit.weight_count > _MOST_NUMBERS:
-        raise SpikewrightError(f"the network has over {_MOST_NUMBERS:,} weights, too many for a source file")
+    require_few_weights(circuit.weight_count)
 
 
 def _add_windows(code: TemporalCode, layers: list[Layer], tables: Tables) -> None:

@@ -36,7 +36,7 @@ def sequence_workload(snn: SequenceNetwork, x: Any, chip: Chip, chips: int) -> W
     is_spikes = not any((sample % 1).any() for sample in x)
     lags = _lags(circuit, chip)
     cores = partition_layers([_to_map(circuit, each, lags, is_spikes) for each in circuit.layers], chip, chips)
-    heard = sum(np.abs(sample, dtype=float).sum(0) for sample in x).reshape(circuit.grids[INPUT])
+    heard = np.reshape(sum(np.abs(sample, dtype=float).sum(0) for sample in x), circuit.grids[INPUT])
     spikes = {each.name: by_position(tally.sent[each.name]) * each.fires / len(x) for each in circuit.layers}
     spikes[INPUT], steps = by_position(heard) / len(x), x.shape[1]
     written = spikes[INPUT].sum() if is_spikes else steps * prod(snn.input_shape)

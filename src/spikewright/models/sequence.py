@@ -61,6 +61,11 @@ class SequenceNetwork:
         return self.circuit.dt
 
     @property
+    def has_classes(self) -> bool:
+        """Whether it passes for a classifier without labels: it names classes, or has several outputs that fire."""
+        return bool(self.class_names) or (self.circuit.readout.fires and self.circuit.output_order.size > 1)
+
+    @property
     def class_count(self) -> int:
         return max(2, self.circuit.output_order.size)
 
@@ -116,10 +121,6 @@ class SequenceNetwork:
         return {name: value for name, value in vars(self).items() if not isinstance(value, SequenceEngine)}
 
     @property
-    def assumptions(self) -> list[str]:
-        return self.provenance.get("assumptions", [])
-
-    @property
     def description(self) -> str:
         circuit, sizes = self.circuit, Counter[str]()
         for layer in circuit.layers:
@@ -139,5 +140,4 @@ class SequenceNetwork:
         return list(self.provenance.get("assumptions", ()))
 
     def __repr__(self) -> str:
-        assumed = f". Assumed: {' '.join(self.assumptions)}" * bool(self.assumptions)
-        return f"<SequenceNetwork: {self.description}, frames {self.input_shape}{assumed}>"
+        return f"<SequenceNetwork: frames {self.input_shape}, {self.description}>"

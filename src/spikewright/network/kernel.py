@@ -132,6 +132,11 @@ class Kernel:
         gains = np.repeat(by_group, count // self.groups, axis=0) * np.reshape(outputs, (-1, 1))
         return replace(self, weight=self.weight * gains[:, :, None, None])
 
+    def by_source(self) -> np.ndarray:
+        """The weights as (input channel, tap row, tap column, output of that channel's group)."""
+        grouped = self.weight.reshape(self.groups, -1, *self.weight.shape[1:])
+        return np.moveaxis(grouped, 1, -1).reshape(-1, *self.weight.shape[2:], grouped.shape[1])
+
     def regrouped(self, groups: int) -> np.ndarray:
         """The weights for fewer, larger groups, as (group, output, input, height, width)."""
         merged = self.groups // groups

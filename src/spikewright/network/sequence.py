@@ -155,6 +155,10 @@ class SequenceCircuit:
         """The size of the largest number that a frame may hold."""
         return np.nextafter(np.float32((VALUE_LIMIT + 1) / SPIKE_VALUE / self.input_gain), np.float32(0))
 
+    def coded(self, frames: np.ndarray) -> np.ndarray:
+        """Frames as the integer network takes them: whole numbers, in float64."""
+        return np.rint(frames.astype(np.float32).astype(np.float64) * (self.input_gain * SPIKE_VALUE))
+
     @cached_property
     def longest_delays(self) -> dict[str, int]:
         """For each source that some layer hears."""

@@ -129,7 +129,7 @@ def _spike_trains(snn: SpikingNetwork, sample: Any) -> dict[str, np.ndarray]:
 
 def _drawn_trains(recorded: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
     """From a recording of one sample."""
-    layers = {name: spikes.reshape(spikes.shape[1], -1) for name, spikes in recorded.items()}
+    layers: dict[str, Any] = {name: spikes.reshape(spikes.shape[1], -1) for name, spikes in recorded.items()}
     return {name: spikes[:, _drawn_neurons(spikes.any(axis=0))] for name, spikes in layers.items()}
 
 

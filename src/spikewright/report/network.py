@@ -152,7 +152,7 @@ def _sequence_page(snn: SequenceNetwork, x: np.ndarray, title: str, result: Eval
     float_network = (
         "The float network is the same spiking one before rounding, with a multiply for every synapse and step."
     )
-    page.section("Outputs", " ".join([f"Measured. {snn.description}.", *snn.assumptions, float_network]))
+    page.section("Outputs", f"Measured. {snn.description.rstrip('.')}. {float_network}")
     page.figure("The first sample's outputs", outputs_by_step(snn, x[0]))
     _add_classes(page, result, snn.class_names, is_own_section=True)
     _add_energy(page, result.costs)

@@ -91,7 +91,7 @@ def _record(table: Pointer, state: Pointer, step: int, spikes: Pointer, potentia
 def _advance(
     table: Pointer, states: Pointer, group: int, frames: Pointer, outputs: Pointer, steps: int, sample_steps: int
 ) -> bool:
-    """Take `steps` steps, of samples that lie `sample_steps` apart. Returns False at a bad frame, which does nothing."""
+    """Take `steps` steps, of samples that lie `sample_steps` apart. Returns False, unchanged, at a bad frame."""
     cells, width = table[fields.INPUT_CELLS], table[fields.OUTPUT_COUNT]
     for done in range(steps):
         step = states[fields.STEP]

@@ -176,8 +176,7 @@ def _weights_by_source(kernel: Kernel) -> tuple[np.ndarray, np.ndarray]:
     """
     columns = np.arange(kernel.weight.shape[3])
     order = np.lexsort((-columns, columns * kernel.dilation[1] % kernel.stride[1]))
-    grouped = kernel.weight[..., order].reshape(kernel.groups, -1, *kernel.weight.shape[1:])
-    weights = np.moveaxis(grouped, 1, -1).reshape(-1, *kernel.weight.shape[2:], grouped.shape[1])
+    weights = kernel.by_source()[:, :, order]
     return np.pad(weights, [(0, 0)] * 3 + [(0, -weights.shape[-1] % LANES)]), np.argsort(order)
 
 

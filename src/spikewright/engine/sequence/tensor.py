@@ -34,7 +34,7 @@ class TensorSequences(ReferenceEngine):
         return values.cpu().numpy()
 
     def _coded(self, frames: np.ndarray) -> Tensor:
-        return self._array(np.rint(frames.astype(np.float64) * (self.circuit.input_gain * SPIKE_VALUE)))
+        return self._array(self.circuit.coded(frames))
 
     def _weighted(self, connection: Connection, values: Tensor) -> Tensor:
         """Exact for values of up to 24 bits, as float64 then holds every sum."""

@@ -4,9 +4,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from spikewright.errors import SpikewrightError
 from spikewright.exporters.c.literals import numbers
 from spikewright.network.synapses import by_position
 
+_MOST_WEIGHTS = 1 << 26
 _TYPES = (np.int8, np.uint8, np.int16, np.int32)
 
 
@@ -29,6 +31,11 @@ class Array:
     def bytes(self) -> int:
         """With the padding that lets any other array follow it."""
         return -(-self.size * self.dtype.itemsize // 4) * 4
+
+
+def require_few_weights(count: int) -> None:
+    if count > _MOST_WEIGHTS:
+        raise SpikewrightError(f"the network has over {_MOST_WEIGHTS:,} weights, too many for a source file")
 
 
 def narrowest_type(lowest: int, highest: int) -> np.dtype:
