@@ -10,6 +10,7 @@ from spikewright.importers.nir_writers import FIRING, WRITERS, Dynamics
 from spikewright.network.layers import Add, Affine, Shape
 from spikewright.network.sequence import NeuronLayer
 from spikewright.network.sequence_graph import SequenceGraph
+from spikewright.network.sequence_numbers import FULL_LEAK
 
 _LEAST_KEPT = 1e-3  # of a potential from step to step, where a reset is divided by that share
 _ZERO, _ONE = np.zeros(()), np.ones(())
@@ -48,6 +49,8 @@ def add_neurons(
 ) -> None:
     gain, leak, current_leak, start = (fitted(each, shape) for each in vars(dynamics).values())
     drive = leak * fitted(node.get("v_leak", 0), shape)
+    # NIR can only say "never leaks" by a very long time constant.
+    leak, current_leak = (np.where(each < 2 / FULL_LEAK, 0, each) for each in (leak, current_leak))
     layer = NeuronLayer(name, (), None, leak, current_leak, drive=drive, start=start)
     if node.kind in FIRING:
         threshold = fitted(node["v_threshold"], shape)
