@@ -7,8 +7,10 @@ import pytest
 import sleepecg
 
 import spikewright as sw
+from spikewright.ecg.formats.records import read_record
 from spikewright.ecg.learning import MOST_PROTOTYPES
 from spikewright.ecg.live.teaching import LOGIT, RESPONSES
+from spikewright.ecg.matching import compare
 from spikewright.ecg.recent_beats import REMEMBERED_BEATS
 
 FS, LESSON = 360, 120 * 360
@@ -172,3 +174,18 @@ def test_memory_of_beats_and_of_prototypes_is_bounded(ecg):
     later = sw.ecg.Monitor(FS, learning=monitor.learning)
     later.push(ecg[:LESSON])
     assert share_as_wanted(later, ecg)[0] > 0.9
+
+
+@pytest.mark.parametrize("name", ["214", "231", "232"])
+def test_five_minutes_of_reference_labels_halve_the_errors_of_these_people(data, name):
+    record, start, errors = read_record(data / f"mitdb/{name}.hea"), 300 * FS, []
+    rest = replace(record, peaks=record.peaks[record.peaks >= start], labels=record.labels[record.peaks >= start])
+    for is_taught in (False, True):
+        monitor = sw.ecg.Monitor(FS)
+        for beat in monitor.push(record.signal[:start]) * is_taught:
+            monitor.teach(beat.sample, sw.ecg.CLASSES[record.labels[np.abs(record.peaks - beat.sample).argmin()]])
+        beats = monitor.push(record.signal[start:]) + monitor.flush()
+        log = sw.ecg.BeatLog.of(monitor, [beat for beat in beats if beat.sample >= start])
+        counts = compare(rest, log.samples, log.labels)
+        errors.append(counts.sum() - counts.trace())
+    assert errors[1] < errors[0] / 2
