@@ -10,7 +10,8 @@ from sequences import chain, dense, number, random_circuit, random_frames
 import spikewright as sw
 from spikewright.conversion.sequence import from_float
 from spikewright.engine.sequence import compiled
-from spikewright.network.sequence import NeuronLayer
+from spikewright.network.kernel import Kernel
+from spikewright.network.sequence import Connection, NeuronLayer, SequenceCircuit
 
 
 def assert_same(one, other):
@@ -34,6 +35,18 @@ def test_steps_batches_and_the_tensor_engine_agree(seed):
     outputs += list(live.run(x[1, 7:]))
     assert np.array_equal(outputs, result.outputs[1])
     assert (live.steps, live.synops, live.multiplies) == (x.shape[1], result.synops[1], result.multiplies[1])
+
+
+@pytest.mark.parametrize("reset", ["soft", "hard"])
+def test_a_large_layer_of_like_neurons(reset):
+    kernel = Kernel(np.random.default_rng(0).choice([-0.3, 0.3], (8, 2, 3, 3)), (24, 24), padding=(1, 1))
+    optional = {"bias": number(0.01), "reset_value": number(0.7), "floor": number(-1)}
+    layer = NeuronLayer("a", (Connection("input", kernel),), number(1), reset=reset, **optional)
+    total = NeuronLayer("b", (Connection("a", Kernel(np.ones((1, 8, 24, 24)), (1, 1))),), None)
+    snn = from_float(SequenceCircuit((2, 24, 24), (layer, total), "b", np.arange(1), 1.0))
+    x = random_frames(snn.circuit, 2)
+    assert_same(snn.run_sequence(x, record=True), snn.run_sequence(x, engine="tensor", record=True))
+    assert 0.02 < snn.run_sequence(x, record=True).spikes["a"].mean() < 0.9
 
 
 def test_integers_keep_the_float_networks_spikes():

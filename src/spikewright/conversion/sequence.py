@@ -89,7 +89,11 @@ def _scale(layer: NeuronLayer, gains: dict[str, float]) -> np.ndarray:
         hears_values = any(each.source in gains for each in layer.connections)
         slowest = layer.current_leak.min() * layer.potential_leak.min()
         # Leaks bound what spikes can build up, but not what values of any size can.
-        reach = usual if hears_values or not slowest else np.minimum(usual, (sums + 2 * own) / slowest)
+        reach = (
+            usual
+            if hears_values or not slowest
+            else np.clip((sums + 2 * own) / slowest, _SUMS_OF_HEADROOM * sums, usual)
+        )
     return _power_below(_ROOM / np.where(reach > 0, reach, 1))
 
 

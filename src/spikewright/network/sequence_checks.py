@@ -7,7 +7,7 @@ import numpy as np
 
 from spikewright.network.checks import check_kernel, indexes, require
 from spikewright.network.float_network import INPUT
-from spikewright.network.sequence_numbers import FULL_LEAK, MOST_DELAY, MOST_REMEMBERED, STATE_LIMIT
+from spikewright.network.sequence_numbers import ARRIVAL_LIMIT, FULL_LEAK, MOST_DELAY, MOST_REMEMBERED, STATE_LIMIT
 
 if TYPE_CHECKING:
     from spikewright.network.sequence import NeuronLayer, SequenceCircuit
@@ -55,7 +55,8 @@ def _check_numbers(layer: "NeuronLayer", is_integer: bool, where: str) -> None:
     require(all(0 <= each.min() <= each.max() <= full_leak for each in leaks), f"a leak outside 0 to 1 {where}")
     if is_integer:
         require(all(each.dtype == np.int32 for each in numbers), f"numbers that are not int32 {where}")
-        largest = max(np.abs(each, dtype=float).max() for each in (*states, largest_sum(layer)))
-        require(largest <= STATE_LIMIT, f"potentials that could overflow {where}")
+        fits = largest_sum(layer).max() <= (ARRIVAL_LIMIT if layer.fires else STATE_LIMIT)
+        fits &= max(np.abs(each, dtype=float).max() for each in states) <= STATE_LIMIT
+        require(fits, f"potentials that could overflow {where}")
     else:
         require(all(each.dtype.kind == "f" for each in numbers), f"numbers that are not floats {where}")

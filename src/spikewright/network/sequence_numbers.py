@@ -5,7 +5,7 @@
 - The input, and what an integrator sends, are values with VALUE_BITS bits after the point; the input is rounded to the
   nearest, ties to even. A value of one or minus one is a spike, which adds or takes its weight. A layer adds up all
   other values times their weights, rounds the sum to a whole number (halves up). In neurons that fire, that
-  is held within STATE_LIMIT.
+  is held within ARRIVAL_LIMIT.
 - Currents and potentials saturate, so a stream may be endless: at STATE_LIMIT in neurons that fire, and at
   INTEGRATOR_LIMIT, which is out of any real run's reach, in integrators.
 """
@@ -16,7 +16,9 @@ VALUE_BITS = 16
 SPIKE_VALUE = 1 << VALUE_BITS
 VALUE_LIMIT = 2**31 - 1
 STATE_LIMIT = 2**29 - 1
-"""Also bounds every parameter, and the sum of the sizes of a neuron's weights and bias."""
+"""Also bounds every parameter, and the sum of the sizes of an integrator's weights and bias."""
+ARRIVAL_LIMIT = STATE_LIMIT // 2
+"""Bounds that sum in a neuron that fires. So only a current that outlasts its step can saturate."""
 INTEGRATOR_LIMIT = 2**60
 
 MOST_DELAY = 1 << 16  # steps

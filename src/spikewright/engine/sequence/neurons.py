@@ -4,6 +4,7 @@ import numpy as np
 
 from spikewright.engine.jit import Lanes, Pointer, called, inlined
 from spikewright.engine.sequence import plan as fields
+from spikewright.engine.sequence.bits import ALL_BITS, next_bit, occupied_words
 from spikewright.engine.sequence.lanes import LANES, leaked
 from spikewright.engine.vectors import at, keep_rolled, load, mask_bits, store, view, where
 from spikewright.network.sequence_numbers import (
@@ -26,14 +27,18 @@ def _held(values: Lanes, lowest: Lanes | int) -> Lanes:
 @inlined
 def _fire_vector(own: Pointer, arrivals: Pointer, potentials: Pointer, reset_keeps: int, kind: int) -> int:
     """Returns a bit for each neuron that fires. `own` are their parameters."""
-    current, carried = _held(load(arrivals, LANES), -STATE_LIMIT), load(at(own, fields.BIAS), LANES)
-    if kind == fields.CURRENT_BASED:
-        carried = carried + leaked(current, load(at(own, fields.CURRENT_LEAK), LANES))
-    store(arrivals, carried)
-    potential = load(potentials, LANES)
-    if kind != fields.NO_LEAK:
-        potential = leaked(potential, load(at(own, fields.POTENTIAL_LEAK), LANES)) + load(at(own, fields.DRIVE), LANES)
-    potential = _held(potential + current, load(at(own, fields.FLOOR), LANES))
+    potential, bias = load(potentials, LANES), load(at(own, fields.BIAS), LANES)
+    if kind == fields.NO_LEAK:
+        potential = potential + bias
+    else:
+        current, carried = load(arrivals, LANES), bias
+        if kind == fields.CURRENT_BASED:
+            current = _held(current, -STATE_LIMIT)
+            carried = bias + leaked(current, load(at(own, fields.CURRENT_LEAK), LANES))
+        store(arrivals, carried)
+        potential = leaked(potential, load(at(own, fields.POTENTIAL_LEAK), LANES))
+        potential = potential + load(at(own, fields.DRIVE), LANES) + current
+    potential = _held(potential, load(at(own, fields.FLOOR), LANES))
     fires = potential > load(at(own, fields.THRESHOLD), LANES)
     after_reset = (potential & reset_keeps) + load(at(own, fields.RESET_ADDS), LANES)
     store(potentials, where(fires, after_reset, potential))
@@ -53,6 +58,29 @@ def _fire(table: Pointer, states: Pointer, group: int, layer: Pointer, sent: int
             spikes = _fire_vector(at(parameters, place), at(first, arrivals), at(first, potentials), reset_keeps, kind)
             view(at(state, sent), np.uint8)[vector] = spikes
             place = place + fields.PARAMETER_SIZE if place + fields.PARAMETER_SIZE < period else 0
+
+
+@inlined
+def _fire_alike(table: Pointer, state: Pointer, layer: Pointer, sent: Pointer) -> None:
+    """Few neurons of a large layer fire in a step, so it is quicker to reset them one by one."""
+    own, reset_keeps = at(table, layer[fields.PARAMETERS]), layer[fields.RESET_KEEPS]
+    bias, floor, threshold, reset_adds = (
+        own[fields.BIAS],
+        own[fields.FLOOR],
+        own[fields.THRESHOLD],
+        own[fields.RESET_ADDS],
+    )
+    words = layer[fields.NEURONS] // 64
+    for first in range(0, words, 64):
+        potentials, bits = at(state, layer[fields.POTENTIALS] + 64 * first), at(view(sent, np.int64), first)
+        for word in range(min(words - first, 64)):
+            held = _held(load(at(potentials, 64 * word), 64) + bias, floor)
+            store(at(potentials, 64 * word), held)
+            bits[word] = mask_bits(held > threshold)
+        occupied, unvisited = occupied_words(bits, words - first), ALL_BITS
+        while occupied:
+            neuron, occupied, unvisited = next_bit(bits, occupied, unvisited)
+            potentials[neuron] = (potentials[neuron] & reset_keeps) + reset_adds
 
 
 @inlined
@@ -100,4 +128,7 @@ def update(table: Pointer, states: Pointer, group: int, layer: Pointer, sent: in
     else:
         for member in range(group):
             state = at(states, member * table[fields.STATE_SIZE])
-            _integrate(table, state, layer, at(state, sent))
+            if kind == fields.ALIKE:
+                _fire_alike(table, state, layer, at(state, sent))
+            else:
+                _integrate(table, state, layer, at(state, sent))

@@ -11,6 +11,7 @@ from math import prod
 import numpy as np
 
 from spikewright.engine.memory import Table, aligned, round_up
+from spikewright.engine.sequence.bits import WORDS_A_LOAD
 from spikewright.engine.sequence.lanes import LANES
 from spikewright.network.float_network import INPUT
 from spikewright.network.kernel import Grid, Kernel
@@ -24,9 +25,12 @@ INPUT_CELLS, INPUT_SCALE, INPUT_LIMIT, STATE_SIZE, LAYER_COUNT, LAYERS = range(R
 READOUT, OUTPUT_COUNT, OUTPUT_NEURONS, OUTPUT_UNITS, IS_IN_ORDER, _HEADER_FIELDS = range(LAYERS + 1, LAYERS + 7)
 # A layer opens with its ring. Its parameters repeat after PERIOD words. ARRIVALS gathers the next step's current,
 # and PRODUCTS, in 64 bits, the values times their weights. Only integrators, which are 64-bit, keep CURRENTS apart.
+# Where nothing leaks, the arrivals go straight into the POTENTIALS.
 KIND, NEURONS, PARAMETERS, PERIOD, RESET_KEEPS, COUNTS, SHIFT = range(RING_FIELDS, RING_FIELDS + 7)
 ARRIVALS, PRODUCTS, CURRENTS, POTENTIALS, CONNECTION_COUNT, CONNECTIONS, LAYER_FIELDS = range(SHIFT + 1, SHIFT + 8)
-NO_LEAK, LEAKY, CURRENT_BASED, INTEGRATOR = range(4)
+# A layer is ALIKE if it is large and without a leak, and its neurons fill whole words and have the same parameters.
+ALIKE, NO_LEAK, LEAKY, CURRENT_BASED, INTEGRATOR = range(5)
+_FEWEST_ALIKE = 512
 # The parameters of a vector of neurons are these rows. A neuron fires above its THRESHOLD.
 BIAS, THRESHOLD, RESET_ADDS, FLOOR, POTENTIAL_LEAK, CURRENT_LEAK, DRIVE, PARAMETER_SIZE = range(0, 8 * LANES, LANES)
 NO_FLOOR = -(2**31)  # of an integrator
@@ -108,30 +112,31 @@ class _Planner:
 
     def _ring(self, name: str) -> list[int]:
         slots = 1 << self._circuit.longest_delays.get(name, 0).bit_length()
-        bits = round_up(self._sizes[name], 64) // 32
+        bits = round_up(self._sizes[name], 64 * WORDS_A_LOAD) // 32
         slot_size = bits + self._circuit.sends_values(name) * round_up(self._sizes[name], LANES)
         return [self._state.add(np.zeros(slots * slot_size, np.int32)), slots - 1, bits, slot_size]
 
     def _layer(self, layer: NeuronLayer) -> list[int]:
         grid, size, state = layer.grid, self._sizes[layer.name], self._state
-        kind = CURRENT_BASED if layer.has_current else LEAKY if layer.leaks or layer.drive.any() else NO_LEAK
         parameters, start = _parameters(layer), _in_engine_order(layer.start, grid)
+        kind = _kind(layer, parameters)
         hears_values = any(self._circuit.sends_values(each.source) for each in layer.connections)
         # A group's last vector may reach past the layer's last neuron.
-        spare = np.zeros(LANES, np.int64)
+        potentials = state.add(np.pad(start if layer.fires else start.view(np.int32), (0, LANES)))
+        has_own_arrivals = kind not in (ALIKE, NO_LEAK)
         return [
             *self._rings[layer.name],
-            kind if layer.fires else INTEGRATOR,
+            kind,
             size,
             self._table.add(parameters),
             parameters.size,
             -(layer.reset == "soft"),
             FIRST_COUNT + 2 * COUNT_FIELDS * self._circuit.layers.index(layer),
             layer.shift,
-            state.add(np.append(_in_engine_order(layer.bias, grid), spare)),
+            state.add(np.pad(_in_engine_order(layer.bias, grid), (0, LANES))) if has_own_arrivals else potentials,
             state.add(np.zeros(2 * (size + LANES) * (hears_values or not layer.fires), np.int32)),
             state.add(np.zeros(2 * size * (not layer.fires), np.int32)),
-            state.add(start if layer.fires else start.view(np.int32)),
+            potentials,
             len(layer.connections),
             self._table.add([self._connection(each) for each in layer.connections]),
         ]
@@ -156,6 +161,15 @@ class _Planner:
         words = self._rings[name][VALUES] // 2
         has_values = self._circuit.sends_values(name)
         return [*self._rings[name], connection.delay, words, has_values, self._table.add(cells), is_dense]
+
+
+def _kind(layer: NeuronLayer, parameters: np.ndarray) -> int:
+    if not layer.fires:
+        return INTEGRATOR
+    if layer.has_current or layer.leaks or layer.drive.any():
+        return CURRENT_BASED if layer.has_current else LEAKY
+    size, are_alike = prod(layer.grid), (parameters == parameters[:1, :, :1]).all()
+    return ALIKE if are_alike and size >= _FEWEST_ALIKE and size % 64 == layer.grid[0] % LANES == 0 else NO_LEAK
 
 
 def _parameters(layer: NeuronLayer) -> np.ndarray:

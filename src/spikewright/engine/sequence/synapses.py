@@ -7,9 +7,10 @@ import numpy as np
 
 from spikewright.engine.jit import Pointer, inlined
 from spikewright.engine.sequence import plan as fields
+from spikewright.engine.sequence.bits import ALL_BITS, next_bit, occupied_words
 from spikewright.engine.sequence.lanes import LANES, wide_products
-from spikewright.engine.vectors import at, keep_rolled, load, lowest_bit, resize, store, view, where
-from spikewright.network.sequence_numbers import SPIKE_VALUE, STATE_LIMIT, VALUE_BITS
+from spikewright.engine.vectors import at, keep_rolled, load, resize, store, view, where
+from spikewright.network.sequence_numbers import ARRIVAL_LIMIT, SPIKE_VALUE, VALUE_BITS
 
 
 @inlined
@@ -62,10 +63,11 @@ def _deliver(
         arrivals, counts = at(state, first_arrival), view(at(state, first_count), np.int64)
         while word < words:
             keep_rolled()
-            bits = view(at(state, first_word), np.int64)[word]
-            while bits:
-                sender = 64 * word + lowest_bit(bits)
-                bits &= bits - 1
+            bits = at(view(at(state, first_word), np.int64), word)
+            occupied, unvisited = occupied_words(bits, words - word), ALL_BITS
+            while occupied:
+                sender, occupied, unvisited = next_bit(bits, occupied, unvisited)
+                sender += 64 * word
                 cell = at(cells, sender * fields.CELL_FIELDS)
                 value = state[first_value + sender] if has_values else SPIKE_VALUE
                 if abs(value) == SPIKE_VALUE:
@@ -75,7 +77,7 @@ def _deliver(
                     _add_cell(table, cell, at(state, first_product), dense_length, value, True)
                     counts[fields.MULTIPLICATIONS] += cell[fields.FAN_OUT]
                     has_multiplied = True
-            word += 1
+            word += 64
         counts[fields.ADDITIONS] += additions
     return has_multiplied
 
@@ -88,7 +90,7 @@ def _add_products(state: Pointer, layer: Pointer) -> None:
         exact = load(at(products, lane), LANES)
         store(at(products, lane), exact & 0)
         whole = (exact + SPIKE_VALUE // 2) >> VALUE_BITS
-        whole = where(whole > STATE_LIMIT, STATE_LIMIT, where(whole < -STATE_LIMIT, -STATE_LIMIT, whole))
+        whole = where(whole > ARRIVAL_LIMIT, ARRIVAL_LIMIT, where(whole < -ARRIVAL_LIMIT, -ARRIVAL_LIMIT, whole))
         store(at(arrivals, lane), load(at(arrivals, lane), LANES) + resize(whole, 32))
 
 

@@ -9,6 +9,7 @@ from spikewright.engine.tensor import checked_device, exact, project
 from spikewright.network.populations import Projection
 from spikewright.network.sequence import Connection, NeuronLayer, SequenceCircuit
 from spikewright.network.sequence_numbers import (
+    ARRIVAL_LIMIT,
     FULL_LEAK,
     INTEGRATOR_LIMIT,
     LEAK_BITS,
@@ -52,7 +53,8 @@ class TensorSequences(ReferenceEngine):
                     products + self._weighted(connection, whole) * SPIKE_VALUE + self._weighted(connection, fraction)
                 )
             spikes = spikes + self._weighted(connection, values)
-        return spikes + self._held(products + SPIKE_VALUE // 2 >> VALUE_BITS, layer)
+        products = products + SPIKE_VALUE // 2 >> VALUE_BITS
+        return spikes + (products.clip(-ARRIVAL_LIMIT, ARRIVAL_LIMIT) if layer.fires else products)
 
     def _leaked(self, state: Tensor, leak: np.ndarray) -> Tensor:
         share = self._array(leak)  # In two parts, as an integrator's product could pass 64 bits.
