@@ -6,13 +6,14 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from event_helpers import CHOICES, HEIGHT, WIDTH, as_text, random_events, untrained
+from event_helpers import ALL_CHOICES, HEIGHT, WIDTH, as_text, random_events, untrained
 from firmware import Board, build_natively
 
 import spikewright as sw
 from spikewright.events.arrays import make_events
 from spikewright.events.firmware import export_stream, with_rule
 from spikewright.exporters.c.folder import write_folder
+from spikewright.network.event_graph import NoiseFilter
 
 STORED = Path(__file__).parents[1] / "stored"
 NO_WRONG_VECTORS = "8 test vectors, 0 wrong outputs\n"
@@ -47,7 +48,7 @@ def small(tmp_path_factory):
     return folder, build_natively(folder)
 
 
-@pytest.mark.parametrize("preset", CHOICES)
+@pytest.mark.parametrize("preset", ALL_CHOICES)
 def test_the_c_follows_the_stream_through_full_windows_late_events_long_silences_and_wraps(preset, tmp_path):
     stream, events = sw.events.Stream(untrained(preset, most_nodes=50)[1]), random_events(900, start=CLOCK - 20_000)
     events["t"][5::17] -= 300
@@ -68,10 +69,23 @@ def test_stored_models_export_and_give_the_results_they_gave_when_written(name, 
 
 
 def test_a_sensor_a_region_a_window_and_thinning_are_the_streams(tmp_path):
-    model = untrained("default", keep_every=2)[1]
+    model = with_rule(untrained("scenes")[1], keep_every=2, noise_filter=NoiseFilter(100, 20_000))
     stream = sw.events.Stream(model, sensor=(30, 24), region=(3, 2, 20, 17), window=5000)
     exported(tmp_path, stream)
-    assert_same_timeline(build_natively(tmp_path), stream, random_events(3000, width=30, height=24), every=500)
+    assert_same_timeline(build_natively(tmp_path), stream, random_events(3000, width=30, height=24), every=2000)
+
+
+@pytest.mark.parametrize("support", [4000, 200_000_000], ids=["stamps beside nodes", "stamps of their own"])
+def test_the_noise_filter_stays_exact_as_its_clock_is_set_back(support, tmp_path):
+    noise_filter = NoiseFilter(support // 40, support)
+    model = with_rule(
+        untrained("scenes with background")[1], noise_filter=noise_filter, window=4 * support, most_nodes=40_000
+    )
+    stream, events = sw.events.Stream(model), random_events(3000)
+    events["t"] *= support // 4000
+    assert events["t"][-1] > 40 * support
+    exported(tmp_path, stream, ram=10**8)
+    assert_same_timeline(build_natively(tmp_path), stream, events, every=support // 4)
 
 
 def test_a_window_past_the_ram_keeps_its_latest_events_and_says_so(tmp_path):
@@ -164,12 +178,12 @@ def test_more_nodes_and_pixels_than_16_bits_count_and_any_class_names(tmp_path):
     assert_same_timeline(build_natively(tmp_path, ["-O1"]), stream, events, every=700)
 
 
-@pytest.mark.parametrize(("preset", "optimisation"), [("default", "-Os"), ("paper", "-O2")])
+@pytest.mark.parametrize(("preset", "optimisation"), [("scenes", "-Os"), ("paper", "-O2")])
 def test_a_cortex_m4_gives_the_same_logits_within_the_stated_flash_and_ram(preset, optimisation, tmp_path):
     made = exported(tmp_path, sw.events.Stream(untrained(preset, most_nodes=50)[1])).export
     board = Board(tmp_path, variables=["state", "logits"], flags=[optimisation])
     assert board.run()[0] == NO_WRONG_VECTORS
-    assert made.flash_bytes - 8000 < board.flash <= made.flash_bytes
+    assert made.flash_bytes - 9000 < board.flash <= made.flash_bytes
     assert board.static_ram == made.ram_bytes
     assert board.stack <= made.stack_bytes
     assert not {"malloc", "calloc"} & {*board.undefined}

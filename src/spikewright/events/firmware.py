@@ -40,7 +40,7 @@ def export_stream(stream: Stream, ram: int | None = None, recording: Path | None
     limited = with_rule(stream.model, most_nodes=nodes)
     reference = Stream(limited, **{each: getattr(stream, each) for each in ("window", "sensor", "region")})
     with naming(recording or "the test vectors"):
-        vectors = _vectors(reference, _sweeping_edges(stream) if recording is None else _start_of(recording))
+        vectors = _vectors(reference, _moving_spots(stream) if recording is None else _start_of(recording))
     model = with_rule(limited, window=stream.window, keep_every=stream.keep_every)
     view, has_models_limit = View(stream.sensor, stream.region, stream.scale), nodes == network.rule.most_nodes
     return Firmware(events_to_c(model, view, vectors, name, has_models_limit=has_models_limit), nodes, has_models_limit)
@@ -76,12 +76,12 @@ def _start_of(recording: Path) -> np.ndarray:
     raise SpikewrightError("it holds no events")
 
 
-def _sweeping_edges(stream: Stream) -> np.ndarray:
-    """A short bright edge, with a dark one behind it, crosses the middle of the region in two and a half windows."""
-    rng, (left, top, width, height) = np.random.default_rng(0), stream.region
+def _moving_spots(stream: Stream) -> np.ndarray:
+    """A bright and a dark spot cross the region in two and a half windows. They are dense enough for a noise filter."""
+    rng, corner, size = np.random.default_rng(0), stream.region[:2], np.array(stream.region[2:])
     progress, polarity = np.sort(rng.random(_TEST_EVENTS)), rng.integers(0, 2, _TEST_EVENTS)
-    x = left + width * (0.2 + 0.45 * progress + 0.1 * polarity)
-    y = top + height * rng.uniform(0.35, 0.65, _TEST_EVENTS)
+    centres = size * np.column_stack([0.2 + 0.5 * progress, 0.2 + 0.2 * progress + 0.3 * polarity])
+    x, y = (corner + np.minimum(centres + rng.uniform(0, 5 / float(stream.scale), centres.shape), size - 1)).T
     return make_events(2.5 * stream.window * progress, x, y, polarity)
 
 
@@ -90,6 +90,6 @@ def _vectors(stream: Stream, events: np.ndarray) -> Vectors:
     for chunk in chunks:
         stream.push(chunk)
         predictions.append(stream.predict())
-    labels = [-1 if each.label is None else each.logits.argmax() for each in predictions]
+    labels = [-1 if each.label is None else stream.model.class_names.index(each.label) for each in predictions]
     ends = np.cumsum([len(chunk) for chunk in chunks])
     return Vectors(events, ends, np.array(labels), np.stack([each.logits for each in predictions]))

@@ -8,11 +8,12 @@ from math import sqrt
 import numpy as np
 
 from spikewright.errors import SpikewrightError
-from spikewright.exporters.c.event_layout import LANES, Layout, layout_of
+from spikewright.exporters.c.event_layout import LANES, Layout, filter_memory, layout_of
 from spikewright.exporters.c.folder import Export, checked_name
 from spikewright.exporters.c.render import render
 from spikewright.models.events import EventModel
 from spikewright.network.event_graph import (
+    AGE_LEVELS,
     DISTANCE_LEVELS,
     FEATURE_LIMIT,
     MOST_LATENESS,
@@ -22,7 +23,7 @@ from spikewright.network.event_graph import (
 from spikewright.network.graph_network import COUNT_LEVELS, ClusterPool, GraphNetwork, regions_of
 
 STACK_BYTES = 1024
-_CODE_BYTES = 12_000  # with libgcc's doubles and the C library's memset, memcpy and memcmp, on a Cortex-M4
+_CODE_BYTES = 13_000  # with libgcc's doubles and the C library's memset, memcpy and memcmp, on a Cortex-M4
 _INLINED_BYTES = 1000  # for each layer that runs as an event arrives
 _LAYER_BYTES = 72  # its row of the table of layers, and of levels
 _CLOCK = 2**32  # microseconds until the C's time wraps
@@ -72,10 +73,11 @@ def events_to_c(model: EventModel, view: View, vectors: Vectors, prefix: str, *,
     """
     network, rule = model.network, model.network.rule
     period = rule.features.period if isinstance(rule.features, CoordinateFeatures) else 0
-    if max(rule.window, period) > _LONGEST_SPAN:
+    trained_span = max(period, 4 * filter_memory(rule))
+    if max(rule.window, trained_span) > _LONGEST_SPAN:
         raise SpikewrightError(
             f"the C counts time in 32 bits, so its window is at most {_LONGEST_SPAN // 1000:,} ms: "
-            + ("train on shorter recordings" if period > _LONGEST_SPAN else "give a shorter one with --window")
+            + ("train on shorter recordings" if trained_span > _LONGEST_SPAN else "give a shorter one with --window")
         )
     layout = layout_of(network, rule.most_nodes)
     tables = _graph_tables(network, layout) | _layer_tables(network) | _readout_tables(network, layout)
@@ -91,6 +93,10 @@ def events_to_c(model: EventModel, view: View, vectors: Vectors, prefix: str, *,
         "class_names": model.class_names,
         "rule": rule,
         "period": period,
+        "readout": network.readout,
+        "filter_memory": filter_memory(rule),
+        "age_step": min(rule.age_step, rule.window),
+        "age_levels": AGE_LEVELS,
         "timesteps": network.timesteps,
         "view": view,
         "layout": layout,

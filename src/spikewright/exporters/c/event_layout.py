@@ -8,12 +8,12 @@ import numpy as np
 
 from spikewright.engine.memory import round_up
 from spikewright.exporters.c.tables import Array
-from spikewright.network.event_graph import DIRECTIONS, CoordinateFeatures
+from spikewright.network.event_graph import DIRECTIONS, CoordinateFeatures, GraphRule
 from spikewright.network.graph_network import ClusterPool, GraphNetwork, cell_counts
 
 LANES = 8  # channels that the C sums at a time
 _SPIKES_A_WORD = 16
-_SCALAR_BYTES = 40  # the counters that open the state
+_SCALAR_BYTES = 56  # the counters that open the state, and the padding after them
 
 
 class Level(NamedTuple):
@@ -41,6 +41,8 @@ class Layout:
     fields: list[Array]  # widest first, so that only the end of the state is padded
     slot_type: str
     place_type: str
+    slot_bits: int
+    stamp_bits: int  # of the time that the noise filter keeps for a pixel
 
     @property
     def bytes(self) -> int:
@@ -50,7 +52,7 @@ class Layout:
 def layout_of(network: GraphNetwork, nodes: int) -> Layout:
     """For a window of at most `nodes` nodes."""
     rule, steps, levels = network.rule, network.timesteps or 0, _levels(network)
-    is_undirected, margin = rule.edges.is_undirected, int(rule.edges.offsets.max())
+    is_undirected, margin = rule.edges.is_undirected, max(int(rule.edges.offsets.max()), 1)
     layers, inputs, spike_words, marks = [], len(rule.features.units), 0, 0
     for layer, level in zip(network.layers, network.levels, strict=True):
         count = levels[level].columns * levels[level].rows if level else nodes
@@ -69,6 +71,7 @@ def layout_of(network: GraphNetwork, nodes: int) -> Layout:
     )
     edges = max(min(rule.edges.highest_degree, nodes), len(DIRECTIONS)) + 1
     slot, place = (np.uint16 if highest < 2**16 else np.uint32 for highest in (nodes, 2 * pixels))
+    pixel, stamp_bits = _pixel_record(rule, nodes) if rule.noise_filter else (slot, 0)
     arrays: dict[str, tuple[type, int]] = {
         "totals": (np.int64, len(network.readout.bias)),
         "times": (np.uint32, nodes),
@@ -76,7 +79,8 @@ def layout_of(network: GraphNetwork, nodes: int) -> Layout:
         "previous": (slot, nodes),
         "reaches": (slot, nodes * is_undirected),
         "phases": (np.uint8, nodes * isinstance(rule.features, CoordinateFeatures)),
-        "latest": (slot, pixels),
+        "pixels": (pixel, pixels),
+        "ages_rise": (np.uint32, levels[1].columns * levels[1].rows * (rule.age_step > 0)),
         "spikes": (np.uint16, spike_words),
         "marks": (np.uint8, marks),
         "is_occupied": (np.uint8, cells),
@@ -88,9 +92,22 @@ def layout_of(network: GraphNetwork, nodes: int) -> Layout:
     }
     fields = {name: Array(name, np.dtype(dtype), size) for name, (dtype, size) in arrays.items() if size}
     ordered = sorted(fields.values(), key=lambda each: -each.dtype.itemsize)
-    return Layout(
-        levels, layers, network.levels.count(0), margin, ordered, fields["latest"].type, fields["places"].type
-    )
+    types = fields["previous"].type, fields["places"].type
+    return Layout(levels, layers, network.levels.count(0), margin, ordered, *types, nodes.bit_length(), stamp_bits)
+
+
+def filter_memory(rule: GraphRule) -> int:
+    """The microseconds after which an event no longer matters to the noise filter."""
+    return max(rule.noise_filter.refractory, rule.noise_filter.support, 1) if rule.noise_filter else 0
+
+
+def _pixel_record(rule: GraphRule, nodes: int) -> tuple[type, int]:
+    """An integer as large as a pixel's node, stamp and polarity together, and the stamp's bits.
+
+    They share one word if the filter's clock then runs for three times its memory before it must be set back.
+    """
+    spare = 31 - nodes.bit_length()
+    return (np.uint32, spare) if 4 * filter_memory(rule) < 2**spare else (np.uint64, 31)
 
 
 def _levels(network: GraphNetwork) -> list[Level]:
