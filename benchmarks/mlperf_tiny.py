@@ -4,23 +4,17 @@ import argparse
 import sys
 from pathlib import Path
 
-import numpy as np
 from harness import HERE
-from PIL import Image
 
 sys.path.insert(0, str(HERE.parent / "tests"))
-from tiny import MODELS, PERSON_DETECTOR, measure, samples, split
+from tiny import MODELS, PERSON_DETECTOR, measure, photographs, samples
 
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("data", type=Path, help="a folder with tiny/ and models/")
 parser.add_argument("photographs", type=Path, help="for the person detector: an .npz file with 8-bit RGB images as x")
 arguments = parser.parse_args()
 for name in MODELS:
-    if name == PERSON_DETECTOR:
-        small = [Image.fromarray(each).resize((96, 96)) for each in np.load(arguments.photographs)["x"]]
-        calibration, x = split(np.stack(small) / np.float32(255))
-    else:
-        calibration, x = samples(arguments.data, name)
+    calibration, x = photographs(arguments.photographs) if name == PERSON_DETECTOR else samples(arguments.data, name)
     figures = measure(arguments.data / "tiny" / name, calibration, x)
     shown = (f"{key} {value if isinstance(value, str | int) else f'{value:.2%}'}" for key, value in figures.items())
     print(f"{name}, {len(calibration)} + {len(x)} samples:", ", ".join(shown), flush=True)

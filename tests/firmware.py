@@ -79,7 +79,8 @@ class Board:
         self.flash = sum(self._sizes("library.elf")[:2])
         run("arm-none-eabi-ld", "-r", *objects, "-o", "library.o", cwd=folder)
         self.undefined = run("arm-none-eabi-nm", "-uj", "library.o", cwd=folder).split()
-        self.stack = _deepest_stack("".join((folder / each).with_suffix(".ci").read_text() for each in objects))
+        graph = "".join((folder / each).with_suffix(".ci").read_text() for each in objects)
+        self.stack = _deepest_stack(graph, run("arm-none-eabi-objdump", "-d", "library.o", cwd=folder))
         symbols = re.findall(r"(\w+) [bBdD] (\w+)", run("arm-none-eabi-nm", "-S", "program.o", cwd=folder))
         sizes = {name: int(size, 16) for size, name in symbols}
         self.static_ram = sum(self._sizes("library.o")[1:]) + sum(sizes[name] for name in variables)
@@ -105,8 +106,12 @@ class Board:
         return printed, tallies
 
 
-def _deepest_stack(graph):
+def _deepest_stack(graph, listing):
     frames = {name: int(size) for name, size in re.findall(r'title: "([^"]+)" label: "[^"]*\\n(\d+) bytes', graph)}
+    # The compiler reports no frame for a function that is all assembly.
+    for function, registers in re.findall(r"<(\w+)>:\n(?:.*\n)?.*stmdb\tsp!, \{(.*)\}", listing):
+        for name in (each for each in frames if each.split(":")[-1] == function):
+            frames[name] = max(frames[name], 4 * len(registers.split(",")))
     calls = re.findall(r'sourcename: "([^"]+)" targetname: "([^"]+)"', graph)
 
     @cache

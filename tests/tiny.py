@@ -11,6 +11,7 @@ from spikewright.evaluation.tasks import probabilities
 AUTOENCODER, PERSON_DETECTOR, WAKE_WORD = "ad01_int8.tflite", "vww_96_int8.tflite", "str_ww_ref_model.h5"
 MODELS = ("kws_ref_model.tflite", "kws_ref_model_float32.tflite", "pretrainedResnet_quant.tflite")
 MODELS += (PERSON_DETECTOR, AUTOENCODER, WAKE_WORD)
+FOR_FIRMWARE = ("kws_ref_model.tflite", "pretrainedResnet_quant.tflite", PERSON_DETECTOR)
 _CALIBRATION = 200
 
 
@@ -26,6 +27,13 @@ def samples(data, name):
         x = np.load(data / "models/cifar10_test_1000.npz")["x"]
         x = x.repeat(3, 1).repeat(3, 2) / np.float32(255) if name == PERSON_DETECTOR else x
     return split(x)
+
+
+def photographs(path):
+    """For the person detector, from an .npz file with 8-bit RGB images as x."""
+    from PIL import Image
+
+    return split(np.stack([Image.fromarray(each).resize((96, 96)) for each in np.load(path)["x"]]) / np.float32(255))
 
 
 def split(x):

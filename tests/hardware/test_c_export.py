@@ -8,9 +8,10 @@ from pathlib import Path
 import models
 import numpy as np
 import pytest
+import tiny
 import torch
 from engine.test_temporal_codes import on_paper
-from firmware import SANITISED, Board, build_natively
+from firmware import SANITISED, Board, build_natively, run
 from helpers import Wired, convert_roughly, linear, normal, spikewright, with_few_levels
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -46,6 +47,11 @@ def native_logits(snn, x, folder, *flags):
     assert "0 wrong" in example()
     labels = example("x", "logits").splitlines()
     return np.fromfile(folder / "logits", np.float32).reshape(len(x), -1), labels
+
+
+def logits_of(snn, x):
+    with warnings.catch_warnings(action="ignore", category=sw.SpikewrightWarning):  # of samples that are clipped
+        return snn.run(x).logits
 
 
 def converted(model, shape, code, most_levels=40, **options):
@@ -212,8 +218,17 @@ def test_ram_does_not_grow_with_depth():
         model = nn.Sequential(*hidden, nn.Flatten(), nn.Linear(800, 2))
         return to_c(converted(model, (8, 100), "first-spike"), normal(1, 8, 100)).ram_bytes
 
-    # The input, two layers of bytes, one position's potentials, the readout and the output.
-    assert ram(2) == ram(6) == 2 * 800 + 2 * 800 + 4 * 8 + 4 * 2 + 4 * 2
+    # The input and two layers of bytes, and a little for one position's sums and list.
+    assert 2 * 800 + 2 * 800 < ram(2) == ram(6) < 2 * 800 + 2 * 800 + 256
+
+
+def test_only_the_input_and_the_last_grid_grow_with_an_images_height():
+    def ram(height):
+        hidden = [nn.Conv2d(1, 16, 3, padding=1), nn.ReLU(), nn.Conv2d(16, 16, 3, padding=1), nn.ReLU()]
+        snn = converted(nn.Sequential(*hidden, nn.Conv2d(16, 1, 1)), (1, height, 10), "radix")
+        return to_c(snn, normal(1, 1, height, 10)).ram_bytes
+
+    assert ram(60) - ram(20) == 40 * 10 * (2 + 4 + 4)  # an input, a readout and an output a position
 
 
 def test_a_shortcut_keeps_its_buffer():
@@ -227,12 +242,12 @@ def test_c_on_every_test_beat(data, tmp_path):
     assert np.array_equal(native_logits(snn, x, tmp_path)[0], snn.run(x).logits)
 
 
-def stated_for_a_cortex_m4(snn, x, folder, optimisation="-O2"):
+def stated_for_a_cortex_m4(snn, x, folder, optimisation="-O2", most_instructions=np.inf):
     """The export's figures, once the board has kept to them and given the engine's logits."""
     stated = written(snn, x, folder)
     board = Board(folder, ["snn_run"], ["state", "input", "output"], [optimisation])
-    assert board.run("x", "logits")[1]["snn_run"].calls == len(x)
-    assert np.array_equal(np.fromfile(folder / "logits", np.float32), snn.run(x).logits.ravel())
+    assert board.run("x", "logits")[1]["snn_run"].mean <= most_instructions
+    assert np.array_equal(np.fromfile(folder / "logits", np.float32), logits_of(snn, x).ravel())
     assert board.flash <= stated.flash_bytes
     assert board.static_ram == stated.ram_bytes
     assert board.stack <= stated.stack_bytes
@@ -259,6 +274,76 @@ def test_every_code_keeps_to_its_stated_memory_on_a_cortex_m4(build, code, optim
 def test_activations_gates_and_upsampling_on_a_cortex_m4(build, tmp_path):
     model, shape = build()
     stated_for_a_cortex_m4(converted(model, shape, "radix"), normal(5, *shape) / 2, tmp_path)
+
+
+def every_kernel():
+    """Even and odd runs, lists that fill up, depthwise taps, a shortcut, and a dense layer of many inputs."""
+
+    def wiring(m, x):
+        x = m.widen(m.depthwise(m.stem(x).relu()).relu()).relu()
+        x = m.odd((m.large(x) + x).relu()).relu()
+        return m.head(m.dense(m.dilated(m.from_odd(x).relu()).relu().flatten(1)).relu())
+
+    parts = {"stem": nn.Conv2d(3, 16, 3, padding=1), "depthwise": nn.Conv2d(16, 16, 3, 2, 1, groups=16)}
+    parts |= {"widen": nn.Conv2d(16, 24, 1), "large": nn.Conv2d(24, 24, 5, padding=2), "odd": nn.Conv2d(24, 71, 1)}
+    parts |= {"from_odd": nn.Conv2d(71, 15, 3, padding=1), "dilated": nn.Conv2d(15, 15, 3, padding=2, dilation=2)}
+    return Wired(wiring, **parts, dense=nn.Linear(315, 16), head=nn.Linear(16, 3)), (3, 14, 5)
+
+
+@pytest.mark.parametrize(("code", "bits", "optimisation"), [("radix", 16, "-Os"), ("first-spike", 8, "-O2")])
+def test_the_kernels_are_exact_in_assembly_and_in_c(code, bits, optimisation, tmp_path):
+    model, shape = every_kernel()
+    snn, x = converted(model, shape, code, 200, weight_bits=bits), with_extremes(normal(2, *shape, seed=1))
+    assert np.array_equal(native_logits(snn, x, tmp_path, *SANITISED)[0], logits_of(snn, x))
+    source = stated_for_a_cortex_m4(snn, x, tmp_path, optimisation).sources["snn.c"]
+    assert ("add_byte_pairs" in source) == (bits == 8)
+    assert "_rows_by_" not in source
+    for processor in ("cortex-m0plus", "cortex-a9") * (bits == 8):  # The second has the pairs, but cannot divide.
+        run("arm-none-eabi-gcc", f"-mcpu={processor}", "-mthumb", "-c", "snn.c", "-o", "other.o", cwd=tmp_path)
+    assert "smlad" in run("arm-none-eabi-objdump", "-d", "snn.o", cwd=tmp_path)
+
+
+def test_sums_of_weights_that_share_16_bits_cannot_overflow(tmp_path):
+    wide = np.ones((8, 200)) * np.resize([1, -1, -1], (8, 1))
+    model = nn.Sequential(linear(np.ones((200, 1))), nn.ReLU(), linear(wide))
+    snn = converted(model, (1,), "radix", weight_bits=8)
+    first, readout = snn.circuit.populations
+    first = replace(first, highest_level=1000, threshold=np.ones_like(first.threshold), start=0 * first.start)
+    snn = replace(snn, circuit=replace(snn.circuit, populations=(first, readout)))
+    assert "add_byte_pairs" in stated_for_a_cortex_m4(snn, with_extremes(normal(1, 1)), tmp_path).sources["snn.c"]
+
+
+def test_a_layer_of_many_sources_keeps_to_its_stated_memory(tmp_path):
+    def wiring(m, x):
+        return m.head(m.join(torch.cat([getattr(m, f"b{n}")(x).relu() for n in range(24)], dim=1)).relu())
+
+    branches = {f"b{n}": nn.Conv2d(1, 2 + n % 5, 1) for n in range(24)}
+    model = Wired(wiring, **branches, join=nn.Conv2d(94, 8, 3, padding=1), head=nn.Conv2d(8, 2, 1))
+    stated_for_a_cortex_m4(converted(model, (1, 9, 7), "radix"), normal(2, 1, 9, 7) / 2, tmp_path)
+
+
+@pytest.mark.filterwarnings("ignore:the float network puts nearly all")
+@pytest.mark.parametrize(("name", "cmsis_nn"), [*zip(tiny.FOR_FIRMWARE, (7.8e6, 29.8e6, 24.7e6), strict=True)])
+def test_mlperf_tiny_fits_and_takes_half_of_cmsis_nns_instructions(name, cmsis_nn, data, tmp_path):
+    calibration, x = tiny.samples(data, name)
+    snn = sw.convert(data / "tiny" / name, calibration[:50])
+    stated = stated_for_a_cortex_m4(snn, x[:2].astype(np.float32), tmp_path, most_instructions=cmsis_nn / 2)
+    assert stated.ram_bytes + stated.stack_bytes <= 128_000
+    assert stated.flash_bytes <= 1.5 * (data / "tiny" / name).stat().st_size
+
+
+def test_a_sketch_can_use_the_header_and_code_values_one_by_one(tmp_path):
+    snn = converted(nn.Conv2d(2, 3, 1), (2, 1, 2), "radix")
+    written(snn, x := normal(1, 2, 1, 2), tmp_path)
+    calls = [f"snn_encode_value({value!r}f, {i}, input);" for i, value in enumerate(x[0, :, 0].T.ravel().tolist())]
+    (tmp_path / "sketch.cpp").write_text(
+        '#include "snn_vectors.h"\nint main() { snn_state state; int16_t input[4]; int32_t output[6]; int wrong = 0;'
+        f"{' '.join(calls)} snn_run(&state, input, output);"
+        "for (int i = 0; i < 6; i++) wrong += output[i] != snn_test_outputs[i]; return wrong; }"
+    )
+    run("make", "library", cwd=tmp_path)
+    run("c++", "-std=c++11", "sketch.cpp", "libsnn.a", "-o", "sketch", cwd=tmp_path)
+    run("./sketch", cwd=tmp_path)
 
 
 def test_names_stay_text_in_c(tmp_path):

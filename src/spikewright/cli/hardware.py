@@ -276,5 +276,5 @@ def _export_c(network: Any, x: Any, folder: Path, name: str, as_json: bool) -> N
         f"{written.describe(folder)}\n"
         f"{name}.h describes the input.\n"
         f"Flash: at most {made.flash_bytes:,} bytes for {name}.c. "
-        f"RAM: {made.ram_bytes:,} bytes, and at most {made.stack_bytes:,} of stack.",
+        f"RAM: at most {made.ram_bytes + made.stack_bytes:,} bytes, of which {made.stack_bytes:,} are stack.",
     )

@@ -10,7 +10,7 @@ from spikewright.errors import SpikewrightError
 from spikewright.exporters.c.folder import Export, checked_name
 from spikewright.exporters.c.inputs import coded_inputs, inputs_of
 from spikewright.exporters.c.layers import Layer, layers_of
-from spikewright.exporters.c.memory import memory_for_levels, memory_for_rates
+from spikewright.exporters.c.memory import Memory, memory_for_levels, memory_for_rates
 from spikewright.exporters.c.render import render
 from spikewright.exporters.c.tables import Tables, require_few_weights
 from spikewright.models.spiking import SpikingNetwork
@@ -33,7 +33,7 @@ def file_names(prefix: str) -> dict[str, str]:
 def to_c(snn: SpikingNetwork, samples: np.ndarray, prefix: str = "snn", *, floats: bool = True) -> Export:
     """`samples` become the test vectors, and `prefix` starts the names of the files and of all that they declare.
 
-    Without `floats` the header lacks the two functions that use floating point, which the example needs.
+    Without `floats` the header lacks the functions that use floating point, which the example needs.
     """
     names, circuit = file_names(prefix), snn.circuit
     _require_exportable(circuit)
@@ -44,11 +44,14 @@ def to_c(snn: SpikingNetwork, samples: np.ndarray, prefix: str = "snn", *, float
     else:
         memory = memory_for_levels(layers)
         _add_windows(circuit.code, layers, trace_tables)
+        for name, values in zip(("step_layers", "step_rows"), np.transpose(memory.steps), strict=True):
+            tables.add(name, values)
     inputs, output_shapes = inputs_of(circuit).values(), snn.float_network.output_shapes
     input_size = sum(each.order.size for each in inputs)
     class_scores = prod(output_shapes[0]) * snn.has_classes  # Of several outputs, the first gives the class.
     _add_outputs(circuit, class_scores, tables)
-    parts = sum(1 + len(each.from_input) + len(each.heard) for each in layers)
+    helpers = [] if circuit.is_rate_coded else _helpers(layers, memory)
+    parts = len(helpers) + sum(1 + len(each.from_input) + len(each.heard) for each in layers)
     export = Export(
         prefix,
         {},
@@ -66,6 +69,7 @@ def to_c(snn: SpikingNetwork, samples: np.ndarray, prefix: str = "snn", *, float
         "PREFIX": prefix.upper(),
         "layers": layers,
         "memory": memory,
+        "helpers": helpers,
         "tables": tables.declarations.values(),
         "trace_tables": trace_tables.declarations.values(),
         "class_scores": class_scores,
@@ -73,6 +77,8 @@ def to_c(snn: SpikingNetwork, samples: np.ndarray, prefix: str = "snn", *, float
         "units": circuit.logit_units.ravel(),
         "inputs": inputs,
         "input_size": input_size,
+        "input_offsets": np.concatenate([each.coding.offset for each in inputs]),
+        "input_gains": np.concatenate([each.coding.gain for each in inputs]),
         "sample_size": prod(snn.input_shape),
         "fraction_bits": INPUT_FRACTION_BITS,
         "input_limit": INPUT_LIMIT,
@@ -89,6 +95,22 @@ def _require_exportable(circuit: Circuit) -> None:
     if circuit.arithmetic != EXACT:
         raise SpikewrightError("this network has Loihi's arithmetic: export the one that it was converted from")
     require_few_weights(circuit.weight_count)
+
+
+def _helpers(layers: list[Layer], memory: Memory) -> list[tuple[str, ...]]:
+    """The functions that the layers of a temporal code call: each one's macro in `kernels.j2`, and its types."""
+    found: set[tuple[str, ...]] = set()
+    for layer in layers:
+        if layer.fires_in_blocks:
+            found.add(("fire", memory.levels[layer.name].type))
+        for link, packing in layer.packed_links:
+            found.add((f"add_{packing.kernel}",))
+            if packing.kernel != "taps":
+                level_type = "int16_t" if packing.kernel == "input_pairs" else memory.levels[link.source.name].type
+                found.add(("list_odd_pairs" if link.inputs % 2 else "list_pairs", level_type))
+        plain = (link for link in layer.from_spikes if not (link.packing or link.is_depthwise))
+        found |= {("add_rows", link.weights.type, memory.levels[link.source.name].type) for link in plain}
+    return sorted(found)
 
 
 def _add_windows(code: TemporalCode, layers: list[Layer], tables: Tables) -> None:

@@ -16,6 +16,7 @@ from spikewright.conversion.temporal.quantise import Scale, Widths, quantise
 from spikewright.conversion.temporal.ranges import Profile, profile_stages
 from spikewright.conversion.temporal.requantise import MOST_LOIHI_LEVELS
 from spikewright.conversion.temporal.sensitivity import sensitivities
+from spikewright.conversion.temporal.widths import dense_weights, narrow_layers
 from spikewright.engine.temporal import winograd
 from spikewright.errors import warn
 from spikewright.evaluation.costs import ADD_PJ, MULTIPLY_PJ
@@ -111,7 +112,9 @@ class _Search:
 
         codes: list[TemporalCode] = [RadixCode(), FirstSpikeCode(sends_zero=bool(options.target))]
         reach, (narrowing, crowding) = reaches(stages), weight_errors(stages, self._profiles, self._sensitivities)
-        self._narrowing = dict(sorted(narrowing.items(), key=lambda item: item[1]))  # the least harmful first
+        self._narrowing = narrowing
+        # A chip's weights have its own width, whatever is chosen here.
+        self._weights = {} if options.target else dense_weights(stages)
         self._tradeoffs = [
             Tradeoff(
                 code,
@@ -133,10 +136,9 @@ class _Search:
         """And the variance that they add."""
         if bits := self._options.weight_bits:
             return dict.fromkeys(self._narrowing, Widths(bits, bits)), 0
-        totals = np.cumsum(list(self._narrowing.values()))
-        count = int(np.searchsorted(totals, _NARROW_SHARE * budget, "right"))
-        widths = {name: Widths(dense=8 if place < count else 16) for place, name in enumerate(self._narrowing)}
-        return widths, totals[count - 1] if count else 0
+        narrow = narrow_layers(self._narrowing, self._weights, _NARROW_SHARE * budget)
+        widths = {name: Widths(dense=8 if name in narrow else 16) for name in self._narrowing}
+        return widths, sum(self._narrowing[name] for name in narrow)
 
     def _allocation(self, budget: float) -> Allocation:
         """Room for input beyond the calibrated range is taken where it is nearly free."""

@@ -13,6 +13,7 @@ from spikewright.network.synapses import by_position
 class Input:
     coding: InputCoding
     start: int
+    first_channel: int  # among the channels of all inputs
 
     @property
     def order(self) -> np.ndarray:
@@ -31,10 +32,10 @@ class Input:
 
 
 def inputs_of(circuit: Circuit) -> dict[str, Input]:
-    inputs, start = {}, 0
+    inputs, start, channels = {}, 0, 0
     for name, coding in circuit.inputs.items():
-        inputs[name] = Input(coding, start)
-        start += coding.order.size
+        inputs[name] = Input(coding, start, channels)
+        start, channels = start + coding.order.size, channels + coding.gain.size
     return inputs
 
 

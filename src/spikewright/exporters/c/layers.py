@@ -1,11 +1,12 @@
 """Populations and their projections as the templates take them, with their constants put in tables."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from math import prod
 
 import numpy as np
 
 from spikewright.exporters.c.inputs import inputs_of
+from spikewright.exporters.c.packing import BLOCK, Packing, packed, taps_lie_together
 from spikewright.exporters.c.tables import Array, Tables
 from spikewright.network.circuit import Circuit
 from spikewright.network.codes import RateCode
@@ -26,11 +27,13 @@ class Source:
 
 @dataclass(frozen=True)
 class Link:
-    """A projection. Weights from the input lie by output channel, and those from spikes by tap and source channel."""
+    """A projection. Unless packed, an input's weights lie by output channel, and others by tap and source channel."""
 
     source: Source
     kernel: Kernel
     weights: Array
+    taps_lie_together: bool
+    packing: Packing | None = None
     sparse_rows: tuple[Array, Array] | None = None  # where each channel's weights start, and the input of each
 
     @property
@@ -78,6 +81,24 @@ class Layer:
         return self.population.is_readout
 
     @property
+    def packed_links(self) -> list[tuple[Link, Packing]]:
+        return [(link, link.packing) for link in self.from_input + self.from_spikes if link.packing]
+
+    @property
+    def starts_from_bias(self) -> bool:
+        """Whether its kernels read the table of biases themselves, which saves copying it at each position."""
+        return bool(self.from_spikes) and not self.from_input and all(link.packing for link in self.from_spikes)
+
+    @property
+    def fires_in_blocks(self) -> bool:
+        is_relu = not (self.is_readout or self.ladder or self.population.lowest_level)
+        return is_relu and bool(self.packed_links) and self.grid[0] % BLOCK == 0
+
+    @property
+    def padded_channels(self) -> int:
+        return max([self.grid[0], *(packing.channels for _, packing in self.packed_links)])
+
+    @property
     def heard(self) -> list[Source]:
         """The layers that it listens to."""
         return [link.source for link in self.from_spikes] + [each.source for each in self.pool_windows] + self.gathered
@@ -114,19 +135,29 @@ def layers_of(circuit: Circuit, tables: Tables, trace_tables: Tables) -> list[La
         ]
         if not (population.is_max_pool or population.is_gathered):  # Their kernels are ones.
             for index, (each, source) in enumerate(zip(population.projections, sources, strict=True)):
-                (from_input if each.is_analogue else from_spikes).append(_link(f"{name}_{index}", each, source, tables))
+                link = _link(f"{name}_{index}", each, source, circuit, tables)
+                (from_input if each.is_analogue else from_spikes).append(link)
         windows = _pool_windows(name, population, sources, tables) if population.is_max_pool else []
         gathered = sources if population.is_gathered else []
-        constants = _add_grids(name, _neuron_constants(population, circuit), tables)
-        if not population.is_readout:
-            constants |= _add_grids(name, {"fan_out": circuit.fan_outs[population.name]}, trace_tables)
         ladder = tables.add(f"{name}_ladder", _by_rung(population, population.ladder)) if population.ladder else None
-        layers.append(Layer(number, population, from_input, from_spikes, windows, gathered, constants, ladder))
+        layer = Layer(number, population, from_input, from_spikes, windows, gathered, {}, ladder)
+        constants = _add_constants(layer, _neuron_constants(population, circuit), tables)
+        if not population.is_readout:
+            constants |= _add_constants(layer, {"fan_out": circuit.fan_outs[population.name]}, trace_tables)
+        layers.append(replace(layer, constants=constants))
     return layers
 
 
-def _add_grids(layer: str, grids: dict[str, np.ndarray], tables: Tables) -> dict[str, str]:
-    return {part: tables.add_grid(f"{layer}_{part}", values) for part, values in grids.items()}
+def _add_constants(layer: Layer, grids: dict[str, np.ndarray], tables: Tables) -> dict[str, str]:
+    """The kernels take their tables as whole blocks of 32-bit numbers."""
+    is_for_kernel = {"bias": layer.starts_from_bias, "threshold": layer.fires_in_blocks}
+    padding = [(0, layer.padded_channels - layer.grid[0]), (0, 0), (0, 0)]
+    return {
+        part: tables.add_grid(f"{layer.name}_{part}", np.pad(values, padding), np.int32)
+        if is_for_kernel.get(part)
+        else tables.add_grid(f"{layer.name}_{part}", values)
+        for part, values in grids.items()
+    }
 
 
 def _neuron_constants(population: Population, circuit: Circuit) -> dict[str, np.ndarray]:
@@ -164,18 +195,22 @@ def _source(name: str, projection: Projection, source: str, grid: Grid, tables: 
     return Source(source, grid, projection.seen_grid(grid), arrays)
 
 
-def _link(name: str, projection: Projection, source: Source, tables: Tables) -> Link:
+def _link(name: str, projection: Projection, source: Source, circuit: Circuit, tables: Tables) -> Link:
     kernel, weights, sparse_rows = projection.kernel, projection.kernel.weight, None
-    if not projection.is_analogue:  # A spike adds a row of weights, one for each channel that hears it.
-        weights = weights.reshape(kernel.groups, -1, *weights.shape[1:]).transpose(3, 4, 0, 2, 1)
-    elif kernel.size == (1, 1) and 2 * np.count_nonzero(weights) < weights.size:
-        # Slices of the input leave a dense layer mostly zeros.
+    together, levels = taps_lie_together(projection), {each.name: each.levels for each in circuit.populations}
+    # Slices of the input leave a dense layer mostly zeros.
+    if projection.is_analogue and kernel.size == (1, 1) and 2 * np.count_nonzero(weights) < weights.size:
         matrix = synapse_matrix(kernel, source.grid)
         sparse_rows = tables.add(f"{name}_starts", matrix.indptr), tables.add(f"{name}_places", matrix.indices)
         weights = matrix.data
-    else:
+    elif not circuit.is_rate_coded and (found := packed(projection, levels.get(projection.source, 0))):
+        packing, weights = found
+        return Link(source, kernel, tables.add(f"{name}_weights", weights, np.int16, " ALIGNED"), together, packing)
+    elif projection.is_analogue:
         weights = weights.transpose(0, 2, 3, 1)
-    return Link(source, kernel, tables.add(f"{name}_weights", weights), sparse_rows)
+    else:  # A spike adds a row of weights, one for each channel that hears it.
+        weights = weights.reshape(kernel.groups, -1, *weights.shape[1:]).transpose(3, 4, 0, 2, 1)
+    return Link(source, kernel, tables.add(f"{name}_weights", weights), together, sparse_rows=sparse_rows)
 
 
 def _pool_windows(name: str, pool: Population, sources: list[Source], tables: Tables) -> list[PoolWindow]:

@@ -50,13 +50,13 @@ class Tables:
     def bytes(self) -> int:
         return sum(array.bytes for array in self.declarations)
 
-    def add(self, name: str, values: np.ndarray) -> Array:
+    def add(self, name: str, values: np.ndarray, dtype: type | None = None, attribute: str = "") -> Array:
         values = values if values.size else np.zeros(1, int)
-        array = Array(name, narrowest_type(values.min(), values.max()), values.size)
-        self.declarations[array] = f"static const {array.type} {name}[{array.size}] = {numbers(values)};"
+        array = Array(name, np.dtype(dtype) if dtype else narrowest_type(values.min(), values.max()), values.size)
+        self.declarations[array] = f"static const {array.type} {name}[{array.size}]{attribute} = {numbers(values)};"
         return array
 
-    def add_grid(self, name: str, values: np.ndarray) -> str:
+    def add_grid(self, name: str, values: np.ndarray, dtype: type | None = None) -> str:
         """The C expression for the value at channel c, row y and column x.
 
         Such values mostly differ only at the borders, so rows that are alike are stored once, and so are columns.
@@ -69,4 +69,4 @@ class Tables:
             if len(distinct) > 1:
                 index = f"(int32_t){self.add(f'{name}_{title}', places)}[{position}] * {step} + {index}"
             step *= len(distinct)
-        return f"{self.add(name, by_position(values))}[{index}]"
+        return f"{self.add(name, by_position(values), dtype)}[{index}]"
