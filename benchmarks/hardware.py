@@ -1,4 +1,4 @@
-"""The shipped heartbeat models on Loihi's arithmetic, beside SANA-FE, as C on a Cortex-M4, and as NIR in SpikingJelly."""
+"""The shipped heartbeat models on Loihi's arithmetic, beside SANA-FE, and as C on a Cortex-M4."""
 
 import argparse
 import sys
@@ -15,7 +15,6 @@ from spikewright.ecg.live.frontend import feature_columns, find_all
 from spikewright.ecg.patients import DS2
 from spikewright.exporters.c.folder import write_folder
 from spikewright.exporters.to_c import to_c
-from spikewright.exporters.to_nir import to_nir
 from spikewright.network.synapses import by_position, synapse_matrix
 
 sys.path.insert(0, str(HERE.parent / "tests"))
@@ -82,15 +81,6 @@ def sanafe(mitdb):
         print(f"  SANA-FE {peer['seconds'] * 1e3:.3f} ms, {peer['joules'] * 1e6:.2f} uJ, {peer['spikes']:,.0f} spikes")
 
 
-def nir(mitdb):
-    for name in (*CUT_BEATS, "heartbeat"):
-        snn, x = sw.load(name), np.random.default_rng(0).permutation(test_beats(mitdb, name))[:5000]
-        task = {"graph": np.frombuffer(to_nir(snn), np.uint8), "x": x, "labels": snn.run(x).labels}
-        print(
-            f"{name} as NIR in SpikingJelly: {run_peers('nir_import', task)[0]['agreement']:.2%} of {len(x):,} labels are the same"
-        )
-
-
 def c(mitdb):
     for name in ("heartbeat-fast", "heartbeat-thesis"):
         as_c(name, sw.load(name), test_beats(mitdb, name))
@@ -113,7 +103,7 @@ def as_c(name, snn, beats):
 
 
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (loihi, sanafe, nir, c)}
+    parts = {part.__name__: part for part in (loihi, sanafe, c)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("mitdb", type=Path, help="a folder of MIT-BIH records")
     parser.add_argument("--only", nargs="+", choices=parts, default=parts)

@@ -18,7 +18,6 @@ import torch
 from rockpool.nn.combinators import Sequential
 from rockpool.nn.modules import LIFTorch, LinearTorch
 from rockpool.nn.modules.torch.nir import to_nir as rockpool_to_nir
-from snntorch import utils
 from snntorch.export_nir import export_to_nir
 from torch import nn
 
@@ -47,7 +46,8 @@ def in_snntorch(layers, frame=(INPUTS,)):
     model = nn.Sequential(*layers)
 
     def run(x):
-        utils.reset(model)
+        for layer in model:
+            getattr(layer, "reset_mem", lambda: None)()
         return torch.stack([model(each.reshape(-1, *frame)) for each in x.unbind(1)], 1)
 
     return model, run, lambda: export_to_nir(model, torch.zeros(1, *frame), ignore_dims=[0]), 1e-4

@@ -69,7 +69,8 @@ def test_nir_keeps_the_meaning_of_the_reset_and_the_start(reset, rate, tmp_path)
 
 
 @pytest.mark.parametrize(
-    "build", [models.residual, models.depthwise, "heartbeat-thesis", "heartbeat-fast", "heartbeat"]
+    "build",
+    [models.residual, models.depthwise, models.norm_after_relu, "heartbeat-thesis", "heartbeat-fast", "heartbeat"],
 )
 def test_nir_gives_the_engines_logits(build, tmp_path):
     if isinstance(build, str):
@@ -88,7 +89,6 @@ def test_nir_gives_the_engines_logits(build, tmp_path):
     [
         (models.pools, "binary", "'1': it has no max pool"),
         (models.residual, "signed", "no signed"),
-        (models.norm_after_relu, "binary", "from place to place"),
     ],
 )
 def test_what_nir_cannot_say_is_refused(build, neuron, message):

@@ -8,6 +8,7 @@ from typer import Argument, Option
 
 import spikewright as sw
 from spikewright.cli import event_models
+from spikewright.cli.nir import Reader, export_graph, refuse_given
 from spikewright.cli.output import (
     AsJson,
     Dt,
@@ -181,18 +182,23 @@ def export(
         Literal["c", "nir", "onnx", "tflite"], Option(help="c, nir: the spiking network. Others: the float one.")
     ],
     output: Annotated[Path, Option("--output", "-o", help="The file to write; for c, a folder.")],
-    data: Annotated[Path | None, Option(help="Samples or events: test vectors for c, calibration for tflite.")] = None,
+    data: Annotated[
+        Path | None, Option(help="Samples or events: test vectors for c, calibration for tflite, a check for nir.")
+    ] = None,
     name: Annotated[str, Option(help="What the C files' names and identifiers start with.")] = "snn",
     ram: event_models.Ram = None,
     sensor: event_models.Sensor = None,
     region: event_models.Region = None,
     window: event_models.Window = None,
+    reader: Reader = None,
     dt: Dt = None,
     as_json: AsJson = False,
 ) -> None:
     """Write a network as dependency-free C, a NIR graph, ONNX or INT8 TFLite."""
     from spikewright.network.batches import as_float32, checked_samples
 
+    if to != "nir":
+        refuse_given({"reader": reader}, "is for --to nir")
     model, options = sw.load(snn, dt=dt), event_models.ExportOptions(ram, sensor, region, window)
     if event_models.is_event_model(model):
         event_models.export(model, to, output, data, name, options, as_json)
@@ -216,14 +222,9 @@ def export(
         _export_c(network, x, output, name, as_json)
         return
     if to == "nir":
-        from spikewright.exporters.to_nir import input_advice, to_nir
-
-        content = to_nir(network)
-        advice = (
-            f"Import it with dt=1. Feed a sample, {input_advice(network)}, at each of {network.timesteps} steps: "
-            "the mean output is its logits."
-        )
-    elif to == "onnx":
+        export_graph(network, reader, x, output, as_json)
+        return
+    if to == "onnx":
         from spikewright.exporters.to_onnx import to_onnx
 
         content, advice = to_onnx(network.float_network), "It holds the float network, which has no spikes."

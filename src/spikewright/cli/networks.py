@@ -7,7 +7,7 @@ from typer import Argument, Option
 
 import spikewright as sw
 from spikewright.cli import event_models
-from spikewright.cli.nir import Floor, SpikesAStep, WrittenBy, convert_graph, refuse_given
+from spikewright.cli.nir import Floor, Reader, SpikesAStep, WrittenBy, convert_graph, refuse_given
 from spikewright.cli.output import (
     AsJson,
     Cluster,
@@ -67,6 +67,7 @@ def convert(
     exit_loss: Annotated[
         float | None, _rate("The share of labels that early exit may change.  [default: 0.002]")
     ] = None,
+    reader: Reader = None,
     dt: Dt = None,
     written_by: WrittenBy = None,
     spikes_a_step: SpikesAStep = None,
@@ -83,7 +84,7 @@ def convert(
     from spikewright.runtime.parallel import limited_threads
 
     given: dict[str, Any] = {"timesteps": timesteps, "neuron": neuron, "reset": reset, "normalise": normalise}
-    given |= {"percentile": percentile, "calibrate": calibrate, "exit_loss": exit_loss}
+    given |= {"percentile": percentile, "calibrate": calibrate, "exit_loss": exit_loss, "reader": reader}
     asked = code or ("rate" if any(value is not None for value in given.values()) else None)
     given |= {"code": code, "task": task, "target": target, "weight_bits": weight_bits}
     of_a_graph = {"dt": dt, "written_by": written_by, "spikes_a_step": spikes_a_step, "floor": floor}

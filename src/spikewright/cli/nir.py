@@ -1,4 +1,4 @@
-"""What `convert` does with a NIR graph, which spikes already: it is only made integer, and stored."""
+"""The NIR parts of `convert` and `export`."""
 
 from pathlib import Path
 from typing import Annotated, Any, Literal
@@ -8,6 +8,8 @@ from typer import Option
 import spikewright as sw
 from spikewright.cli.output import checked_output, emit
 from spikewright.errors import SpikewrightError
+from spikewright.files.kinds import NIR_EXPORT
+from spikewright.files.outputs import write_output
 
 _PANEL = "Options for a NIR graph"
 WrittenBy = Annotated[
@@ -30,6 +32,7 @@ def refuse_given(options: dict[str, Any], reason: str) -> None:
 
 
 def convert_graph(model: str, output: Path | None, options: dict[str, Any], as_json: bool) -> None:
+    """A graph spikes already, so it is only made integer, and stored."""
     from spikewright.models.loading import load_as
 
     path = checked_output(output, f"{Path(model).stem}_spiking.safetensors", model)
@@ -40,3 +43,19 @@ def convert_graph(model: str, output: Path | None, options: dict[str, Any], as_j
     figures |= {name: network.provenance[name] for name in ("written_by", "assumptions")}
     shapes = f"Each step takes a frame of shape {network.input_shape}, and gives {network.output_shape}."
     emit(figures, as_json, f"Wrote {path}: {network.description}\n{shapes}")
+
+
+def export_graph(network: Any, reader: str | None, x: Any, output: Path, as_json: bool) -> None:
+    """By default, for the reader that the network was converted for."""
+    from spikewright.exporters.to_nir import NirExport
+
+    export = NirExport(network, reader or network.provenance.get("conversion", {}).get("reader"))
+    agreement = export.check(x)
+    write_output(output, NIR_EXPORT, export.content())
+    figures = {"path": str(output), "format": "nir", "timesteps": getattr(network, "timesteps", None)}
+    figures |= {"reader": export.reader_name, "dt": export.circuit.dt, "agreement": agreement}
+    checked = (
+        "" if agreement is None else f"Run as {export.reader.title} runs it, it keeps {agreement:.2%} of the labels."
+    )
+    unchecked = "It follows NIR's equations, which most importers do not: name yours with --reader."
+    emit(figures, as_json, f"Wrote {output}. {export.advice}", checked if export.reader_name else unchecked)

@@ -1,8 +1,11 @@
 """From a trained network to a spiking one, checked at each step."""
 
 from dataclasses import replace
+from functools import partial
 from importlib.metadata import version
 from typing import Any
+
+import numpy as np
 
 from spikewright.conversion.diagnosis import diagnose, where_error_enters
 from spikewright.conversion.fidelity import Converted
@@ -40,6 +43,7 @@ def convert(
     percentile: float | None = None,
     calibrate: str | None = None,
     exit_loss: float | None = None,
+    reader: str | None = None,
     threads: int | None = None,
 ) -> SpikingNetwork:
     """Convert a trained network. The model is left as it was.
@@ -65,17 +69,23 @@ def convert(
         calibrate: How each layer's mean firing rates are corrected: by "gain", "bias", "potential" or "none".
             By default, by gain where thresholds are searched for, and otherwise not.
         exit_loss: The share of labels that `run(early_exit=True)` may change; by default 0.002.
+        reader: "snntorch", "norse", "sinabs", "rockpool" or "spikingjelly": use only what that framework runs
+            rightly from a NIR export. It selects the rate code.
         threads: The most that the engines and the linear algebra use; by default, one a core.
     """
     options = Options(
-        code, task, target, weight_bits, timesteps, neuron, reset, normalise, percentile, calibrate, exit_loss
+        code, task, target, weight_bits, timesteps, neuron, reset, normalise, percentile, calibrate, exit_loss, reader
     )
     with limited_threads(threads):
-        return _convert(model, calibration, options)
+        imported, x = imported_with_samples(model, calibration)
+        if reader is None:
+            return _convert(imported, x, options)
+        from spikewright.conversion.for_reader import fitted_to_reader
+
+        return fitted_to_reader(partial(_convert, imported, x), options, x)
 
 
-def _convert(model: Any, calibration: Any, options: Options) -> SpikingNetwork:
-    imported, x = imported_with_samples(model, calibration)
+def _convert(imported: Imported, x: np.ndarray, options: Options) -> SpikingNetwork:
     source = _source_to_narrow(imported.converted, options)
     is_rate_coded = source is not None or options.code == RateCode.name
 

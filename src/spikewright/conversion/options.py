@@ -6,6 +6,7 @@ from numbers import Real
 from spikewright.conversion.rate.calibrate import CORRECTIONS
 from spikewright.errors import SpikewrightError, require_choice, require_count
 from spikewright.evaluation.tasks import TASKS
+from spikewright.exporters.nir_readers import reader_named
 from spikewright.network.codes import CODE_NAMES, MOST_TIMESTEPS, RadixCode, RateCode
 from spikewright.network.neurons import IntegrateAndFire
 
@@ -27,6 +28,7 @@ class Options:
     percentile: float | None = None
     calibrate: str | None = None
     exit_loss: float | None = None
+    reader: str | None = None
 
     def __post_init__(self) -> None:
         require_choice("code", self.code, (None, *CODE_NAMES))
@@ -40,6 +42,8 @@ class Options:
             self.weight_bits = require_count("weight_bits", self.weight_bits, 16, least=4)
         if self.exit_loss is not None and not (isinstance(self.exit_loss, Real) and 0 < float(self.exit_loss) <= 0.5):
             raise SpikewrightError(f"exit_loss must be above 0 and at most 0.5, not {self.exit_loss!r}")
+        if reader_named(self.reader).is_named:
+            self._keep_to_reader()
         given = [name for name in _OF_THE_RATE_CODE if getattr(self, name) is not None]
         if given and self.code not in (None, RateCode.name):
             raise SpikewrightError(f"{given[0]} belongs to the rate code: leave it out with the {self.code} code")
@@ -55,6 +59,22 @@ class Options:
                     "Loihi's neurons cannot double their potential: use the first-spike or rate code"
                 )
         _ = self.rate_neurons  # These check themselves.
+
+    def _keep_to_reader(self) -> None:
+        reader = reader_named(self.reader)
+        if self.code not in (None, RateCode.name) or self.neuron == "signed" or self.target:
+            raise SpikewrightError(
+                f"{reader.title} runs the rate code with binary neurons: leave out code, neuron and target"
+            )
+        if reader.bursts and self.reset == "hard":
+            raise SpikewrightError(f"{reader.title} imports every neuron with a soft reset: leave out reset")
+        self.neuron = "binary"
+
+    @property
+    def starts_at_zero(self) -> bool:
+        """Whether the reader could not be told of any other starting potential."""
+        reader = reader_named(self.reader)
+        return reader.bursts or (reader.resets_to_zero and self.reset == "hard")
 
     @property
     def rate_neurons(self) -> list[IntegrateAndFire]:

@@ -1,174 +1,166 @@
-"""The spiking network as a NIR graph, with one step as the unit of time.
-
-NIR's neurons have no soft reset and no starting potential. A CubaLIF whose current never decays and whose membrane
-forgets at once is an integrator with a threshold, in a form that frameworks import. An edge back to itself subtracts
-the threshold after each spike, and lowering the threshold by the starting potential stands for starting there.
-"""
+"""A spiking network as a NIR graph: by NIR's own equations, or as one framework's importer really runs it."""
 
 import io
+from dataclasses import dataclass, replace
+from functools import cached_property
+from math import prod
 from typing import Any
 
 import numpy as np
 
+from spikewright.engine.result import labels_of
 from spikewright.errors import SpikewrightError, import_extra
+from spikewright.exporters import nir_circuits as circuits
+from spikewright.exporters.nir_nodes import NirNodes
+from spikewright.exporters.nir_readers import LEAST_AGREEMENT, Reader, bursting_logits, reader_named, require_runnable
+from spikewright.models.sequence import SequenceNetwork
 from spikewright.models.spiking import SpikingNetwork
-from spikewright.network.circuit import Circuit
+from spikewright.network.batches import batches, evenly
 from spikewright.network.float_network import INPUT
-from spikewright.network.kernel import Grid, Kernel
-from spikewright.network.neurons import IntegrateAndFire
-from spikewright.network.populations import INPUT_FRACTION_BITS, Population
+from spikewright.network.kernel import as_shape
+from spikewright.network.sequence import SequenceCircuit
 
-nir = import_extra("nir", "nir", "Exporting to NIR")
-_FOREVER = 2.0**30  # steps: in float32, no decay at all
-_MOST_WEIGHTS = 1 << 28
+_MOST_CHECKED = 2000  # samples
 
 
-def to_nir(snn: SpikingNetwork) -> bytes:
+def to_nir(network: SpikingNetwork | SequenceNetwork, reader: str | None = None, x: np.ndarray | None = None) -> bytes:
     """Feed `sample.flat[input_order]`, from the graph's metadata, at each of `timesteps` steps.
 
-    The mean of the outputs is its logits.
+    The mean of the outputs is its logits. A network that lives in time takes its own frames instead.
     """
-    circuit = snn.circuit
-    if not isinstance(circuit.neuron, IntegrateAndFire):
-        raise SpikewrightError(
-            f"NIR has no neuron that listens and then sends, as the {snn.code} code needs: convert the network "
-            "with the rate code and binary neurons (--neuron binary)"
+    export = NirExport(network, reader)
+    export.check(x)
+    return export.content()
+
+
+@dataclass
+class NirExport:
+    """Whatever the reader would run wrongly is refused, with its limit."""
+
+    network: SpikingNetwork | SequenceNetwork
+    reader_name: str | None = None
+
+    def __post_init__(self) -> None:
+        network, reader = self.network, reader_named(self.reader_name)
+        if isinstance(network, SpikingNetwork):
+            circuit = circuits.from_rates(network.circuit, subtracts_threshold=reader.bursts)
+        else:
+            circuit = circuits.from_sequences(network, sums_outputs=reader.is_named)
+        if not np.array_equal(circuit.output_order.ravel(), np.arange(prod(circuit.readout.grid))):
+            raise SpikewrightError("NIR cannot reorder the logits as this network does")
+        self.reader, self.why_dense = reader, _why_dense(circuit, reader)
+        if self.why_dense:
+            circuit = circuits.as_dense(circuit, self.why_dense)
+        if not reader.joins and circuits.joins_branches(circuit):
+            circuit = circuits.as_chain(circuit, f"{reader.title} cannot add up branches")
+        self.circuit = replace(
+            circuit, layers=tuple(map(circuits.normalised, circuit.layers)), dt=reader.dt or circuit.dt
         )
-    if circuit.neuron.signed:
-        raise SpikewrightError("NIR has no signed neurons: convert the network with binary ones")
-    if not np.array_equal(circuit.output_order.ravel(), np.arange(np.prod(circuit.readout.grid))):
-        raise SpikewrightError("NIR cannot reorder the logits as this network does")
-    graph = _Graph(circuit)
-    metadata = {
-        "timesteps": snn.timesteps,
-        "dt": 1.0,
-        "input_order": circuit.input.order.reshape(_shape(circuit.grids[INPUT])),
-    }
-    content = io.BytesIO()
-    nir.write(content, nir.NIRGraph(graph.nodes, graph.edges, metadata=metadata))
-    return content.getvalue()
-
-
-def input_advice(snn: SpikingNetwork) -> str:
-    order, shape = snn.circuit.input.order, _shape(snn.circuit.grids[INPUT])
-    is_plain = np.array_equal(order.ravel(), np.arange(order.size))
-    return f"reshaped to {shape}" if is_plain else f"as sample.flat[metadata['input_order']], of shape {shape}"
-
-
-def _shape(grid: Grid) -> tuple[int, ...]:
-    return grid if grid[1] > 1 else (grid[0], grid[2]) if grid[2] > 1 else grid[:1]
-
-
-def _floats(values: np.ndarray) -> np.ndarray:
-    return np.array(values, np.float32, order="C")
-
-
-def _symmetric(kernel: Kernel, source: Grid, more: tuple[int, int] = (0, 0)) -> Kernel:
-    """The same map with one group, no dilation, and equal padding on both sides: zero taps make up the difference."""
-    weight = kernel.regrouped(1)[0]
-    places, extents, padding = [], [], []
-    for axis, (before, after) in enumerate(kernel.margins(*source[1:])):
-        padding.append(max(before, after, 0) + more[axis])
-        places.append(padding[-1] - before + np.arange(weight.shape[2 + axis]) * kernel.dilation[axis])
-        extents.append(places[-1][-1] + 1 + max(padding[-1] - after - kernel.stride[axis] + 1, 0))
-    if source[1] > 1 and (gap := int(extents[1] - extents[0])):  # NIR's type check takes every kernel as square.
-        if gap % 2:
-            raise SpikewrightError("its kernel cannot be made square")
-        return _symmetric(kernel, source, (max(gap // 2, 0), max(-gap // 2, 0)))
-    if weight[:, :, 0, 0].size * np.prod(extents) > _MOST_WEIGHTS:
-        raise SpikewrightError("its kernel is too large once it is spelled out")
-    spelled = np.zeros((*weight.shape[:2], *extents))
-    spelled[:, :, places[0][:, None], places[1]] = weight
-    return Kernel(spelled, kernel.size, kernel.stride, (padding[0], padding[1]))
-
-
-class _Graph:
-    def __init__(self, circuit: Circuit) -> None:
-        self._circuit = circuit
-        self.nodes: dict[str, Any] = {INPUT: nir.Input(np.array(_shape(circuit.grids[INPUT])))}
-        self.edges: list[tuple[str, str]] = []
-        # Frameworks make identifiers of the names, so the model's own are not used.
-        self._names = {INPUT: INPUT} | {each.name: f"layer{index}" for index, each in enumerate(circuit.populations, 1)}
-        for population in circuit.populations:
+        earlier = {INPUT}
+        for layer in self.circuit.layers:
             try:
-                self._add_population(population)
+                require_runnable(layer, reader, earlier)
             except SpikewrightError as error:
-                raise SpikewrightError(f"NIR cannot hold layer {population.name!r}: {error}") from None
+                advice = self._converting * isinstance(network, SpikingNetwork)
+                raise SpikewrightError(f"{reader.title} cannot run layer {layer.name!r}: {error}{advice}") from None
+            earlier.add(layer.name)
 
-    def _add(self, name: str, node: Any, *sources: str) -> str:
-        self.nodes[name] = node
-        self.edges += [(source, name) for source in sources]
-        return name
+    @property
+    def _converting(self) -> str:
+        return f"; convert the network for it, with --reader {self.reader_name}" * self.reader.is_named
 
-    def _linear(self, name: str, kernel: Kernel, bias: np.ndarray, source: str, grid: Grid) -> str:
-        if kernel.size != (1, 1):
-            if len(_shape(grid)) != len(_shape(kernel.grid)):
-                raise SpikewrightError("it changes the number of axes")
-            kernel = _symmetric(kernel, grid)
-            weight, stride, padding = _floats(kernel.weight), kernel.stride, kernel.padding
-            if grid[1] > 1:
-                node = nir.Conv2d(grid[1:], weight, stride, padding, 1, 1, _floats(bias))
+    @cached_property
+    def input_order(self) -> np.ndarray:
+        """Indices into a flattened sample or frame, in the shape of the graph's input."""
+        network, shape = self.network, as_shape(self.circuit.grids[INPUT])
+        return (network.circuit.input.order if isinstance(network, SpikingNetwork) else np.arange(prod(shape))).reshape(
+            shape
+        )
+
+    def agreement(self, x: np.ndarray) -> float:
+        """The share of these samples' labels that a reader that bursts keeps."""
+        network, x, same = self.network, evenly(x, _MOST_CHECKED), 0
+        for rows in batches(len(x), x[0].size + 8 * self.circuit.neuron_count, f"Running as {self.reader.title} does"):
+            if isinstance(network, SpikingNetwork):
+                labels, steps = network.run(x[rows]).labels, network.timesteps
+                frames = x[rows].reshape(len(labels), 1, -1)[..., self.input_order]
             else:
-                node = nir.Conv1d(grid[2], weight[:, :, padding[0]], stride[1], padding[1], 1, 1, _floats(bias))
-            return self._add(name, node, source)
-        rows, columns = ((kernel.reach(axis)[0, :, None] == np.arange(grid[1 + axis])) for axis in (0, 1))
-        weight = (rows.T @ kernel.regrouped(1)[0] @ columns).reshape(len(bias), -1)
-        if grid[1:] != (1, 1):
-            source = self._add(f"{name}_flatten", nir.Flatten({"input": np.array(_shape(grid))}, 0, -1), source)
-        return self._add(name, nir.Affine(_floats(weight), _floats(bias)), source)
+                labels, steps, frames = network.run_sequence(x[rows]).labels, x.shape[1], x[rows]
+            same += int((labels == labels_of(bursting_logits(self.circuit, self.reader, frames, steps))).sum())
+        return same / len(x)
 
-    def _add_population(self, population: Population) -> None:
-        circuit, name, shape = self._circuit, self._names[population.name], _shape(population.grid)
-        if population.is_max_pool:
-            raise SpikewrightError("it has no max pool")
-        is_readout = population is circuit.readout
-        # NIR fires above a threshold; the integers that fire start half a unit higher. That level becomes one.
-        level = population.threshold - population.start + (0.5 if circuit.arithmetic.is_strict else -0.5)
-        if not is_readout and level.min() <= 0:
-            raise SpikewrightError("its potentials start at their threshold")
-        gain, coding = population.unit if is_readout else 1 / level, circuit.input
-        bias, kernels = np.broadcast_to(population.bias, population.grid).astype(float), []
-        for projection in population.projections:
-            kernel = projection.kernel
-            if projection.source == INPUT:
-                kernel = kernel.scaled(inputs=coding.gain / 2**INPUT_FRACTION_BITS)
-                bias = bias - kernel.apply(np.broadcast_to(coding.offset[:, None, None], coding.order.shape)[None])[0]
-            kernels.append(kernel.scaled(gain))
-        # The offset was rounded into the bias, so taking it out again leaves that rounding.
-        if (np.ptp(bias, axis=(1, 2)) > 2 + 1e-3 * np.abs(bias).max(axis=(1, 2))).any():
-            raise SpikewrightError("its bias differs from place to place")
-        currents = [
-            self._linear(
-                f"{name}_from{index}",
-                kernel,
-                bias.mean(axis=(1, 2)) * gain * (index == 0),
-                self._names[p.source],
-                circuit.grids[p.source],
-            )
-            for index, (p, kernel) in enumerate(zip(population.projections, kernels, strict=True))
-        ]
-        if is_readout:
-            if len(currents) > 1:  # Not every importer sums what reaches an output.
-                currents = [
-                    self._linear(
-                        name,
-                        Kernel.diagonal(np.ones(shape[0]), population.grid[1:]),
-                        0 * gain,
-                        currents[0],
-                        population.grid,
-                    ),
-                    *currents[1:],
-                ]
-                self.edges += [(current, name) for current in currents[1:]]
-            self._add("output", nir.Output(np.array(shape)), currents[0])
-            return
-        ones = np.ones(shape, np.float32)
-        if circuit.neuron == IntegrateAndFire(reset="hard"):
-            rest = -population.start * gain
-            # They differ only by rounding unless calibration moved them, and importers want one value.
-            rest = _floats(rest.mean() if np.ptp(rest) < 0.05 else rest).reshape(-1, *[1] * (len(shape) - 1))
-            self._add(name, nir.IF(ones, ones, rest * ones), *currents)
-            return
-        self._add(name, nir.CubaLIF(_FOREVER * ones, ones, ones, 0 * ones, ones, 0 * ones, _FOREVER * ones), *currents)
-        reset = Kernel.diagonal(-population.threshold * gain, population.grid[1:])
-        self.edges.append((self._linear(f"{name}_reset", reset, 0 * gain, name, population.grid), name))
+    def check(self, x: np.ndarray | None) -> float | None:
+        """Only samples can show whether bursts of spikes matter. Gives their agreement, where it was measured."""
+        if not self.reader.bursts:
+            return None
+        network, is_converted = self.network, isinstance(self.network, SpikingNetwork)
+        limit = f"{self.reader.title}'s neurons start at zero, and may send several spikes a step"
+        if x is not None:
+            if (agreement := self.agreement(x)) < LEAST_AGREEMENT:
+                changed = f"{limit}, which changes {1 - agreement:.1%} of these samples' labels"
+                raise SpikewrightError(changed + self._converting * is_converted)
+            return agreement
+        was_checked = network.provenance.get("conversion", {}).get("reader") == self.reader_name
+        if not was_checked or (isinstance(network, SpikingNetwork) and network.is_finetuned):
+            advice = self._converting.replace(";", ", or") * is_converted
+            raise SpikewrightError(f"{limit}: give samples to check its labels on, with --data{advice}")
+        return None
+
+    def content(self) -> bytes:
+        import h5py
+
+        nir, graph = import_extra("nir", "nir", "Exporting to NIR"), NirNodes(self.circuit, self.reader)
+        metadata: dict[str, Any] = {"dt": self.circuit.dt, "input_order": self.input_order}
+        metadata |= {"timesteps": self.network.timesteps} if isinstance(self.network, SpikingNetwork) else {}
+        metadata |= {"equations": self.reader_name} if self.reader.bursts else {}
+        content = io.BytesIO()
+        nir.write(content, nir.NIRGraph(graph.nodes, graph.edges, metadata=metadata))
+        if self.reader_name == "sinabs":  # It pins nir 1.0.4, which fails on a field that it does not know.
+            with h5py.File(content, "r+") as file:
+                for node in file["node/nodes"].values():
+                    node.pop("v_reset", None)
+        return content.getvalue()
+
+    @property
+    def advice(self) -> str:
+        network, order = self.network, self.input_order
+        is_plain = np.array_equal(order.ravel(), np.arange(order.size))
+        form = (
+            f"reshaped to {order.shape}"
+            if is_plain
+            else f"as sample.flat[metadata['input_order']], of shape {order.shape}"
+        )
+        if isinstance(network, SpikingNetwork):
+            feed = f"Feed a sample, {form}, at each of {network.timesteps} steps: the mean output is its logits."
+        else:
+            readout = self.circuit.readout
+            logits = "the outputs' sum" if readout.fires or readout.leaks else "the last output"
+            feed = f"Feed a frame, {form}, in each step: {logits} gives the label."
+        dense = f" Its layers are dense, as {self.why_dense}." * bool(self.why_dense)
+        return f"{self.reader.call.format(dt=self.circuit.dt)}. {feed}{dense}"
+
+
+def _why_dense(circuit: SequenceCircuit, reader: Reader) -> str | None:
+    """The reason, if any, that its convolutions must be spelled out as matrices."""
+    ranks = {name: len(as_shape(grid)) for name, grid in circuit.grids.items()}
+    if max(ranks.values()) == 1:
+        return None
+    if not reader.joins and circuits.joins_branches(circuit):
+        return f"{reader.title} cannot add up branches"
+    for layer in circuit.layers:
+        rank, name = ranks[layer.name], repr(layer.name)
+        if "Flatten" not in reader.nodes or (rank > 1 and f"Conv{rank - 1}d" not in reader.nodes):
+            return f"{reader.title} has no {'1-D ' * ('Conv2d' in reader.nodes)}convolution"
+        if rank > 1 and any(ranks[each.source] != rank for each in layer.connections):
+            return f"layer {name} changes the number of axes"
+        if rank > 1 and not all(circuits.symmetric(c.kernel, circuit.grids[c.source]) for c in layer.connections):
+            return f"a kernel of layer {name} cannot be spelled out as a square"
+        if rank > 1 and reader.bursts and layer.leaks:
+            return f"{reader.title} has leaky neurons only in a row"
+        # A convolution has one bias a channel, and a soft reset is a convolution's weight.
+        whole = circuits.normalised(layer)
+        shared = [whole.bias, whole.threshold if reader.is_named else None]
+        shared += [whole.drive, whole.reset_value, whole.potential_leak] * (layer.fires and layer.reset == "soft")
+        if any(map(circuits.varies_by_place, shared)):
+            return f"the neurons of layer {name} differ from place to place"
+    return None

@@ -94,3 +94,12 @@ def requantised(circuit: Circuit, stages: list[Stage]) -> Circuit:
             start = (old.start / old.threshold * new.threshold).astype(np.int32)
             populations.append(replace(new, unit=old.unit, start=start))
     return replace(circuit, populations=tuple(populations), code=RateCode(circuit.timesteps), arithmetic=EXACT)
+
+
+def started_at_zero(circuit: Circuit) -> Circuit:
+    """Each starting potential goes into the bias, spread over the steps."""
+    populations = (
+        replace(each, bias=each.bias + each.start[:, None, None] // circuit.timesteps, start=0 * each.start)
+        for each in circuit.populations
+    )
+    return replace(circuit, populations=tuple(populations))

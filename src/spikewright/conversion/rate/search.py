@@ -13,7 +13,7 @@ from spikewright.conversion.options import Options
 from spikewright.conversion.rate.calibrate import Calibrator
 from spikewright.conversion.rate.narrowing import narrowed
 from spikewright.conversion.rate.normalise import Normalisation, find_scales, normalisations_to_try
-from spikewright.conversion.rate.quantise import HEADROOM_STEPS, quantise
+from spikewright.conversion.rate.quantise import HEADROOM_STEPS, quantise, started_at_zero
 from spikewright.conversion.rate.thresholds import ThresholdSearch
 from spikewright.conversion.samples import Calibration
 from spikewright.conversion.stages import Stages
@@ -68,6 +68,7 @@ def convert_to_rates(stages: Stages, calibration: Calibration, options: Options)
 
 def judged(circuit: Circuit, calibration: Calibration, options: Options, method: dict[str, Any]) -> Converted:
     """In the numbers that the options ask for."""
+    circuit = started_at_zero(circuit) if options.starts_at_zero else circuit
     circuit = narrowed(circuit, options.target, options.weight_bits, np.abs(calibration.expected).max(axis=0))
     return Converted(circuit, measure_fidelity(circuit, calibration), method)
 

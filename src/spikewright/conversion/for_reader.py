@@ -1,0 +1,32 @@
+"""Converting with only what one framework's NIR importer can run."""
+
+from collections.abc import Callable
+from dataclasses import replace
+
+import numpy as np
+
+from spikewright.conversion.options import Options
+from spikewright.conversion.rate.quantise import HEADROOM_STEPS
+from spikewright.errors import SpikewrightError
+from spikewright.exporters.nir_readers import LEAST_AGREEMENT
+from spikewright.exporters.to_nir import NirExport
+from spikewright.models.spiking import SpikingNetwork
+
+_AIM = 0.996  # on the calibration samples, so that other samples keep LEAST_AGREEMENT
+
+
+def fitted_to_reader(convert: Callable[[Options], SpikingNetwork], options: Options, x: np.ndarray) -> SpikingNetwork:
+    """Where the reader's neurons burst, the steps double until that hardly changes a label."""
+    export = NirExport(snn := convert(options), options.reader)
+    figures: dict[str, object] = {"reader": options.reader}
+    if export.reader.bursts:
+        while (agreement := export.agreement(x)) < _AIM and not options.timesteps and snn.timesteps < HEADROOM_STEPS:
+            snn = convert(replace(options, timesteps=min(2 * snn.timesteps, HEADROOM_STEPS)))
+            export = NirExport(snn, options.reader)
+        if agreement < LEAST_AGREEMENT:
+            raise SpikewrightError(
+                f"{export.reader.title}'s neurons may send several spikes a step, which at {snn.timesteps} steps "
+                f"changes {1 - agreement:.1%} of the calibration samples' labels: try more steps, or another reader"
+            )
+        figures["reader_agreement"] = agreement
+    return replace(snn, provenance=snn.provenance | {"conversion": snn.provenance["conversion"] | figures})
