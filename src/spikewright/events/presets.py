@@ -9,7 +9,8 @@ import numpy as np
 from spikewright.errors import SpikewrightError, describe, require_choice, require_count
 from spikewright.events.augment import SYMMETRIES
 from spikewright.events.dataset import Labelled
-from spikewright.network.event_graph import CoordinateFeatures, GraphRule, PastEdges, RadiusEdges
+from spikewright.events.paper_preset import paper_architecture, paper_rule
+from spikewright.network.event_graph import GraphRule, PastEdges
 from spikewright.network.graph_network import MOST_GRAPH_STEPS
 from spikewright.runtime.parallel import Workers
 from spikewright.training.trainable_graph import Architecture
@@ -44,8 +45,8 @@ class EventRecipe:
         require_count("seed", self.seed, 2**32 - 1, least=0)
         for symmetry in self.symmetries:
             require_choice("a symmetry", symmetry, SYMMETRIES)
-        if self.symmetries and self.preset == "paper":
-            raise SpikewrightError("the paper's preset trains without augmentation, so it takes no symmetries")
+        if {*self.symmetries} - {"mirror"} and self.preset == "paper":
+            raise SpikewrightError("of the symmetries, the paper's preset takes only mirror")
         if not 0 <= self.validation <= 0.5:
             raise SpikewrightError(f"the validation share must be from 0 to 0.5, not {self.validation}")
 
@@ -87,21 +88,8 @@ def survey(recordings: list[Labelled]) -> Survey:
 def design(recipe: EventRecipe, data: Survey) -> tuple[GraphRule, Architecture]:
     side = max(data.width, data.height)
     if recipe.preset == "paper":
-        # The paper gives R, D and six layers. Widths, the time scale, clusters and steps are choices made here.
-        radius = 2.0 if recipe.radius is None else recipe.radius
-        edges, features = RadiusEdges(radius, 16, time_unit=data.duration), CoordinateFeatures(period=data.duration)
-        rule = GraphRule(
-            data.width, data.height, recipe.keep_every or 10, data.duration, 1 << 15, edges, features, "crossing"
-        )
-        return rule, Architecture(
-            widths=((16, 16, 16), (32, 32, 32)),
-            pool_sizes=(max(ceil(side / 16), ceil(radius)),),
-            regions=recipe.regions,
-            timesteps=recipe.timesteps or 64,
-            aggregation="mean",
-            activation="relu",
-            learns_pools=False,
-        )
+        rule = paper_rule(data.width, data.height, data.duration, recipe.keep_every, recipe.radius)
+        return rule, paper_architecture(side, recipe.regions, recipe.timesteps)
     ages = tuple(data.duration * percent // 100 for percent in (2, 6, 20))
     past = PastEdges(3.5 if recipe.radius is None else recipe.radius, 6, ages)
     keep_every = recipe.keep_every or max(data.typical_events // TYPICAL_NODES, 1)

@@ -14,8 +14,10 @@ from spikewright.conversion.graph_network import convert_graph_network
 from spikewright.engine.events.batch import Graphs, build_graphs
 from spikewright.engine.jit import announcing_compilation
 from spikewright.errors import SpikewrightError
+from spikewright.events import paper_preset
 from spikewright.events.augment import Augmentation
 from spikewright.events.dataset import Dataset, Labelled, hold_out, spread
+from spikewright.events.paper_preset import Resampling
 from spikewright.events.presets import TYPICAL_NODES, Designer, EventRecipe, design, survey
 from spikewright.models.events import EventModel
 from spikewright.network.batches import spans
@@ -42,7 +44,7 @@ class _Loader:
     def batches(
         self,
         recordings: list[Labelled],
-        augment: Augmentation | None = None,
+        augment: Augmentation | Resampling | None = None,
         rng: np.random.Generator | None = None,
     ) -> Iterator[tuple[Graphs, Tensor]]:
         rule = self._model.rule
@@ -75,9 +77,9 @@ def train_and_convert(
         model = TrainableGraphNetwork(rule, architecture, len(dataset.class_names))
     is_paper, loader = recipe.preset == "paper", _Loader(model, dataset.class_names)
     has_rates = architecture.activation == "rate"
-    epochs = recipe.epochs or (30 if is_paper else int(np.clip(1_000_000 // len(fitted), 20, 150)))
+    epochs = recipe.epochs or (paper_preset.EPOCHS if is_paper else int(np.clip(1_000_000 // len(fitted), 20, 150)))
     augment = (
-        None
+        Resampling(rule, mirrors="mirror" in recipe.symmetries)
         if is_paper
         else Augmentation((rule.width, rule.height), recipe.symmetries, TYPICAL_NODES * rule.keep_every)
     )
@@ -103,8 +105,10 @@ def train_and_convert(
         ]
         return float(torch.cat(right).float().mean())
 
-    schedule: Schedule = Milestones(1e-3, epochs, (0.6, 0.85)) if is_paper else Cosine(7e-3, epochs)
-    optimizer = adam_with_centralisation(model, l2=5e-3) if is_paper else adamw(model, decay=0.04)
+    schedule: Schedule = (
+        Milestones(paper_preset.LEARNING_RATE, epochs, paper_preset.MILESTONES) if is_paper else Cosine(7e-3, epochs)
+    )
+    optimizer = adam_with_centralisation(model, paper_preset.L2) if is_paper else adamw(model, decay=0.04)
     task = Task(batches, -(-len(fitted) // _BATCH), loss, accuracy, str(recipe), dataset.train)
     with announcing_compilation("the graph convolution"):
         train(model, optimizer, schedule, task, seed=recipe.seed, checkpoint=checkpoint, device=device)

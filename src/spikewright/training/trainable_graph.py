@@ -46,6 +46,7 @@ class Architecture:
         object_sizes: For a network that finds objects, and can answer "none of these": the least and the most pixels
             along an object's longer side.
         background: The class that stands for "none of these", if there is one.
+        cluster_kernel: What a kernel between clusters depends on: where the neighbour lies, or only how far.
     """
 
     widths: tuple[tuple[int, ...], ...]
@@ -57,6 +58,7 @@ class Architecture:
     learns_pools: bool = True
     object_sizes: tuple[int, int] | None = None
     background: int | None = None
+    cluster_kernel: Literal["direction", "distance"] = "direction"
 
 
 def _tensor(array: np.ndarray) -> Tensor:
@@ -67,14 +69,14 @@ def _numpy(tensor: Tensor) -> np.ndarray:
     return tensor.detach().cpu().numpy().astype(np.float32)
 
 
-def kernel_basis(rule: GraphRule, on_events: bool) -> np.ndarray:
-    """The spline basis at each edge attribute: of distance in the paper's graph, else of (dx, dy, age)."""
+def kernel_basis(rule: GraphRule, on_events: bool, cluster_kernel: str = "direction") -> np.ndarray:
+    """The spline basis at each edge attribute. On events: of distance in the paper's graph, else of (dx, dy, age)."""
     edges = rule.edges
-    if not isinstance(edges, PastEdges):
+    if not on_events and cluster_kernel == "direction":
+        return spline_basis((DIRECTIONS + 1) / 2, [3, 3])
+    if not (on_events and isinstance(edges, PastEdges)):
         lengths = (np.arange(DISTANCE_LEVELS) + 0.5) / DISTANCE_LEVELS if on_events else np.hypot(*DIRECTIONS.T) - 1
         return spline_basis(lengths[:, None] / lengths.max(), [4 if on_events else 2])
-    if not on_events:
-        return spline_basis((DIRECTIONS + 1) / 2, [3, 3])
     ages, reach = len(edges.age_limits) + 1, max(ceil(edges.radius) - 1, 1)
     places = np.repeat(edges.offsets / (2 * reach) + 0.5, ages, axis=0)
     pseudo = np.column_stack([places, np.tile(np.linspace(0, 1, ages), len(edges.offsets))])
@@ -193,7 +195,7 @@ class TrainableGraphNetwork(nn.Module):
                 pool = _Pool(size, channels, rows, has_bias=architecture.learns_pools)
                 stages.append(_Stage(f"pool{level}", level, pool, channels, normed=architecture.learns_pools))
             for width in widths:
-                basis = kernel_basis(rule, on_events=level == 0)
+                basis = kernel_basis(rule, level == 0, architecture.cluster_kernel)
                 conv = _SplineConv(basis, channels, width, aggregation, keeps_sums=level > 0 and aggregation == "sum")
                 stages.append(_Stage(f"conv{len(stages) - level + 1}", level, conv, width, normed=True))
                 channels = width
@@ -204,8 +206,8 @@ class TrainableGraphNetwork(nn.Module):
         self._cells = cell_counts(rule, list(architecture.pool_sizes))
         self._regions = tuple(min(architecture.regions, cells) for cells in reversed(self._cells))
         self.readout = nn.Linear(self._regions[0] * self._regions[1] * channels, classes)
-        # A mean of rates is small, and a readout that had to grow to match would hold training back.
-        self._readout_gain = 4.0 * architecture.regions if self._has_rates else 1.0
+        # A mean of activations is small, and a readout that had to grow to match would hold training back.
+        self._readout_gain = 4.0 * (architecture.regions if self._has_rates else 1)
         self.detector = nn.Linear(channels, classes + BOX_OUTPUTS) if architecture.object_sizes else None
         self.rejects = self.detector is not None and architecture.background is None
         self.node_outputs = torch.zeros(())
