@@ -1,9 +1,10 @@
 """Turn a trained network into a spiking one, run it in microseconds, and count what it costs."""
 
+from functools import partial
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from spikewright.errors import SpikewrightError, SpikewrightWarning
+from spikewright.errors import SpikewrightError, SpikewrightWarning, needing_pytorch
 
 if TYPE_CHECKING:
     from spikewright import ecg, events, hardware, report
@@ -46,9 +47,17 @@ _HOMES = {
 def __getattr__(name: str) -> Any:
     if name not in __all__:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    module = import_module(f"{__name__}.{_HOMES.get(name, name)}")
+    try:
+        with needing_pytorch(name):
+            module = import_module(f"{__name__}.{_HOMES.get(name, name)}")
+    except SpikewrightError as missing:  # Only a call may fail, as `help` and `import *` look up every name.
+        return partial(_refuse, missing)
     globals()[name] = getattr(module, name) if name in _HOMES else module
     return globals()[name]
+
+
+def _refuse(error: SpikewrightError, /, *_args: Any, **_options: Any) -> None:
+    raise error
 
 
 def __dir__() -> list[str]:

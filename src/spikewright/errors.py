@@ -41,10 +41,23 @@ def import_extra(module: str, extra: str, purpose: str) -> Any:
     try:
         return import_module(module)
     except ImportError as error:
-        raise SpikewrightError(
-            f"{purpose} needs {module.partition('.')[0]} ({error}). In Spikewright's source folder, run: "
-            f"pip install '.[{extra}]'"
-        ) from None
+        raise SpikewrightError(f"{purpose} needs {module.partition('.')[0]} ({error}). {install_advice(extra)}") from None
+
+
+def install_advice(extra: str) -> str:
+    # pip finds Spikewright installed, from wherever it came, and adds only what the extra needs.
+    return f"Install it with: pip install 'spikewright[{extra}]'"
+
+
+@contextmanager
+def needing_pytorch(purpose: str) -> Iterator[None]:
+    """Around the import of a module that imports PyTorch, which is an extra."""
+    try:
+        yield
+    except ModuleNotFoundError as error:
+        if str(error.name).partition(".")[0] != "torch":
+            raise
+        raise SpikewrightError(f"{purpose} needs PyTorch. {install_advice('torch')}") from None
 
 
 @contextmanager

@@ -160,4 +160,4 @@ ctypes.CFUNCTYPE(None)(lambda: signal.default_int_handler(signal.SIGINT, None))(
 def test_a_missing_extra_names_its_install_command(tmp_path):
     code = "import sys; sys.modules['nir'] = None; from spikewright.cli.main import main; main()"
     done = python("-c", code, "export", "heartbeat", "--to", "nir", "-o", tmp_path / "a.nir")
-    assert (done.returncode, "pip install '.[nir]'" in done.stderr) == (1, True)
+    assert (done.returncode, "pip install 'spikewright[nir]'" in done.stderr) == (1, True)

@@ -11,7 +11,7 @@ import typer
 
 from spikewright.cli import demo, ecg, events, hardware, networks, reproduce
 from spikewright.cli.interrupt import end_promptly_on_interrupt
-from spikewright.errors import SpikewrightError, describe
+from spikewright.errors import SpikewrightError, describe, needing_pytorch
 
 # Plain help text spares the import of Rich, which would double the time that `--help` takes.
 app = typer.Typer(no_args_is_help=True, add_completion=False, rich_markup_mode=None, pretty_exceptions_enable=False)
@@ -52,7 +52,8 @@ def main() -> None:
         sys.stdout.reconfigure(errors="backslashreplace")
     warnings.formatwarning = lambda message, *_, **__: f"Warning: {message}\n"
     try:
-        app(prog_name="spikewright")
+        with needing_pytorch("This command"):
+            app(prog_name="spikewright")
     except (SpikewrightError, OSError) as error:
         sys.exit(f"Error: {describe(error)}")
     except KeyboardInterrupt:

@@ -2,6 +2,7 @@
 
 from typing import TYPE_CHECKING
 
+from spikewright.errors import needing_pytorch
 from spikewright.network.circuit import Circuit
 
 if TYPE_CHECKING:
@@ -20,7 +21,8 @@ def compiled_engine(circuit: Circuit, early_exit: bool = False) -> "CompiledEngi
 
 
 def tensor_engine(circuit: Circuit, early_exit: bool = False, device: str = "cpu") -> "TensorEngine":
-    from spikewright.engine.rate.tensor import TensorRates
-    from spikewright.engine.temporal.tensor import TensorLevels
+    with needing_pytorch("The tensor engine"):
+        from spikewright.engine.rate.tensor import TensorRates
+        from spikewright.engine.temporal.tensor import TensorLevels
 
     return (TensorRates if circuit.is_rate_coded else TensorLevels)(circuit, early_exit, device)

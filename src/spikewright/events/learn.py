@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from spikewright.errors import SpikewrightError, naming
+from spikewright.errors import SpikewrightError, needing_pytorch, naming
 from spikewright.events.arrays import EVENT, as_events
 from spikewright.events.dataset import Dataset, Labelled, LabelledArray, LabelledFile, find_dataset
 from spikewright.events.formats import put_in_order
@@ -42,8 +42,9 @@ def train(
         device: "cpu" or "cuda".
         settings: The fields of `EventRecipe`, which are the command's options, such as `epochs` or `symmetries`.
     """
-    from spikewright.events.presets import EventRecipe
-    from spikewright.events.training import train_events
+    with needing_pytorch("Training"):
+        from spikewright.events.presets import EventRecipe
+        from spikewright.events.training import train_events
 
     symmetries = settings.pop("symmetries", ())
     symmetries = symmetries.replace(",", " ").split() if isinstance(symmetries, str) else symmetries

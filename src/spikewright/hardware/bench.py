@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from spikewright.engine.result import labels_of
-from spikewright.errors import SpikewrightError, require_count, warn
+from spikewright.errors import SpikewrightError, install_advice, require_count, warn
 from spikewright.evaluation.metrics import checked_labels
 from spikewright.hardware import power
 from spikewright.hardware.devices import DeviceFigures
@@ -70,7 +70,7 @@ def bench(
     truth = checked_labels(y, len(x), snn.class_count)[rows] if y is not None and snn.has_classes else None
     x = as_float32(x[rows])
     if not runners and (missing := [kind for kind in MODULES if not is_installed(kind)]):
-        note(f"Not installed: {', '.join(missing)}. In Spikewright's source folder, run: pip install '.[bench]'")
+        note(f"Not installed: {', '.join(missing)}. {install_advice('bench')}")
     expected, made, labels = snn.float_network.run(x), [], []
     for spec in runners or filter(is_installed, MODULES):
         try:

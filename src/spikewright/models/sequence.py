@@ -12,7 +12,7 @@ import numpy as np
 from spikewright.engine.sequence.base import SequenceEngine
 from spikewright.engine.sequence.reference import ReferenceEngine
 from spikewright.engine.sequence.result import SequenceResult
-from spikewright.errors import SpikewrightError, require_choice, require_count
+from spikewright.errors import SpikewrightError, needing_pytorch, require_choice, require_count
 from spikewright.network.batches import checked_sequences
 from spikewright.network.sequence import SequenceCircuit
 from spikewright.network.storage.files import write_model
@@ -100,7 +100,8 @@ class SequenceNetwork:
     def _engine(self, name: str, device: str) -> SequenceEngine:
         require_choice("engine", name, ("cpu", "tensor", "float"))
         if name == "tensor":
-            from spikewright.engine.sequence.tensor import TensorSequences
+            with needing_pytorch("The tensor engine"):
+                from spikewright.engine.sequence.tensor import TensorSequences
 
             return TensorSequences(self.circuit, device)
         if device != "cpu":

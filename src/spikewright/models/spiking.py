@@ -11,7 +11,7 @@ import numpy as np
 from spikewright.engine.base import Engine
 from spikewright.engine.choice import compiled_engine, tensor_engine
 from spikewright.engine.result import Recording, Result, Shapes
-from spikewright.errors import SpikewrightError, require_choice, require_count
+from spikewright.errors import SpikewrightError, needing_pytorch, require_choice, require_count
 from spikewright.network.circuit import Circuit
 from spikewright.network.float_network import Network
 from spikewright.network.neurons import IntegrateAndFire
@@ -153,7 +153,8 @@ class SpikingNetwork:
 
     def to_torch(self) -> "SpikingModule":
         """A `torch.nn.Module` that gives the same logits, and whose layers NeuroBench's hooks can count."""
-        from spikewright.engine.torch_view import SpikingModule
+        with needing_pytorch("to_torch"):
+            from spikewright.engine.torch_view import SpikingModule
 
         return SpikingModule(self.circuit, self.float_network)
 
