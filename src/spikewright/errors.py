@@ -41,7 +41,9 @@ def import_extra(module: str, extra: str, purpose: str) -> Any:
     try:
         return import_module(module)
     except ImportError as error:
-        raise SpikewrightError(f"{purpose} needs {module.partition('.')[0]} ({error}). {install_advice(extra)}") from None
+        raise SpikewrightError(
+            f"{purpose} needs {module.partition('.')[0]} ({error}). {install_advice(extra)}"
+        ) from None
 
 
 def install_advice(extra: str) -> str:

@@ -5,7 +5,7 @@ from sequences import chain, dense, number, random_circuit, random_frames
 
 from spikewright.conversion.sequence import from_float
 from spikewright.exporters.c.folder import write_folder
-from spikewright.exporters.c.sequences import sequence_to_c
+from spikewright.exporters.sequence_to_c import sequence_to_c
 from spikewright.network.sequence import NeuronLayer
 
 

@@ -255,7 +255,7 @@ def _checked_tflite(network: Any, x: Any) -> tuple[bytes, str]:
 
 def _export_c(network: Any, x: Any, folder: Path, name: str, as_json: bool) -> None:
     from spikewright.exporters.c.folder import write_folder
-    from spikewright.exporters.c.sequences import sequence_to_c
+    from spikewright.exporters.sequence_to_c import sequence_to_c
     from spikewright.exporters.to_c import TEST_VECTORS, to_c
     from spikewright.hardware.bench import noise_for
 

@@ -3,7 +3,6 @@
 from dataclasses import dataclass
 from numbers import Real
 
-from spikewright.conversion.rate.calibrate import CORRECTIONS
 from spikewright.errors import SpikewrightError, require_choice, require_count
 from spikewright.evaluation.tasks import TASKS
 from spikewright.exporters.nir_readers import reader_named
@@ -11,6 +10,9 @@ from spikewright.network.codes import CODE_NAMES, MOST_TIMESTEPS, RadixCode, Rat
 from spikewright.network.neurons import IntegrateAndFire
 
 _OF_THE_RATE_CODE = ("timesteps", "neuron", "reset", "normalise", "percentile", "calibrate", "exit_loss")
+
+CORRECTIONS = ("gain", "bias", "potential")
+"""What can correct a rate-coded layer's mean rates."""
 
 
 @dataclass

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, fields
 from io import BytesIO
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -29,7 +30,7 @@ class TaughtLog(BeatLog):
     is_corrected: np.ndarray | None = None
 
     @staticmethod
-    def after(log: BeatLog, **changes: np.ndarray) -> "TaughtLog":
+    def after(log: BeatLog, **changes: Any) -> "TaughtLog":
         return TaughtLog(**{each.name: getattr(log, each.name) for each in fields(BeatLog)} | changes)
 
     def table(self) -> bytes:

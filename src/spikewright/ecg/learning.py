@@ -15,7 +15,7 @@ The number of replays limits each weight, so that one wrong label is outvoted by
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -163,7 +163,12 @@ class Learner:
         self._network, self._digest = network, _digest(network.model)
         inputs = network.spike_counts(np.zeros((0, FEATURES), np.float32)).shape[1]
         classes = len(network.model.class_names or ())
-        fields = [("prototypes", "i1", inputs), ("potentials", "i4", classes), ("labels", "i1"), ("traces", "i1")]
+        fields: list[Any] = [
+            ("prototypes", "i1", inputs),
+            ("potentials", "i4", classes),
+            ("labels", "i1"),
+            ("traces", "i1"),
+        ]
         self._learning = None if earlier is None else Learning.load(earlier, network.model)
         self._neurons = np.zeros(len(self._learning.labels) if self._learning else 0, [("seconds", "f8"), *fields])
         if self._learning:

@@ -195,10 +195,8 @@ def heart_facts(summary: dict[str, Any]) -> list[tuple[str, str]]:
     return [(title, form.format(figures[key])) for key, (title, form) in forms.items() if figures.get(key) is not None]
 
 
-def label_recording(
-    recording: Recording, model: Model, watch: Watcher | None = None, **models: Model | None
-) -> BeatLog:
-    """`models` are the monitor's other networks. Beats take 13 bytes each, so weeks fit."""
+def label_recording(recording: Recording, model: Model, watch: Watcher | None = None, **models: Any) -> BeatLog:
+    """`models` are the monitor's other networks, and its learning. Beats take 13 bytes each, so weeks fit."""
     monitor = Monitor(recording.fs or 0, model, **models)
     samples, labels, confidences, spans, episodes = array("q"), array("b"), array("f"), [], []
     for chunk in chain(recording.chunks, [None]):

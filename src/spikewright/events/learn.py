@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from spikewright.errors import SpikewrightError, needing_pytorch, naming
+from spikewright.errors import SpikewrightError, naming, needing_pytorch
 from spikewright.events.arrays import EVENT, as_events
 from spikewright.events.dataset import Dataset, Labelled, LabelledArray, LabelledFile, find_dataset
 from spikewright.events.formats import put_in_order

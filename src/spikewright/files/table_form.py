@@ -5,12 +5,14 @@ import re
 from dataclasses import dataclass
 from itertools import zip_longest
 from statistics import mode
+from typing import TypeVar
 
 import numpy as np
 
 SPACES = r"\s+"
 ONE_COLUMN = "\x1f"  # a separator that no line holds
-MISSING = ["nan", "NaN", "NAN", "NA", "N/A", "n/a", "null", "NULL", "None", "-", ""]
+_NANS = "nan", "NaN", "NAN"
+MISSING = [*_NANS, "NA", "N/A", "n/a", "null", "NULL", "None", "-", ""]
 LOCAL_DATE = r"^\d\d?[./]\d\d?[./]\d{2,4},? "
 INDEX_NAME = re.compile(r"id|idx|index|unnamed: [\d.]+", re.IGNORECASE)
 # With the typographic minus and dash, so that such a cell is named as a fault instead of being taken for a title.
@@ -20,6 +22,7 @@ _CLOCK = re.compile(rf"\[?(\d{{4}}[-/]\d\d[-/]\d\d[T ]|{LOCAL_DATE[1:]})?\d+:\d\
 _UNIT = re.compile(r"[(\[]?([mµμun]?[VWAs]|px|sec)[)\]]?")
 _JUDGED_ROWS = 200
 Row = list[str]
+Item = TypeVar("Item")
 
 
 @dataclass(frozen=True)
@@ -78,44 +81,68 @@ def _form_of(lines: list[str], is_one_column: bool) -> Form | None:
     except csv.Error:
         return None
     candidates = [row for row in rows if _value_share(row) >= 0.5]
-    if not candidates:
+    pattern = _DataPattern.of(candidates) if candidates else None
+    start = pattern.first_row(rows) if pattern else None
+    if pattern is None or start is None:
         return None
-    # Titles are at the top, so the last rows show what data looks like.
-    typical = candidates[len(candidates) // 2 :][-_JUDGED_ROWS:]
-    width = mode(len(row) for row in (typical if len(typical) > 2 else candidates[len(candidates) == 2 :]))
-    texts = {
-        column
-        for column, cells in enumerate(zip_longest(*typical, fillvalue=""))
-        if {*cells} - {*MISSING} and _value_share(list(cells)) < 0.5
-    }
-
-    def is_data(row: Row, before: Row) -> bool:
-        share = _value_share([cell for column, cell in enumerate(row) if column not in texts])
-        # One bad cell does not make a row a title, but "Software version, 1.9" is one.
-        if share == 0.5 and len(row) == width:
-            is_under_header = len(_trimmed(before)) == width and _value_share(before) == 0
-            return _is_value(row[0]) or (is_under_header and any(map(str.isdigit, row[0])))
-        return 2 * len(row) > width and share > 0.5
-
-    start = next((index for index, row in enumerate(rows) if is_data(row, rows[index - 1] if index else [])), None)
-    if start is None:
-        return None
-    start += len(candidates) > 1 and _is_numbered_header(rows[start])
-    while start and rows[start - 1] and {*rows[start - 1]} <= {*MISSING[:3], ""} and lines[start - 1].strip():
-        start -= 1  # A recording may start with a gap.
+    if len(candidates) > 1 and _is_numbered_header(rows[start]):
+        start += 1
+    while start and _is_gap(rows[start - 1], lines[start - 1]):  # A recording may start with one.
+        start -= 1
     body = rows[start:]
-    if len(body) <= 2:
-        width = max(map(len, body), default=width)
+    width = pattern.width if len(body) > 2 else max(map(len, body), default=pattern.width)
     names = _names([row for row in rows[:start] if any(row)], body, width, separator)
-    columns = [[cell for cell in cells if cell] for cells in zip_longest(*body, [""] * len(names), fillvalue="")][
-        : len(names)
-    ]
+    columns = [[row[column] for row in body if row[column:] and row[column]] for column in range(len(names))]
     filled = [column for column, cells in enumerate(columns) if cells]
-    has_commas = any("," in cell and _NUMBER.fullmatch(cell) for row in body for cell in row)
-    numeric = [column for column in filled if column not in texts]
+    has_decimal_commas = any("," in cell and _NUMBER.fullmatch(cell) for row in body for cell in row)
     return Form(
-        separator, "," if has_commas else ".", start, names, filled, numeric, [(*cells, "")[0] for cells in columns]
+        separator,
+        decimal="," if has_decimal_commas else ".",
+        start=start,
+        names=names,
+        filled=filled,
+        numeric=[column for column in filled if column not in pattern.text_columns],
+        first_cells=[cells[0] if cells else "" for cells in columns],
     )
+
+
+@dataclass(frozen=True)
+class _DataPattern:
+    """What a table's rows of data look like, as against its titles."""
+
+    width: int
+    text_columns: set[int]
+
+    @staticmethod
+    def of(candidates: list[Row]) -> "_DataPattern":
+        """From the rows that are at least half numbers. Titles are at the top, so the last ones are judged."""
+        typical = _last_half(candidates)
+        # Of very few rows all count, but of two the first may be a header.
+        counted = typical if len(typical) > 2 else candidates[1:] if len(candidates) == 2 else candidates
+        columns = enumerate(zip_longest(*typical, fillvalue=""))
+        texts = {column for column, cells in columns if {*cells} - {*MISSING} and _value_share(list(cells)) < 0.5}
+        return _DataPattern(mode(map(len, counted)), texts)
+
+    def first_row(self, rows: list[Row]) -> int | None:
+        pairs = enumerate(zip(rows, [[], *rows], strict=False))
+        return next((index for index, (row, before) in pairs if self._is_data(row, before)), None)
+
+    def _is_data(self, row: Row, before: Row) -> bool:
+        share = _value_share([cell for column, cell in enumerate(row) if column not in self.text_columns])
+        # One bad cell does not make a row a title, but "Software version, 1.9" is one.
+        if share == 0.5 and len(row) == self.width:
+            is_under_header = len(_trimmed(before)) == self.width and _value_share(before) == 0
+            return _is_value(row[0]) or (is_under_header and any(map(str.isdigit, row[0])))
+        return 2 * len(row) > self.width and share > 0.5
+
+
+def _last_half(items: list[Item]) -> list[Item]:
+    return items[len(items) // 2 :][-_JUDGED_ROWS:]
+
+
+def _is_gap(row: Row, line: str) -> bool:
+    """Whether a line that is not blank holds only NaN and empty cells."""
+    return bool(row and line.strip()) and {*row} <= {*_NANS, ""}
 
 
 def _is_numbered_header(row: Row) -> bool:
@@ -143,7 +170,7 @@ def _names(titles: list[Row], body: list[Row], width: int, separator: str) -> li
 def _find_separator(lines: list[str]) -> str:
     """Commas come after semicolons and tabs, beside which they are decimal marks."""
     filled = [line for line in lines if line.strip(' \t,;"')]
-    recent = filled[len(filled) // 2 :][-_JUDGED_ROWS:]
+    recent = _last_half(filled)
     for separator in (";", "\t", ",", SPACES):
         rows = [
             row for row in (_cells(line, separator) for line in recent) if len(row) > 1 and _value_share(row) >= 0.5

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from spikewright.errors import SpikewrightError, import_extra, require_choice
+from spikewright.errors import SpikewrightError, import_extra, needing_pytorch, require_choice
 from spikewright.importers.onnx_runtime import onnx_session
 from spikewright.models.spiking import SpikingNetwork
 from spikewright.runtime.progress import progress
@@ -62,7 +62,8 @@ def _spiking(snn: SpikingNetwork, _x: np.ndarray, _device: str) -> Runner:
 
 
 def _pytorch(snn: SpikingNetwork, _x: np.ndarray, device: str) -> Runner:
-    import torch
+    with needing_pytorch("The PyTorch runner"):
+        import torch
 
     from spikewright.engine.tensor import checked_device
     from spikewright.exporters.to_torch import to_torch

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from safetensors import SafetensorError, safe_open
 
-from spikewright.errors import SpikewrightError, naming
+from spikewright.errors import SpikewrightError, naming, needing_pytorch
 from spikewright.files.formats import Format, format_of
 from spikewright.importers.unread import unread_format
 from spikewright.models.loading import load_as
@@ -101,7 +101,8 @@ def _import_file(path: Path, samples: Inputs) -> Network | None:
     """None for what may be Spikewright's own format."""
     kind = format_of(path)
     if kind is Format.EXPORTED:
-        from spikewright.importers.exported import import_exported
+        with needing_pytorch("Reading a torch.export file"):
+            from spikewright.importers.exported import import_exported
 
         return import_exported(path, samples)
     if kind in (Format.KERAS, Format.HDF5):

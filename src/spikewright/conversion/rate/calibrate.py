@@ -14,7 +14,6 @@ from spikewright.network.kernel import Kernel
 from spikewright.network.neurons import IntegrateAndFire
 from spikewright.network.populations import NEVER, InputCoding, Population, Projection
 
-CORRECTIONS = ("gain", "bias", "potential")
 _MOST_SAMPLES = 1024
 _MOST_NEURONS = 1 << 23  # over all samples
 _PRIOR_RATE = 1.0  # added to both sums of rates, so that a channel that rarely fires is barely changed

@@ -17,7 +17,7 @@ def response(counts: np.ndarray, prototype: np.ndarray, responses: np.ndarray) -
     for index in range(len(counts)):
         difference = np.int16(counts[index] - prototype[index])
         distance = np.int32(distance + difference * difference)
-    return responses[min(distance, len(responses) - 1)]
+    return responses[min(int(distance), len(responses) - 1)]
 
 
 @called

@@ -105,76 +105,89 @@ def _list_active(sent: Lanes, tile: int, block_starts: Pointer, active: Pointer)
 
 
 @inlined
-def _run_window(
-    table: Pointer,
-    constants: Pointer,
-    weights: Pointer,
-    scratch: Pointer,
-    first_step: int,
-    window: int,
-    tracing: int,
-    trace: Pointer,
-    first_traced: int,
+def _start_tile(fixed: Pointer, state: Pointer) -> None:
+    store(at(state, plan.DRIVE), load(at(fixed, plan.BIAS), TILE))
+    store(at(state, plan.POTENTIAL), load(at(fixed, plan.START), TILE))
+    store(at(state, plan.COUNT), splat(0, 32, TILE))
+    store(at(state, plan.RETRACTED), splat(0, 32, TILE))
+
+
+@inlined
+def _add_up_currents(
+    table: Pointer, scratch: Pointer, memory: tuple, tile: int, state: Pointer, steps: int, is_first: bool
+) -> tuple[Pointer, int]:
+    """Do a tile's tasks for a window. Returns where its currents are, and how far apart those of the steps lie."""
+    first_tasks, (runs, weights) = at(table, table[plan.FIRST_TASKS]), memory[:2]
+    # A tile that hears no spikes has its drive as the current of every step.
+    drive = at(state, plan.DRIVE)
+    currents, stride, pool_taps = drive, 0, 0
+    for index in range(first_tasks[tile], first_tasks[tile + 1]):
+        task = at(table, table[plan.TASKS] + index * TASK_FIELDS)
+        if task[plan.KIND] == packing.ANALOGUE:
+            if is_first:
+                add_input(task, runs, weights, view(at(scratch, table[plan.CODED_INPUT]), np.int16), drive)
+                if table[plan.BIAS_MANTISSA]:
+                    _round_to_bias(at(drive, task[plan.LANE]), table[plan.BIAS_MANTISSA], table[plan.BIAS_EXPONENT])
+            continue
+        if stride == 0:
+            store_rows(scratch, TILE, WINDOW, load_rows(drive, 0, WINDOW, TILE))
+            currents, stride = scratch, TILE
+        if task[plan.KIND] == packing.POOL_TAP:
+            totals = at(scratch, table[plan.POOL_TOTALS] + task[plan.LANE])
+            end_pool_tap(currents, totals, steps, is_first, pool_taps == 0)
+            pool_taps += 1
+        else:
+            add_spikes(task, steps, memory, currents)
+    if pool_taps:
+        end_pool(currents, at(state, plan.COUNT), steps)
+    return currents, stride
+
+
+@inlined
+def _fire_tile(
+    table: Pointer, tile: int, neurons: tuple, steps: int, tracing: tuple, block_starts: Pointer, active: Pointer
 ) -> None:
-    trace_width = (table[plan.TILE_COUNT] - first_traced) * TILE
+    """Update a tile's neurons, and list those that fired. Constant arguments give common cases loops of their own."""
     signed, hard_reset, is_strict = table[plan.SIGNED] != 0, table[plan.HARD_RESET] != 0, table[plan.IS_STRICT] != 0
-    mantissa, exponent = table[plan.BIAS_MANTISSA], table[plan.BIAS_EXPONENT]
-    first_tasks, tasks = at(table, table[plan.FIRST_TASKS]), at(table, table[plan.TASKS])
+    limit = table[plan.LIMIT] if tile < table[plan.READOUT_TILE] else table[plan.READOUT_LIMIT]
+    traced, trace, _ = tracing
+    untraced = NOTHING, trace, 0
+    if traced != NOTHING or hard_reset or is_strict or limit:
+        sent = _update(neurons, steps, (signed, hard_reset, is_strict, limit), _LISTED, tracing)
+    elif signed:
+        sent = _update(neurons, steps, _SIGNED, _LISTED, untraced)
+    elif table[table[plan.TILE_IS_LISTED] + tile]:
+        sent = _update(neurons, steps, _BINARY, _LISTED, untraced)
+    else:
+        _update(neurons, steps, _BINARY, _UNLISTED, untraced)
+        block_starts[(tile + 1) * (TILE // BLOCK)] = block_starts[tile * (TILE // BLOCK)]
+        return
+    _list_active(sent, tile, block_starts, active)
+
+
+@inlined
+def _run_window(
+    table: Pointer, constants: Pointer, weights: Pointer, scratch: Pointer, first_step: int, window: int, tracing: tuple
+) -> None:
+    """Run every tile for `window` steps. `tracing` is what to trace, where to put it, and from which tile on."""
+    traced, trace, first_traced = tracing
+    trace_width = (table[plan.TILE_COUNT] - first_traced) * TILE
     states, spikes = at(scratch, table[plan.STATES]), view(at(scratch, table[plan.SPIKES]), np.int16)
     block_starts, active = at(scratch, table[plan.BLOCK_STARTS]), at(scratch, table[plan.ACTIVE_PAIRS])
-    coded, runs = view(at(scratch, table[plan.CODED_INPUT]), np.int16), at(table, table[plan.RUNS])
     bits = view(at(scratch, table[plan.SPIKE_BITS]), np.int64)
-    memory = runs, weights, spikes, bits, block_starts, active
+    memory = at(table, table[plan.RUNS]), weights, spikes, bits, block_starts, active
     for tile in range(table[plan.TILE_COUNT]):
         fixed, state = at(constants, tile * plan.CONSTANT_SIZE), at(states, tile * plan.STATE_SIZE)
         steps = max(min(window, table[table[plan.TILE_STEPS] + tile] - first_step), 0)
         if first_step == 0:
-            store(at(state, plan.DRIVE), load(at(fixed, plan.BIAS), TILE))
-            store(at(state, plan.POTENTIAL), load(at(fixed, plan.START), TILE))
-            store(at(state, plan.COUNT), splat(0, 32, TILE))
-            store(at(state, plan.RETRACTED), splat(0, 32, TILE))
-
-        # A tile that hears no spikes has its drive as the current of every step.
-        currents, stride, taps = at(state, plan.DRIVE), 0, 0
-        for index in range(first_tasks[tile], first_tasks[tile + 1]):
-            task = at(tasks, index * TASK_FIELDS)
-            if task[plan.KIND] == packing.ANALOGUE:
-                if first_step == 0:
-                    add_input(task, runs, weights, coded, at(state, plan.DRIVE))
-                    if mantissa:
-                        _round_to_bias(at(state, plan.DRIVE + task[plan.LANE]), mantissa, exponent)
-                continue
-            if stride == 0:
-                store_rows(scratch, TILE, WINDOW, load_rows(currents, 0, WINDOW, TILE))
-                currents, stride = scratch, TILE
-            if task[plan.KIND] == packing.POOL_TAP:
-                totals = at(scratch, table[plan.POOL_TOTALS] + task[plan.LANE])
-                end_pool_tap(currents, totals, steps, first_step == 0, taps == 0)
-                taps += 1
-            else:
-                add_spikes(task, steps, memory, currents)
-        if taps:
-            end_pool(currents, at(state, plan.COUNT), steps)
-
-        is_looked_up = table[table[plan.TILE_IS_LOOKED_UP] + tile] != 0
+            _start_tile(fixed, state)
+        currents, stride = _add_up_currents(table, scratch, memory, tile, state, steps, first_step == 0)
         own_spikes, own_bits = at(spikes, tile * WINDOW * TILE), at(bits, tile * WINDOW)
+        is_looked_up = table[table[plan.TILE_IS_LOOKED_UP] + tile] != 0
         neurons = fixed, state, currents, stride, own_spikes, own_bits, is_looked_up
-        traced = tracing if tile >= first_traced else NOTHING
         into = at(trace, first_step * trace_width + (tile - first_traced) * TILE)
-        limit = table[plan.LIMIT] if tile < table[plan.READOUT_TILE] else table[plan.READOUT_LIMIT]
-        untraced = NOTHING, into, 0
-        # Constant arguments give the common cases loops of their own.
-        if traced != NOTHING or hard_reset or is_strict or limit:
-            sent = _update(neurons, steps, (signed, hard_reset, is_strict, limit), _LISTED, (traced, into, trace_width))
-        elif signed:
-            sent = _update(neurons, steps, _SIGNED, _LISTED, untraced)
-        elif table[table[plan.TILE_IS_LISTED] + tile]:
-            sent = _update(neurons, steps, _BINARY, _LISTED, untraced)
-        else:
-            _update(neurons, steps, _BINARY, _UNLISTED, untraced)
-            block_starts[(tile + 1) * (TILE // BLOCK)] = block_starts[tile * (TILE // BLOCK)]
-            continue
-        _list_active(sent, tile, block_starts, active)
+        own_tracing = traced if tile >= first_traced else NOTHING, into, trace_width
+        _fire_tile(table, tile, neurons, steps, own_tracing, block_starts, active)
 
 
 @inlined
@@ -236,7 +249,7 @@ def run_samples(
             while end < min(done + WINDOW, steps) and margins[end - 1] == np.inf:
                 end += 1
             _run_window(
-                table, pointer(constants), pointer(weights), scratch, done, end - done, tracing, into, first_traced
+                table, pointer(constants), pointer(weights), scratch, done, end - done, (tracing, into, first_traced)
             )
             done = end
             margin, summed = margins[done - 1], min(done, table[plan.LOGIT_STEPS])

@@ -1,6 +1,7 @@
 """A circuit as the flat tables that the compiled engine reads. One compiled kernel serves every network."""
 
 from dataclasses import astuple, dataclass
+from typing import Any
 
 import numpy as np
 
@@ -13,7 +14,7 @@ from spikewright.errors import SpikewrightError
 from spikewright.network.circuit import Circuit
 from spikewright.network.float_network import INPUT
 from spikewright.network.neurons import IntegrateAndFire
-from spikewright.network.populations import NEVER
+from spikewright.network.populations import NEVER, Projection
 
 WINDOW = 8
 """Steps that a layer runs before the next one does."""
@@ -61,7 +62,8 @@ def make_plan(circuit: Circuit, exit_margins: np.ndarray) -> Plan:
     if slot_count > MOST_SLOTS:
         raise SpikewrightError(f"the network needs {slot_count:,} neurons; the engine's limit is {MOST_SLOTS:,}")
     tiles, readout = slot_count // TILE, layouts[circuit.readout.name]
-    first_tasks, tasks, runs, weights, is_read = _tasks(circuit, layouts, tiles)
+    gathered = _Runs(circuit, layouts, tiles)
+    first_tasks, tasks, runs = gathered.as_tasks()
     order, offsets, gains = _input_tables(circuit, layouts[INPUT])
     logit_slots = readout.slots.ravel()[circuit.output_order]
     exit_margins = np.pad(exit_margins, (0, circuit.run_steps - circuit.timesteps), constant_values=np.inf)
@@ -74,7 +76,7 @@ def make_plan(circuit: Circuit, exit_margins: np.ndarray) -> Plan:
         each.ravel().view(np.int64) for each in (offsets, gains, circuit.logit_units, exit_margins)
     )
     sections = [first_tasks, tasks, runs, order, offsets, gains, logit_slots, units, margins]
-    sections += [np.array(unremarkable_range(circuit.input)), tile_steps, *is_read]
+    sections += [np.array(unremarkable_range(circuit.input)), tile_steps, gathered.is_listed, gathered.is_looked_up]
     scratch = [
         2 * WINDOW * TILE,
         tiles * STATE_SIZE,
@@ -97,7 +99,7 @@ def make_plan(circuit: Circuit, exit_margins: np.ndarray) -> Plan:
         *scratch_starts,
     ]
     table = np.concatenate([header, *(section.ravel() for section in sections)], dtype=np.int64)
-    return Plan(table, _constants(circuit, layouts, tiles), weights, layouts, int(scratch_size))
+    return Plan(table, _constants(circuit, layouts, tiles), gathered.weights, layouts, int(scratch_size))
 
 
 def _input_tables(circuit: Circuit, layout: Layout) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
@@ -122,35 +124,50 @@ def _constants(circuit: Circuit, layouts: dict[str, Layout], tiles: int) -> np.n
     return constants
 
 
-def _tasks(circuit: Circuit, layouts: dict[str, Layout], tiles: int) -> tuple[np.ndarray, ...]:
-    """Each tile's first task, the tasks, their runs, the weights that those point into, and how each tile is read."""
-    is_read = np.zeros((2, tiles), np.int64)  # as listed pairs, and through tables
-    # Rows of tile, pool tap, kind and lane, which name a task, and then a run's fields. The first closes the list.
-    rows, weights, used = [np.array([[tiles, 0, ANALOGUE, 0, 0, 0, 0]])], [np.zeros(0, np.int16)], 0
-    for population in circuit.populations:
-        target = layouts[population.name]
-        for index, projection in enumerate(population.projections):
-            source, tap = layouts[projection.source], index * population.is_max_pool
-            for kind, packed, width, runs in packed_runs(circuit, projection, source, target):
-                (slot, first, end, origin), is_tabled = runs.T, kind in (NARROW_TABLES, WIDE_TABLES)
-                granule = BYTE if is_tabled else source.granule
-                run = first // granule, end // granule, used - origin * width
-                if kind != ANALOGUE:
-                    is_read[int(is_tabled), source.first // TILE : source.end // TILE] = 1
-                rows.append(np.stack(np.broadcast_arrays(slot // TILE, tap, kind, slot % TILE, *run), axis=1))
-                weights.append(packed.ravel())
-                used += packed.size
-                if used % (2 * BLOCK):  # keeps every row of paired weights on one cache line
-                    weights.append(np.zeros(BLOCK, np.int16))
-                    used += BLOCK
-            if population.is_max_pool:
-                pooling = np.arange(target.first // TILE, target.end // TILE)
-                rows.append(np.stack(np.broadcast_arrays(pooling, tap, POOL_TAP, 0, 0, 0, 0), axis=1))
-    table = np.concatenate(rows)
-    table = table[np.lexsort(table[:, 3::-1].T)]
-    first_runs = np.flatnonzero(np.diff(table[:, :4], axis=0, prepend=-1).any(axis=1))
-    tasks = np.column_stack([table[first_runs, 2:4], first_runs])
-    pool_taps = np.flatnonzero(tasks[:, KIND] == POOL_TAP)
-    tasks[pool_taps, LANE] = np.arange(len(pool_taps)) * TILE
-    first_tasks = np.searchsorted(table[first_runs, 0], np.arange(tiles + 1))
-    return first_tasks, tasks, table[:, 4:], np.concatenate(weights, out=aligned(used, np.int16)), is_read
+class _Runs:
+    """Gathers the runs of all projections, and the weights that they point into."""
+
+    def __init__(self, circuit: Circuit, layouts: dict[str, Layout], tiles: int) -> None:
+        self._circuit, self._layouts = circuit, layouts
+        self.is_listed, self.is_looked_up = np.zeros((2, tiles), np.int64)  # how each tile's spikes are read
+        self._weights, self._weight_count = [np.zeros(0, np.int16)], 0
+        self._rows: list[np.ndarray] = []
+        self._add_rows(tile=[tiles], tap=0, kind=ANALOGUE)  # This one closes the list.
+        for population in circuit.populations:
+            target = layouts[population.name]
+            for index, projection in enumerate(population.projections):
+                self._add_projection(projection, target, tap=index if population.is_max_pool else 0)
+                if population.is_max_pool:
+                    self._add_rows(np.arange(target.first // TILE, target.end // TILE), index, POOL_TAP)
+
+    def _add_rows(self, tile: Any, tap: int, kind: int, lane: Any = 0, run: tuple[Any, ...] = (0, 0, 0)) -> None:
+        """The first four name a task. `tap` is the place in a max pool's window."""
+        self._rows.append(np.stack(np.broadcast_arrays(tile, tap, kind, lane, *run), axis=1))
+
+    def _add_projection(self, projection: Projection, target: Layout, tap: int) -> None:
+        source = self._layouts[projection.source]
+        for kind, packed, width, runs in packed_runs(self._circuit, projection, source, target):
+            (slot, first, end, origin), is_tabled = runs.T, kind in (NARROW_TABLES, WIDE_TABLES)
+            granule = BYTE if is_tabled else source.granule
+            run = first // granule, end // granule, self._weight_count - origin * width
+            self._add_rows(slot // TILE, tap, kind, slot % TILE, run)
+            if kind != ANALOGUE:
+                (self.is_looked_up if is_tabled else self.is_listed)[source.first // TILE : source.end // TILE] = 1
+            # The padding keeps every row of paired weights on one cache line.
+            self._weights.append(np.pad(packed.ravel(), (0, BLOCK if packed.size % (2 * BLOCK) else 0)))
+            self._weight_count += self._weights[-1].size
+
+    @property
+    def weights(self) -> np.ndarray:
+        return np.concatenate(self._weights, out=aligned(self._weight_count, np.int16))
+
+    def as_tasks(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """Each tile's first task, the tasks, and their runs. A task has the runs of one tile, tap, kind and lane."""
+        names, runs = np.split(np.concatenate(self._rows), [-RUN_FIELDS], axis=1)
+        order = np.lexsort(names.T[::-1])
+        first_runs = np.flatnonzero(np.diff(names[order], axis=0, prepend=-1).any(axis=1))
+        tile, _, kind, lane = names[order[first_runs]].T
+        is_pool_tap = kind == POOL_TAP
+        lane[is_pool_tap] = np.arange(is_pool_tap.sum()) * TILE  # where its totals lie in the scratch memory
+        first_tasks = np.searchsorted(tile, np.arange(len(self.is_listed) + 1))
+        return first_tasks, np.column_stack([kind, lane, first_runs]), runs[order]

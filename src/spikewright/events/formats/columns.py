@@ -131,19 +131,29 @@ def open_text(path: Path) -> EventFile:
     return from_table(Table(path))
 
 
+def _event_columns(table: Table) -> tuple[list[int], list[str]]:
+    """The table's columns that may hold t, x, y and p, and their names, which are empty if it gives none."""
+    names = [table.names[column] for column in table.columns]
+    if not find_fields(names):
+        names = _names_in_legend(table.titles, len(names)) or names
+    places = find_fields(names) or [place for place, name in enumerate(names) if not INDEX_NAME.fullmatch(name)]
+    last_title = next((line for line in reversed(table.titles) if line.strip()), "")
+    has_unmatched_header = not any(names) and re.search(r"(?i)\bx\W+y\b|\by\W+x\b", last_title)
+    if not places or has_unmatched_header:
+        raise SpikewrightError(f"its header {last_title[:60]!r} does not fit its {len(names)} columns")
+    columns = [table.columns[place] for place in places]
+    is_seconds = [any(names) and table.is_clock(column) for column in columns]
+    return columns, ["t_s" if is_time else names[place] for place, is_time in zip(places, is_seconds, strict=True)]
+
+
+def _sensor_in_titles(titles: str) -> Sensor | None:
+    bare_size = re.search(r"(?m)^\s*(\d{1,9})[\s,;]+(\d{1,9})[\s,;]*$", titles)  # E2VID's files start with one.
+    return (int(bare_size[1]), int(bare_size[2])) if bare_size else stated_sensor(titles)
+
+
 def from_table(table: Table) -> EventFile:
     path, titles = table.path, "\n".join(table.titles)
-    size = re.search(r"(?m)^\s*(\d{1,9})[\s,;]+(\d{1,9})[\s,;]*$", titles)  # E2VID's files start with one.
-    names = [table.names[column] for column in table.columns]
-    names = names if find_fields(names) else _names_in_legend(table.titles, len(names)) or names
-    sensor = (int(size[1]), int(size[2])) if size else stated_sensor(titles)
-    others = [index for index, name in enumerate(names) if not INDEX_NAME.fullmatch(name)]
-    wanted = [table.columns[index] for index in find_fields(names) or others]
-    last_title = next((line for line in reversed(table.titles) if line.strip()), "")
-    if not wanted or (not any(names) and re.search(r"(?i)\bx\W+y\b|\by\W+x\b", last_title)):
-        raise SpikewrightError(f"its header {last_title[:60]!r} does not fit its {len(names)} columns")
-    named = dict(zip(table.columns, names, strict=True))
-    names = ["t_s" if table.is_clock(column) and any(names) else named[column] for column in wanted]
+    sensor, (wanted, names) = _sensor_in_titles(titles), _event_columns(table)
     if any("(flipped)" in name for name in names):
         raise SpikewrightError(
             "its header says that its polarities are flipped. In jAER, export it without flipPolarity"
