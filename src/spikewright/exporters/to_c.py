@@ -50,8 +50,11 @@ def to_c(snn: SpikingNetwork, samples: np.ndarray, prefix: str = "snn", *, float
     input_size = sum(each.order.size for each in inputs)
     class_scores = prod(output_shapes[0]) * snn.has_classes  # Of several outputs, the first gives the class.
     _add_outputs(circuit, class_scores, tables)
-    helpers = [] if circuit.is_rate_coded else _helpers(layers, memory)
-    parts = len(helpers) + sum(1 + len(each.from_input) + len(each.heard) for each in layers)
+    helpers = _helpers(layers, memory, circuit.is_rate_coded)
+    # In the rate code a helper takes the place of a layer's own loops.
+    parts = len(helpers) * (not circuit.is_rate_coded) + sum(
+        1 + len(each.from_input) + len(each.heard) for each in layers
+    )
     export = Export(
         prefix,
         {},
@@ -97,10 +100,14 @@ def _require_exportable(circuit: Circuit) -> None:
     require_few_weights(circuit.weight_count)
 
 
-def _helpers(layers: list[Layer], memory: Memory) -> list[tuple[str, ...]]:
-    """The functions that the layers of a temporal code call: each one's macro in `kernels.j2`, and its types."""
+def _helpers(layers: list[Layer], memory: Memory, is_rate_coded: bool) -> list[tuple[str, ...]]:
+    """The functions that the layers call: each one's macro in `kernels.j2`, and its types."""
     found: set[tuple[str, ...]] = set()
     for layer in layers:
+        found |= {("dot",) for link in layer.from_input if link.takes_dot}
+        if is_rate_coded:
+            found |= {("add_rows", link.weights.type, "int8_t") for link in layer.from_spikes if link.is_dense}
+            continue
         if layer.fires_in_blocks:
             found.add(("fire", memory.levels[layer.name].type))
         for link, packing in layer.packed_links:

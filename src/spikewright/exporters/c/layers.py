@@ -14,6 +14,8 @@ from spikewright.network.kernel import Grid, Kernel, Pair
 from spikewright.network.populations import Ladder, Population, Projection
 from spikewright.network.synapses import synapse_matrix
 
+_LONG_RUN = 24  # weights
+
 
 @dataclass(frozen=True)
 class Source:
@@ -53,6 +55,19 @@ class Link:
     @property
     def is_depthwise(self) -> bool:
         return self.kernel.is_depthwise and self.kernel.groups > 1
+
+    @property
+    def is_dense(self) -> bool:
+        """Whether its one position hears every neuron of the source."""
+        kernel = self.kernel
+        is_plain = (kernel.size, kernel.padding, kernel.dilation, kernel.groups) == ((1, 1), (0, 0), (1, 1), 1)
+        return is_plain and self.taps == self.source.grid[1:]
+
+    @property
+    def takes_dot(self) -> bool:
+        """Of a link from the input: whether it is left to `dot`, which pays on a long run of 16-bit weights."""
+        run = self.inputs * (self.taps[1] if self.taps_lie_together else 1)
+        return run >= _LONG_RUN and self.weights.dtype == np.int16 and not (self.packing or self.sparse_rows)
 
 
 @dataclass(frozen=True)
