@@ -129,6 +129,14 @@ def test_learning_is_saved_loaded_and_added_to(ecg, started, tmp_path):
     assert len(later.learning.labels) == len(monitor.learning.labels) + 1
 
 
+def test_a_model_is_neither_read_from_a_learning_nor_saved_over_it(started, tmp_path):
+    started[0].learning.save(tmp_path / "anna")
+    with pytest.raises(sw.SpikewrightError, match="saved learning, not a model"):
+        sw.load(tmp_path / "anna")
+    with pytest.raises(sw.SpikewrightError, match="not a Spikewright model"):
+        sw.load("heartbeat").save(tmp_path / "anna")
+
+
 def test_learning_is_not_mistaken_for_a_model_or_used_with_another(started, tmp_path):
     monitor, model_file, path = teach(*started), tmp_path / "model.safetensors", tmp_path / "anna.safetensors"
     other = replace(monitor.model, circuit=monitor.model.circuit.with_timesteps(16))

@@ -47,6 +47,12 @@ def test_stored_event_models_give_the_results_they_gave_when_written(name, tmp_p
         assert np.array_equal(recomputed(sw.load(path), [expected["events"]])[0], expected["logits"])
 
 
+def test_a_stored_network_in_time_gives_the_outputs_it_gave_when_written():
+    snn, expected = sw.load(STORED / "format2-sequence.safetensors"), np.load(STORED / "format2-sequence.npz")
+    assert np.array_equal(snn.run_sequence(expected["x"]).outputs, expected["outputs"])
+    assert snn.run_sequence(expected["x"], engine="float").outputs == pytest.approx(expected["float_outputs"], abs=1e-4)
+
+
 def test_no_flipped_bit_in_the_header_changes_a_model_unnoticed(tmp_path):
     sw.load(STORED / "format1-branches.safetensors").save(tmp_path / "whole")
     whole = (tmp_path / "whole").read_bytes()

@@ -80,9 +80,9 @@ def classify(
     """Find the episodes of a raw recording, and label its beats."""
     from spikewright.ecg.annotations import wfdb_annotations
     from spikewright.ecg.formats.recordings import recording_name, recordings_in
-    from spikewright.ecg.learning import LEARNING_FILE, Learning
+    from spikewright.ecg.learning import Learning
     from spikewright.ecg.summary import NOTICE
-    from spikewright.files.kinds import BEAT_ANNOTATIONS, BEAT_TABLE, PAGE
+    from spikewright.files.kinds import BEAT_ANNOTATIONS, BEAT_TABLE, LEARNING, PAGE
     from spikewright.files.outputs import check_outputs, write_output, write_outputs
     from spikewright.models.loading import load_as
     from spikewright.models.spiking import SpikingNetwork
@@ -101,7 +101,7 @@ def classify(
         networks["learning"] = Learning.load(learning, networks["model"])
     reads = [*files, *models, corrections, learning]
     if save_learning:
-        check_outputs({save_learning: LEARNING_FILE}, reads, make_folders=save_learning.parent == out)
+        check_outputs({save_learning: LEARNING}, reads, make_folders=save_learning.parent == out)
     if out is not None and out.exists() and not out.is_dir():
         raise SpikewrightError(f"--out must be a folder, and {out} is a file")
     if out is not None:

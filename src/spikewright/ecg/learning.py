@@ -27,15 +27,13 @@ from spikewright.ecg.networks import MonitorNetwork
 from spikewright.engine.jit import announcing_compilation, entry
 from spikewright.errors import SpikewrightError
 from spikewright.files.digest import content_digest
-from spikewright.files.kinds import Kind, starting_with
-from spikewright.files.outputs import check_outputs
+from spikewright.files.kinds import LEARNING
 from spikewright.models.spiking import SpikingNetwork
 from spikewright.network.storage.files import read_model, write_model
 from spikewright.network.storage.records import stored_as
 
 MOST_PROTOTYPES = 1024
 PASSED_OVER_SECONDS = 300
-LEARNING_FILE = Kind("a monitor's saved learning", starting_with(rb'(?s).{8}\{"__metadata__".*\\"ecg-learning\\"'))
 _FREED = MOST_PROTOTYPES // 4  # prototypes that are given up together when there are too many
 _REPLAYS, _MARGIN = 16, 5 * LOGIT
 # The teacher's y2 and y3: for a taught beat, one passed over between two taught ones, and one passed over before any.
@@ -91,8 +89,7 @@ class Learning:
         return self.prototypes[is_active], self.weights[is_active]
 
     def save(self, path: str | Path) -> None:
-        check_outputs({Path(path): LEARNING_FILE})  # `write_model` alone would replace a model.
-        write_model(Path(path), self)
+        write_model(Path(path), self, LEARNING)
 
     @staticmethod
     def load(source: "Learning | str | Path", model: SpikingNetwork) -> "Learning":
@@ -101,8 +98,8 @@ class Learning:
             learning, name = source, "this learning"
         else:
             with Path(source).open("rb") as file:
-                if not LEARNING_FILE.recognises(file):
-                    raise SpikewrightError(f"{source} is not {LEARNING_FILE.name}")
+                if not LEARNING.recognises(file):
+                    raise SpikewrightError(f"{source} is not {LEARNING.name}")
             learning, name = read_model(Path(source), Learning), str(source)
         if learning.network != _digest(model):
             raise SpikewrightError(f"{name} belongs to another beat network: use that model, or teach this one anew")

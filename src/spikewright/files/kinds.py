@@ -36,6 +36,13 @@ def _safetensors_with(*keys: str) -> Callable[[BinaryIO], bool]:
     return recognises
 
 
+def _is_model(file: BinaryIO) -> bool:
+    """A monitor's learning is stored in the same format."""
+    is_learning = LEARNING.recognises(file)
+    file.seek(0)
+    return not is_learning and _safetensors_with("spikewright")(file)
+
+
 def _is_page(file: BinaryIO) -> bool:
     is_html = file.read(15) == b"<!doctype html>"
     file.seek(max(file.seek(0, os.SEEK_END) - _GLANCE_BYTES, 0))
@@ -73,7 +80,8 @@ _C_OPENINGS = (
     rb"/\* Inputs, and the outputs that Spikewright's engine gave for them\. \*/",
 )
 
-MODEL = Kind("a Spikewright model", _safetensors_with("spikewright"))
+LEARNING = Kind("a monitor's saved learning", starting_with(rb'(?s).{8}\{"__metadata__".*\\"ecg-learning\\"'))
+MODEL = Kind("a Spikewright model", _is_model)
 CHECKPOINT = Kind("a training checkpoint", _safetensors_with("identity", "scores"))
 PAGE = Kind("a Spikewright report", _is_page)
 C_EXPORT = Kind("C that Spikewright exported", starting_with(b"|".join(_C_OPENINGS)))

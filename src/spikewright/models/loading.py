@@ -4,6 +4,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from spikewright.errors import SpikewrightError
+from spikewright.files.kinds import LEARNING
 from spikewright.models.events import EventModel
 from spikewright.models.sequence import SequenceNetwork
 from spikewright.models.spiking import SpikingNetwork
@@ -20,7 +21,10 @@ _NAMES = {
 
 def load(path_or_name: str | Path) -> AnyModel:
     """A stored model, or a shipped one by its name. Nothing in the file is unpickled or evaluated."""
-    return read_model(locate(path_or_name), AnyModel)
+    with (path := locate(path_or_name)).open("rb") as file:
+        if LEARNING.recognises(file):
+            raise SpikewrightError(f"{path} is {LEARNING.name}, not a model: give it to a monitor as its learning")
+    return read_model(path, AnyModel)
 
 
 def load_as(kind: type[Model], path_or_name: Any) -> Model:

@@ -10,7 +10,7 @@ from safetensors import SafetensorError, safe_open
 
 from spikewright.errors import SpikewrightError
 from spikewright.files.formats import CONTAINER_ADVICE, Format, format_of
-from spikewright.files.kinds import MODEL
+from spikewright.files.kinds import MODEL, Kind
 from spikewright.files.outputs import write_output
 from spikewright.network.storage import format1
 from spikewright.network.storage.records import Tensors, decode, encode
@@ -34,11 +34,11 @@ def locate(path_or_name: str | Path) -> Path:
     raise SpikewrightError(f"{path} is neither a file nor a shipped model ({', '.join(shipped_names())})")
 
 
-def write_model(path: Path, model: Any) -> None:
+def write_model(path: Path, model: Any, file_kind: Kind = MODEL) -> None:
     tensors: Tensors = {}
     document = {"version": FORMAT_VERSION, "model": encode(model, "model", tensors)}
     document["crc32"] = checksum(document["model"], tensors)
-    write_output(path, MODEL, safetensors.numpy.save(tensors, {_KEY: json.dumps(document)}))
+    write_output(path, file_kind, safetensors.numpy.save(tensors, {_KEY: json.dumps(document)}))
 
 
 def read_model(path: Path, kind: Any) -> Any:
