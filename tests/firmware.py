@@ -15,8 +15,8 @@ SANITISED = ["-O0", "-fsanitize=address,undefined", "-fno-sanitize-recover"]
 CORTEX_M4 = ["arm-none-eabi-gcc", "-mcpu=cortex-m4", "-mthumb", "-mfpu=fpv4-sp-d16", "-mfloat-abi=hard"]
 # With shift=6 an instruction takes 64 ns of the board's time, and its timer ticks every 40 ns.
 _QEMU = ["qemu-system-arm", "-M", "mps2-an386", "-display", "none", "-nic", "none", "-icount", "shift=6"]
-_INSTRUCTIONS_A_TICK = 40 / 64
-_COUNTING_INSTRUCTIONS = 4  # that board.c adds between its two readings of the timer
+INSTRUCTIONS_A_TICK = 40 / 64
+COUNTING_INSTRUCTIONS = 4  # that board.c adds between its two readings of the timer
 _LIBRARY_STACK = 128  # allowed for a function of the C library or libgcc, whose frame the compiler does not report
 
 
@@ -101,8 +101,8 @@ class Board:
         printed = run(*_QEMU, "-semihosting-config", semihosting, "-kernel", "board.elf", cwd=self._folder)
         records, tallies = struct.iter_unpack("<8xIIQ", (self._folder / "board.out").read_bytes()), {}
         for name, (calls, most, ticks) in zip(self._counted, records, strict=True):
-            total, longest = (round(each * _INSTRUCTIONS_A_TICK) for each in (ticks, most))
-            tallies[name] = Tally(calls, total - calls * _COUNTING_INSTRUCTIONS, longest - _COUNTING_INSTRUCTIONS)
+            total, longest = (round(each * INSTRUCTIONS_A_TICK) for each in (ticks, most))
+            tallies[name] = Tally(calls, total - calls * COUNTING_INSTRUCTIONS, longest - COUNTING_INSTRUCTIONS)
         return printed, tallies
 
 

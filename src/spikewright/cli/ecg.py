@@ -1,4 +1,4 @@
-"""`ecg train` and `ecg evaluate`."""
+"""`ecg train`, `ecg evaluate` and `ecg export`."""
 
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Literal
@@ -159,6 +159,35 @@ def evaluate(
         figures, paragraphs = _score_patients(snn, others, model, folders, tested, Workers(threads, cluster))
     emit({"model": model, "protocol": own} | figures, as_json, *paragraphs)
     exit_on_faults(figures)
+
+
+@app.command()
+def export(
+    fs: Annotated[float, Option(help="The converter's sampling rate, from 100 to 8,000 Hz.")],
+    output: Annotated[Path, Option("--output", "-o", help="The folder to write.")],
+    model: Annotated[str, Option(help="The network for beats: a stored model, or a shipped one's name.")] = "heartbeat",
+    rhythm_model: RhythmModel = None,
+    af_model: AfModel = None,
+    learning: Annotated[Path | None, Option(help="What a monitor was taught about this person, as saved.")] = None,
+    name: Annotated[str, Option(help="What the C files' names and identifiers start with.")] = "ecg",
+    as_json: AsJson = False,
+) -> None:
+    """Write the whole monitor as C99 for a microcontroller: one sample a call in, beats and episodes out."""
+    from spikewright.ecg.firmware import monitor_to_c, source_names
+    from spikewright.exporters.c.folder import check_folder, write_folder
+
+    check_folder(output, source_names(name), (model, rhythm_model, af_model, learning))
+    made = monitor_to_c(fs, model, learning=learning, name=name, **other_networks(rhythm_model, af_model))
+    written = write_folder(output, made)
+    sizes = {"flash_bytes": made.flash_bytes, "ram_bytes": made.ram_bytes, "stack_bytes": made.stack_bytes}
+    emit(
+        {"path": str(output), "format": "c", "fs": fs, "files": written.files} | sizes,
+        as_json,
+        f"{written.describe(output)}\n"
+        f"{name}.h describes the interface. `make` builds the example, and `./example --check` tests it.\n"
+        f"On a Cortex-M4, at most {made.flash_bytes:,} bytes of flash, "
+        f"{made.ram_bytes:,} of RAM and {made.stack_bytes:,} of stack.",
+    )
 
 
 def _score_beats(snn: "SpikingNetwork", name: str, folder: str, **options: Any) -> tuple[dict[str, Any], list[str]]:

@@ -97,6 +97,10 @@ def entry(function: Callable[..., Any]) -> Callable[..., Any]:
     return jit.entry(function, pipeline_class=_Compiler)
 
 
+def is_portable(kernel: Any) -> bool:
+    return hasattr(kernel, "py_func") and kernel._compiler.pipeline_class is _Compiler
+
+
 @intrinsic
 def lanes(_typing: Any, values: Any, first: Any) -> Any:
     """LANES neighbours in a contiguous float32 array, which add, subtract and multiply lane by lane."""

@@ -30,17 +30,20 @@ def file_names(prefix: str) -> dict[str, str]:
     return {"network.h": f"{checked_name(prefix)}.h", "network.c": f"{prefix}.c", "vectors.h": f"{prefix}_vectors.h"}
 
 
-def to_c(snn: SpikingNetwork, samples: np.ndarray, prefix: str = "snn", *, floats: bool = True) -> Export:
+def to_c(
+    snn: SpikingNetwork, samples: np.ndarray, prefix: str = "snn", *, floats: bool = True, counts: bool = False
+) -> Export:
     """`samples` become the test vectors, and `prefix` starts the names of the files and of all that they declare.
 
     Without `floats` the header lacks the functions that use floating point, which the example needs.
+    With `counts`, the state of a rate-coded network keeps each neuron's spikes in the last run, as `layerN_count`.
     """
     names, circuit = file_names(prefix), snn.circuit
     _require_exportable(circuit)
     tables, trace_tables = Tables(), Tables()
     layers = layers_of(circuit, tables, trace_tables)
     if isinstance(circuit.code, RateCode):
-        memory = memory_for_rates(layers, circuit.has_signed_spikes)
+        memory = memory_for_rates(layers, circuit.has_signed_spikes or counts)
     else:
         memory = memory_for_levels(layers)
         _add_windows(circuit.code, layers, trace_tables)

@@ -48,7 +48,7 @@ def _compressed(value: float) -> float:
     return max(min(4 * value / np.sqrt(1 + 12 * abs(value)), 4.0), -4.0)
 
 
-@inlined
+@called
 def _log_feature(value: float, other: float) -> float:
     return bounded(log_ratio(value, other))
 

@@ -1,5 +1,7 @@
 """From samples to candidate beats, windows and faults, before any network."""
 
+from fractions import Fraction
+from math import ceil
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -102,15 +104,16 @@ class FrontEnd:
         self.fs: float = checked_rate(fs)
         self.sample_count: int = 0
         self.samples_a_call: int = int(SECONDS_A_CALL * self.fs)
-        group = int(np.ceil(self.fs / _HIGHEST_FILTERED_RATE))
-        self.filters, reach, span = resampling_filters(self.fs / group)
+        group = ceil(self.fs / _HIGHEST_FILTERED_RATE)
         self._origin, (samples, period_ticks) = np.nan, period(self.fs)
+        step = Fraction(samples, period_ticks * group)  # from one tick to the next, in sums of a group
+        self.filters, reach, span = resampling_filters(self.fs / group, step.denominator)
         self.state = state = np.zeros(1, STATE)
         state["fs"], state["period_samples"], state["period_ticks"] = self.fs, samples, period_ticks
         state["group"], state["usual_interval"], state["end_tick"], state["stride"] = group, 0.8, ENDLESS, STRIDE
-        state["shortest_clipping"] = np.ceil(max(CLIPPED_SECONDS * self.fs, 3))
+        state["shortest_clipping"] = ceil(max(CLIPPED_SECONDS * self.fs, 3))
         # Rounded up, so that a tick that falls on a sample is never put before it.
-        state["raw_step"] = -(-(samples << FRACTION_BITS) // (period_ticks * group))
+        state["raw_step"] = ceil(step * 2**FRACTION_BITS)
         state["raw_span"], state["raw_count"] = span, span - 1 - reach  # of zeros before the first sample
         for name in ("fault_start", "fault_end", "earlier_fault_end", "blind_end", "last_busy"):
             state[name] = NEVER

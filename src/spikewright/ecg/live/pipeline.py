@@ -46,7 +46,7 @@ STEP = ticks(0.6)
 """Ticks from one window to the next."""
 LARGEST_SAMPLE = 1e15
 """One that is no smaller than this counts as missing, as NaN does."""
-_MOST_PHASES, _MOST_TAPS = 64, 3072  # The second is over all phases, and keeps the table small enough for firmware.
+_MOST_PHASES, _MOST_TAPS = 64, 2048  # The second is over all phases, and keeps the table small enough for firmware.
 _SPAN_GROUP = 32
 _FRACTION = (1 << FRACTION_BITS) - 1
 _CUTOFF, _HALF_WIDTH = 36.0, 0.06  # hertz and seconds: mains hum at 50 and 60 Hz is over 40 dB down
@@ -68,16 +68,17 @@ _FEEDBACK, _OLDER_FEEDBACK = 2 * (_WARPED**2 - 1) * _GAIN, (1 - np.sqrt(2) * _WA
 _TAIL = ticks(0.7)  # At the end, the last value is held this long, for the filters and a last beat's wave to pass.
 
 
-def resampling_filters(fs: float) -> tuple[np.ndarray, int, int]:
-    """A windowed-sinc low-pass for each of the places where a tick can fall between two samples.
+def resampling_filters(fs: float, places: int) -> tuple[np.ndarray, int, int]:
+    """A windowed-sinc low-pass for each of the `places` where a tick can fall between two samples, or for fewer.
 
     Zeros at their start make their length suit vectors. Also returns how many samples they reach past that place,
     and how many to keep for a tick, which is also the stretch in which hum is measured."""
-    half, phases = int(_HALF_WIDTH * fs), _MOST_PHASES
+    half, phases = int(_HALF_WIDTH * fs), min(places, _MOST_PHASES)
     padding = -2 * half % LANES
     while phases * (2 * half + padding) > _MOST_TAPS:
         phases //= 2
-    seconds = (np.arange(1 - half, half + 1) - (np.arange(phases)[:, None] + 0.5) / phases) / fs
+    fractions = (np.arange(phases) * _MOST_PHASES // phases + 0.5) / _MOST_PHASES
+    seconds = (np.arange(1 - half, half + 1) - fractions[:, None]) / fs
     taps = np.sinc(2 * _CUTOFF * seconds) * np.i0(4 * np.sqrt(np.maximum(1 - (seconds * fs / half) ** 2, 0)))
     taps = np.pad(taps / taps.sum(axis=1, keepdims=True), ((0, 0), (padding, 0)))
     return taps.astype(np.float32), half, 2 * half + -2 * half % _SPAN_GROUP
@@ -159,7 +160,8 @@ def _report_window(s: Any, now: int, findings: np.ndarray, windows: np.ndarray) 
         if s.beat_heights[beat % QUEUE] > 0.1 * s.own_height and not is_weak(s, beat % QUEUE):
             finding.settled = min(finding.settled, s.beat_ticks[beat % QUEUE])
     if not is_plain:
-        finding.is_swinging = describe_window(s, now, windows[s.windows_out]) > s.own_size
+        swing = describe_window(s, now, windows[s.windows_out])
+        finding.is_swinging = swing > s.own_size
         finding.is_humming = _raw_range(s) > s.own_size + 2 * s.usual_hum
         s.windows_out += 1
     hand_over(s)

@@ -49,6 +49,8 @@ def mark_gap(s: Any, sample: int) -> None:
 @called
 def check_level_run(s: Any, sample: int, run: int, value: float, entry: float) -> None:
     """For a value that has come `run` more times, after a step of `entry`."""
+    if sample < s.marked_until and sample - run == s.marked_first and s.fault_reason == FLAT:
+        return  # This line is already marked up to the end of this tick.
     highest, lowest = max(s.highest[0], s.highest[1]), min(s.lowest[0], s.lowest[1])
     # A true peak is rounded. A clipped one is entered steeply and then stays level at the extreme.
     is_extreme, size, entry = value >= highest or value <= lowest, highest - lowest, abs(entry)

@@ -3,7 +3,7 @@
 import numpy as np
 
 from spikewright.ecg.live.classes import N, S, V
-from spikewright.engine.jit import called, inlined
+from spikewright.engine.portable import called, inlined
 
 LOGIT = 1024
 """The potential of an output neuron that is worth one logit."""
