@@ -46,32 +46,32 @@ def convert(
     reader: str | None = None,
     threads: int | None = None,
 ) -> SpikingNetwork:
-    """Convert a trained network. The model is left as it was.
+    """Convert a trained network to a spiking one. The model is left as it was.
 
     Args:
         model: A PyTorch module; the path of an ONNX, TFLite, Keras or torch.export file; or a converted model (or
             its file or shipped name) to convert anew.
-        calibration: Typical samples in the layout and scale that the model takes: an array, a list of batches
-            or a DataLoader. Two thirds set the thresholds; the rest check the result.
+        calibration: A few hundred typical samples, scaled as the model takes them: an array of shape (samples, *input
+            shape), a list of batches or a DataLoader. Two thirds set the thresholds, and the rest check the result.
         code: "first-spike", "radix" or "rate". By default, whichever of the first two keeps the network at less
             energy. A `target`, or any option from `timesteps` on, selects the rate code.
         task: "classification", "multi-label" or "regression". By default, told from the model's head and outputs.
         target: "loihi" for that chip's integer formats and step.
-        weight_bits: Of the weights that spikes cross. By default 8 where that keeps the network, and else 16;
-            in the rate code, 16. A rate-coded model that is only narrowed by this or by `target` keeps its
-            spiking weights, and with them any fine-tuning.
-        timesteps: By default, the fewest that keep the float network's answers and logits.
+        weight_bits: The width of the weights that spikes cross, from 4 to 16. By default it is 8 where that is
+            accurate enough and otherwise 16; in the rate code it is 16. A rate-coded model that is only narrowed
+            by this or by `target` keeps its spiking weights, and with them any fine-tuning.
+        timesteps: The steps of a run, from 1 to 16,384. By default, the fewest that keep the float network's answers.
         neuron: "binary", or "signed" for neurons that can take back a spike. By default, whichever does better.
         reset: "soft", the default, takes the threshold off the potential after a spike; "hard" sets it to zero.
         normalise: Whether each "channel" or each "layer" has a threshold of its own.
-        percentile: Of the activations above zero, the one that fires at every step. 100 is the maximum.
+        percentile: The percentile of the positive activations that fires at every step, from 50 to 100.
             With neither of these two options, each channel's threshold is searched for.
         calibrate: How each layer's mean firing rates are corrected: by "gain", "bias", "potential" or "none".
             By default, by gain where thresholds are searched for, and otherwise not.
         exit_loss: The share of labels that `run(early_exit=True)` may change; by default 0.002.
         reader: "snntorch", "norse", "sinabs", "rockpool" or "spikingjelly": use only what that framework runs
             rightly from a NIR export. It selects the rate code.
-        threads: The most that the engines and the linear algebra use; by default, one a core.
+        threads: The most threads that the engines and the linear algebra use. The default is one for each core.
     """
     options = Options(
         code, task, target, weight_bits, timesteps, neuron, reset, normalise, percentile, calibrate, exit_loss, reader

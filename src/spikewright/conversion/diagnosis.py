@@ -21,13 +21,26 @@ _MOST_NEURONS = 1 << 26  # over all samples
 
 @dataclass(frozen=True)
 class LayerDiagnosis:
-    correlation: float  # of what the spikes stand for with the float activations; 0 where either is constant
-    error: float  # root mean square, relative to the activations'
-    added_error: float  # beyond the largest of the layers that feed it
-    rate: float  # spikes a neuron: in the rate code net ones in a step, and otherwise in a run
-    dead: float  # the share of channels that never fired
-    saturated: float  # the share of neurons, over all samples, that sent the most they can
-    least_scale: float  # of the activations that the most a neuron can send stands for
+    """How one spiking layer compares with the float activations that it stands for.
+
+    Attributes:
+        correlation: Between the values that the spikes stand for and the activations. It is 0 if either is constant.
+        error: The root mean square difference between the two, as a share of the activations' root mean square.
+        added_error: How much that error exceeds the largest error of the layers that feed this one.
+        rate: The spikes of a neuron in one run or, in the rate code, its net spikes in one step.
+        dead: The share of channels that never fired.
+        saturated: The share of neurons, over all samples, that sent the most they can.
+        least_scale: The activation that a saturated neuron stands for, in the channel where that is least.
+        greatest_scale: The same, in the channel where it is greatest.
+    """
+
+    correlation: float
+    error: float
+    added_error: float
+    rate: float
+    dead: float
+    saturated: float
+    least_scale: float
     greatest_scale: float
 
     def __repr__(self) -> str:
@@ -35,7 +48,12 @@ class LayerDiagnosis:
 
 
 def diagnose(snn: SpikingNetwork | str | Path, x: Any) -> dict[str, LayerDiagnosis]:
-    """By layer. Of more samples than are needed, an evenly spread part is used."""
+    """Compare each spiking layer with the float network, and return the figures by layer name.
+
+    Args:
+        snn: A converted network, its file or a shipped model's name.
+        x: Samples, as `SpikingNetwork.run` takes them. If there are very many, an evenly spread part is used.
+    """
     snn = load_as(SpikingNetwork, snn)
     names = [part.name for part in snn.float_network.input_parts]
     x = snn.float_network.checked_input(subsample(x, names, "input") if is_lazy(x) else x)

@@ -62,15 +62,19 @@ def finetune(
     checkpoint: str | Path | None = None,
     device: str = "cpu",
 ) -> Model:
-    """A new network with the same code, steps and neurons, trained through its spikes.
+    """Train a network through its spikes, and return a new one with the same code, steps and neurons.
+
+    This needs PyTorch.
 
     Args:
         snn: A converted network, or an event model.
-        x: Training samples; for an event model, a list of event arrays.
+        x: Training samples, of shape (samples, *input_shape). For an event model, a list of event arrays.
         y: Class numbers or one-hot rows. Without them, as for regression, it learns the float network's outputs.
-        spike_penalty: The loss for as many synaptic operations as the network started with.
+        epochs: The number of passes over the samples.
+        spike_penalty: What is added to the loss when the network does as many synaptic operations as at the start.
         distillation: The share of the loss that comes from the float network's probabilities, not from `y`.
         learning_rate: The peak step of Adam, as a share of a layer's typical weight.
+        seed: The seed for the order of the samples.
         checkpoint: A file in which to keep the state after each epoch, and to resume from.
         device: "cpu" or "cuda".
     """

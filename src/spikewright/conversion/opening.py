@@ -20,8 +20,9 @@ def load(
     floor: float | None = None,
     weight_bits: int | None = None,
 ) -> loading.AnyModel:
-    """A stored model, a shipped one by its name, or a NIR graph. Nothing in a file is unpickled or evaluated.
+    """Open a stored model, a shipped one by its name, or a NIR graph. Nothing in a file is unpickled or evaluated.
 
+    The result is a `SpikingNetwork`, a `SequenceNetwork` or an `EventModel`, whichever the file holds.
     The options are for a NIR file or a `nir.NIRGraph`. The model's `description` says what was assumed.
 
     Args:

@@ -7,6 +7,7 @@ import numpy as np
 from spikewright.errors import SpikewrightError
 
 CLASSES = ("N", "S", "V", "F", "Q")
+"""The beat classes: normal, supraventricular, ventricular, fusion, and paced or unknown."""
 CLASS_OF_SYMBOL = {
     symbol: index for index, symbols in enumerate(("NLRej", "AaJS", "VE", "F", "/fQ")) for symbol in symbols
 }
@@ -39,10 +40,15 @@ def _checked(signal: np.ndarray, fs: float, peaks: np.ndarray) -> tuple[np.ndarr
 
 
 def cut_beats(signal: np.ndarray, fs: float, peaks: np.ndarray) -> np.ndarray:
-    """Kachuee's: 187 samples at 125 Hz for each R peak (a sample number of `signal`), as (beats, 1, 187).
+    """Cut 187 samples at 125 Hz from each R peak on, as Kachuee et al. (2018) do. The result is (beats, 1, 187).
 
-    A beat lasts 1.2 times the median RR interval of its 10-second window (Kachuee et al. 2018). It is
-    scaled by its own extremes, as the rows of the published table are.
+    A beat lasts 1.2 times the median RR interval of its 10-second window, and is padded with zeros. It is scaled
+    by its own extremes to run from 0 to 1, as the rows of the published table are.
+
+    Args:
+        signal: One lead, of shape (samples,).
+        fs: Its sampling rate in hertz.
+        peaks: The sample number of each R peak.
     """
     from scipy.signal import resample_poly  # A second to import, which readers of ready beats are spared.
 
@@ -66,10 +72,16 @@ def _typical_intervals(starts: np.ndarray) -> np.ndarray:
 
 
 def cut_centred_beats(signal: np.ndarray, fs: float, peaks: np.ndarray) -> np.ndarray:
-    """As (beats, 1, 100): 96 samples in millivolts around each R peak, less their median, then the rhythm.
+    """Cut the input of `heartbeat-fast` around each R peak. The result is (beats, 1, 100).
 
-    That is the logarithm of the RR intervals two before, before and after the beat, each over the median of
-    the last 16, and of that median in seconds.
+    The first 96 values are samples in millivolts, less their median. The next three are the logarithms of the RR
+    intervals two before, just before and just after the beat, each divided by the median of the last 16 intervals.
+    The last is the logarithm of that median in seconds.
+
+    Args:
+        signal: One lead in millivolts, of shape (samples,).
+        fs: Its sampling rate in hertz.
+        peaks: The sample number of each R peak.
     """
     from scipy.ndimage import gaussian_filter1d
 

@@ -19,8 +19,15 @@ _PHYSIONET_VERSIONS = {"mitdb": "1.0.0", "svdb": "1.0.0"}
 
 @dataclass(frozen=True, eq=False)
 class Beats:
+    """Cut-out beats with their labels.
+
+    Attributes:
+        x: The beats, of shape (beats, 1, 187) from `cut_beats` or (beats, 1, 100) from `cut_centred_beats`.
+        y: Each beat's index into `CLASSES`, of shape (beats,).
+    """
+
     x: np.ndarray
-    y: np.ndarray  # indices into CLASSES
+    y: np.ndarray
 
     def __len__(self) -> int:
         return len(self.y)
@@ -38,6 +45,8 @@ class Beats:
 
 @dataclass(frozen=True, eq=False)
 class Splits:
+    """A data set's beats, divided into `train`, `validation` and `test`."""
+
     train: Beats
     validation: Beats
     test: Beats
@@ -55,11 +64,12 @@ class Splits:
 
 
 def load_splits(source: str | Path, preprocessing: str = KACHUEE) -> Splits:
-    """80/20 into training and test, and the training beats 90/10 for validation, each class by class.
+    """Read labelled beats, and split each class 80/20 for the test set and the rest 90/10 for validation.
 
-    `source` is a folder of WFDB records, a folder with Kachuee's training and test tables (which keep their
-    published split), one such table, or the name of a PhysioNet database to download. `preprocessing` names the
-    way to cut beats; the split does not depend on it.
+    Args:
+        source: A folder of WFDB records, a folder with Kachuee's training and test tables (which keep their published
+            split), one such table, or "mitdb" or "svdb" to download that database from PhysioNet.
+        preprocessing: The way to cut beats, as a model's `preprocessing` names it. The split does not depend on it.
     """
     require_choice("preprocessing", preprocessing, tuple(CUTTERS))
     path = locate(source)

@@ -89,6 +89,7 @@ class Learning:
         return self.prototypes[is_active], self.weights[is_active]
 
     def save(self, path: str | Path) -> None:
+        """Write one safetensors file, which `Monitor(learning=...)` opens again."""
         write_model(Path(path), self, LEARNING)
 
     @staticmethod

@@ -27,15 +27,31 @@ _NOTHING = Found(np.zeros(0, FINDING), NO_LOGITS, NO_LOGITS)
 
 
 class Beat(NamedTuple):
-    sample: int  # of its peak, counted from the first sample pushed
-    label: str  # N, S, V, F or Q
-    confidence: float = 1.0  # the chance that this is a beat with that label
+    """One heartbeat.
+
+    Attributes:
+        sample: The position of its peak, counted from the first sample that was pushed.
+        label: "N", "S", "V", "F" or "Q".
+        confidence: The chance that this is a beat with that label, from 0 to 1.
+    """
+
+    sample: int
+    label: str
+    confidence: float = 1.0
 
 
 class Episode(NamedTuple):
-    kind: str  # "vt", "af", "pause" and so on
-    start: int  # samples
-    end: int | None  # None while it lasts
+    """A stretch of one rhythm.
+
+    Attributes:
+        kind: "vt", "af", "pause" and so on.
+        start: The sample at which it began.
+        end: The sample at which it ended, or None while it lasts.
+    """
+
+    kind: str
+    start: int
+    end: int | None
 
 
 class Span(NamedTuple):
@@ -104,6 +120,7 @@ class Monitor:
 
     @property
     def sample_count(self) -> int:
+        """The number of samples that have been pushed."""
         return self._front.sample_count
 
     @property
@@ -117,7 +134,12 @@ class Monitor:
             return Span(min(start, self.sample_count), min(end, self.sample_count), REASONS[reason])
 
     def push(self, millivolts: Any) -> list[Beat]:
-        """Take one sample or many, and return the beats that are settled. NaN marks a missing sample."""
+        """Take the next samples, and return the beats that are now settled.
+
+        Args:
+            millivolts: One number, or an array of shape (samples,). NaN marks a missing sample. Gain and offset do not
+                matter, so a converter's own units will do.
+        """
         samples, size = one_lead(millivolts), self._front.samples_a_call
         beats = []
         with self.lock:

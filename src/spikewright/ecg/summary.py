@@ -34,17 +34,29 @@ Watcher = Callable[[Monitor, list[Beat]], None]
 
 @dataclass(frozen=True, eq=False)
 class BeatLog:
+    """All that a monitor found in one recording, from which summaries and figures are made.
+
+    Attributes:
+        fs: The sampling rate in hertz.
+        sample_count: The length of the recording in samples.
+        samples: The sample of each beat's peak, of shape (beats,).
+        labels: Each beat's index into `CLASSES`, of shape (beats,).
+        unreadable: The spans that could not be read.
+        episodes: The episodes, in the order of their starts.
+        confidences: Each beat's confidence, from 0 to 1.
+    """
+
     fs: float
     sample_count: int
     samples: np.ndarray
-    labels: np.ndarray  # indices into CLASSES
+    labels: np.ndarray
     unreadable: list[Span]
-    episodes: list[Episode] = field(default_factory=list)  # in order of their start
+    episodes: list[Episode] = field(default_factory=list)
     confidences: np.ndarray | None = None
 
     @staticmethod
     def of(monitor: Monitor, beats: Sequence[Beat]) -> "BeatLog":
-        """From all the beats that the monitor has given."""
+        """Make the log from a monitor and all the beats that it has returned."""
         samples, labels = np.array([(each.sample, CLASSES.index(each.label)) for each in beats], int).reshape(-1, 2).T
         with monitor.lock:
             count, spans, episodes = monitor.sample_count, list(monitor.unreadable), list(monitor.episodes)
@@ -61,6 +73,7 @@ class BeatLog:
         return np.searchsorted(self.spans_of(kind).ravel(), samples, "right") % 2 == 1
 
     def seconds_of(self, *kinds: str) -> float:
+        """The total duration of the episodes of these kinds."""
         return float(np.diff(self.spans_of(*kinds)).sum() / self.fs)
 
     @property
@@ -99,7 +112,7 @@ class BeatLog:
         return 60 / np.convolve(intervals, np.full(count, 1 / count))[: len(intervals)] if count > 0 else intervals
 
     def variability(self) -> dict[str, float | None] | None:
-        """Over the intervals between two normal beats, outside atrial fibrillation and pauses."""
+        """The heart-rate variability of the intervals between normal beats, outside atrial fibrillation and pauses."""
         is_normal, intervals = self.labels == 0, self.intervals
         intervals[~(is_normal & np.roll(is_normal, 1))] = np.nan
         for kind in ("af", "pause"):
@@ -117,6 +130,7 @@ class BeatLog:
         }
 
     def summary(self) -> dict[str, Any]:
+        """The figures that `spikewright ecg classify --json` prints. Keys that end in `_s` are in seconds."""
         fs, beats = self.fs, len(self.samples)
         counts = dict(zip(CLASSES, np.bincount(self.labels, minlength=len(CLASSES)).tolist(), strict=True))
         lengths = {kind: np.diff(self.spans_of(kind)) / fs for kind in KINDS}
@@ -145,6 +159,7 @@ class BeatLog:
         }
 
     def table(self) -> bytes:
+        """The content of `NAME_beats.csv`, which has a row for each beat."""
         confidences = np.full(len(self.samples), np.nan) if self.confidences is None else self.confidences
         columns = (np.ascontiguousarray(each).data for each in (self.samples, self.labels, self.intervals, confidences))
         rows = (
@@ -156,6 +171,7 @@ class BeatLog:
         return table.getvalue()
 
     def write_annotations(self, path: Path) -> None:
+        """Write the beats, episodes and unreadable spans as a WFDB annotation file."""
         write_output(path, BEAT_ANNOTATIONS, wfdb_annotations(self))
 
 

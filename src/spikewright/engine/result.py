@@ -27,7 +27,12 @@ def margins_of(logits: np.ndarray) -> np.ndarray:
 
 
 class Result:
-    """`logits` are in the float network's units. Of several outputs, they hold all, flattened and side by side."""
+    """What `SpikingNetwork.run` returns.
+
+    Attributes:
+        logits: The outputs before any final softmax or sigmoid, in the float network's units, as float32 of shape
+            (samples, *output shape). Several outputs are flattened and put side by side.
+    """
 
     __slots__ = ("counts", "logits", "shapes")
 
@@ -41,20 +46,22 @@ class Result:
 
     @property
     def synops(self) -> np.ndarray:
+        """The synaptic operations that each sample took, of shape (samples,)."""
         return self.counts[:, 0]
 
     @property
     def steps(self) -> np.ndarray:
+        """The steps that each sample ran, of shape (samples,). They differ only with early exit."""
         return self.counts[:, 1]
 
     @property
     def labels(self) -> np.ndarray:
-        """Of the first output."""
+        """The class number of each sample, of shape (samples,). Of several outputs, the first decides."""
         return labels_of(self.outputs[0] if self.shapes else self.logits)
 
     @property
     def outputs(self) -> tuple[np.ndarray, ...]:
-        """Each of the model's outputs, in its own shape."""
+        """An array of shape (samples, *its shape) for each output of the model."""
         if not self.shapes:
             return (self.logits,)
         parts = np.split(self.logits, np.cumsum([prod(shape) for shape in self.shapes])[:-1], axis=1)
@@ -65,10 +72,12 @@ class Result:
 
 
 class Recording(Result):
-    """A result with its history. `logits_by_step[:, t]` is what a run of t + 1 steps would answer.
+    """A `Result` with the history of the run, from `run(x, record=True)`.
 
-    `spikes` and `potentials` (after any reset) map a layer's name to (samples, steps, *layer's shape).
-    They can dwarf everything else, so the run is repeated for them when they are first read.
+    Spikes and potentials can take far more memory than the rest, so the run is repeated when they are first read.
+
+    Attributes:
+        logits_by_step: Of shape (samples, steps, *output shape). Step t has what a run of t + 1 steps would answer.
     """
 
     def __init__(
@@ -80,14 +89,17 @@ class Recording(Result):
 
     @property
     def labels_by_step(self) -> np.ndarray:
+        """The class number after each step, of shape (samples, steps)."""
         samples, steps, *shape = self.logits_by_step.shape
         each_step = Result(self.logits_by_step.reshape(samples * steps, *shape), self.counts, self.shapes)
         return each_step.labels.reshape(samples, steps)
 
     @cached_property
     def spikes(self) -> dict[str, np.ndarray]:
+        """By layer name, the spikes (-1, 0 or 1), of shape (samples, steps, *layer shape)."""
         return self._trace("spikes")
 
     @cached_property
     def potentials(self) -> dict[str, np.ndarray]:
+        """By layer name, the integer potentials after any reset, of shape (samples, steps, *layer shape)."""
         return self._trace("potentials")

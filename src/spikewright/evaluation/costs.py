@@ -22,13 +22,21 @@ MULTIPLY_PJ, ADD_PJ = PAPERS.float_multiply_add, PAPERS.float_add
 
 @dataclass(frozen=True)
 class Operations:
-    """A synaptic operation is one spike crossing one non-zero weight."""
+    """The counted work of a layer or a network, and its estimated energy.
 
-    spikes: float = 0.0  # sent, of either sign
-    synops: float = 0.0  # received
-    multiplies: float = 0.0  # of the input, once a sample, and in gates
-    neuron_updates: float = 0.0  # one add for each neuron and step in which it listens or sends
-    energy_nj: float = nan  # unless it is given, at the papers' prices
+    Attributes:
+        spikes: The spikes sent, of either sign.
+        synops: The synaptic operations received. Each is one spike crossing one non-zero weight.
+        multiplies: The multiplications of the input, which are done once for each sample, and those in gates.
+        neuron_updates: One addition for each neuron and each step in which it listens or sends.
+        energy_nj: The energy in nanojoules. If it is not given, it is worked out at the papers' prices.
+    """
+
+    spikes: float = 0.0
+    synops: float = 0.0
+    multiplies: float = 0.0
+    neuron_updates: float = 0.0
+    energy_nj: float = nan
 
     def __post_init__(self) -> None:
         if isnan(self.energy_nj):
@@ -47,7 +55,15 @@ class Operations:
 
 @dataclass(frozen=True)
 class Energies:
-    """A sample's energy at one set of prices. The sparse networks skip each multiply that has a zero in it."""
+    """The estimated energy of one sample at one set of prices, in nanojoules.
+
+    Attributes:
+        energy_nj: The spiking network's.
+        ann_energy_nj: The float network's.
+        ann_sparse_energy_nj: The float network's, if it skips each multiplication that has a zero in it.
+        int8_energy_nj: That of the same network in INT8.
+        int8_sparse_energy_nj: That of the INT8 network, if it skips zeros.
+    """
 
     energy_nj: float
     ann_energy_nj: float
@@ -91,6 +107,7 @@ class Costs(ABC):
 
     @cached_property
     def layers(self) -> dict[str, Operations]:
+        """The spiking network's operations and energy, by layer name."""
         return {
             name: replace(each, energy_nj=nanojoules(chain(*self.work[name].values()), self.prices))
             for name, each in self._counted.items()
@@ -98,14 +115,17 @@ class Costs(ABC):
 
     @property
     def total(self) -> Operations:
+        """The spiking network's operations and energy, over all layers."""
         return sum(self.layers.values(), Operations())
 
     @property
     def ann_energy_nj(self) -> float:
+        """The float network's energy at the chosen prices, in nanojoules."""
         return self.dense_nj(self.prices, is_int8=False)
 
     @property
     def int8_energy_nj(self) -> float:
+        """The INT8 network's energy at the chosen prices, in nanojoules."""
         return self.dense_nj(self.prices, is_int8=True)
 
     def spiking_nj(self, prices: Prices) -> float:
@@ -121,7 +141,7 @@ class Costs(ABC):
 
     @cached_property
     def energies(self) -> dict[str, Energies]:
-        """By set of prices."""
+        """The energies at each shipped set of prices and at the chosen one, by the set's name."""
         ann, int8 = (self._baseline_work(is_int8, skips_zeros=True) for is_int8 in (False, True))
         return {
             name: Energies(

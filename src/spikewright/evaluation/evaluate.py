@@ -41,14 +41,19 @@ def evaluate(
     cluster: str | None = None,
     device: str | None = None,
 ) -> Evaluation:
-    """Run both networks on `x`, count the operations and, given the truth `y`, score them.
+    """Run the spiking and the float network on the same samples, compare them, and count what each costs.
 
-    `y` holds class numbers or one-hot rows; for a multi-label model, rows of 0 and 1; for regression, values.
-    `x` may be a DataLoader or other iterable of batches, whose labels are the truth unless `y` is given.
-    For a network that lives in time, `x` is (samples, steps, *frame), and its outputs are summed over the steps.
-    `prices` is "papers", "integer", "memory" or a TOML file.
-    The samples are spread over `threads` (by default one a core), or over the Dask scheduler at `cluster`.
-    With a `device`, "cpu" or "cuda", the tensor engine runs there in place of the compiled one.
+    Args:
+        snn: A network, its file or a shipped model's name.
+        x: An array of shape (samples, *input_shape), or a DataLoader or other iterable of batches. For a
+            `SequenceNetwork` the shape is (samples, steps, *input_shape), and the outputs are summed over the steps.
+        y: The truth: class numbers or one-hot rows, rows of 0 and 1 for a multi-label model, or values for a
+            regression. Without it, a DataLoader's own labels are used.
+        prices: The energy of each operation: "papers", "integer", "memory" or the path of a TOML file.
+        threads: The number of threads that share the samples. The default is one for each core.
+        early_exit: Stop each sample once its label is settled, which only a rate-coded classifier can do.
+        cluster: The address of a Dask scheduler whose workers are to share the samples.
+        device: "cpu" or "cuda", to run the tensor engine there in place of the compiled one.
     """
     snn, workers = load_network(snn), Workers(1 if device else threads, cluster)
     if isinstance(snn, SequenceNetwork):

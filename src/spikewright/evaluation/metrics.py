@@ -57,7 +57,14 @@ def _ratio(part: np.ndarray, whole: np.ndarray) -> np.ndarray:
 
 @dataclass(frozen=True, eq=False)
 class Confusion:
-    """`counts[true, predicted]`. A per-class figure is NaN where it has nothing to divide by."""
+    """A confusion matrix, and the scores that follow from it. All scores are shares, from 0 to 1.
+
+    `recall`, `precision`, `false_positive_rate` and `f1` have the shape (classes,), with NaN for a class that has
+    nothing to divide by.
+
+    Attributes:
+        counts: The number of samples, indexed as `counts[true, predicted]`.
+    """
 
     counts: np.ndarray
 
@@ -67,6 +74,7 @@ class Confusion:
 
     @property
     def accuracy(self) -> float:
+        """The share of samples whose label is right."""
         return float(self.counts.trace() / self.counts.sum())
 
     @property

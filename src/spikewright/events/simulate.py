@@ -44,7 +44,15 @@ def brightness(image: np.ndarray) -> np.ndarray:
 
 
 def from_frames(frames: Iterable[np.ndarray], fps: float, contrast: float = 0.3) -> np.ndarray:
-    """Log brightness is taken to move in a straight line between frames."""
+    """Simulate an event camera that watches a film, and return its events as an array of `EVENT`.
+
+    Log brightness is taken to move in a straight line between frames.
+
+    Args:
+        frames: Two or more images of one size, each as `from_image` takes it.
+        fps: The frames in a second.
+        contrast: The change in log brightness that makes a pixel send an event.
+    """
     if not (0.01 <= contrast <= 10 and 0 < fps <= 1e6):
         raise SpikewrightError(
             f"contrast must be 0.01 to 10 and the frame rate up to a million, not {contrast} and {fps}"
@@ -71,7 +79,15 @@ def from_frames(frames: Iterable[np.ndarray], fps: float, contrast: float = 0.3)
 
 
 def from_image(image: np.ndarray, amplitude: float = 6.0, duration: int = 300_000, contrast: float = 0.3) -> np.ndarray:
-    """Three saccades around a triangle `amplitude` pixels high, in `duration` microseconds."""
+    """Simulate an event camera that makes three saccades over a picture, and return its events as an array of `EVENT`.
+
+    Args:
+        image: Of shape (height, width) or (height, width, colours). Floats run from 0 to 1, and integers to 255, or
+            to 65,535 if they are uint16.
+        amplitude: The height of the triangle that the saccades follow, in pixels.
+        duration: The time of the three saccades together, in microseconds.
+        contrast: The change in log brightness that makes a pixel send an event.
+    """
     if not 0 < amplitude <= LARGEST_SENSOR:
         raise SpikewrightError(f"the amplitude must be above 0 and at most {LARGEST_SENSOR} pixels, not {amplitude}")
     require_count("the duration in microseconds", duration, 10**9, least=1000)

@@ -63,6 +63,8 @@ class Host:
 
 @dataclass(frozen=True)
 class Chip:
+    """A neuromorphic chip's limits, and the time and energy of its operations, as its TOML file gives them."""
+
     name: str
     arithmetic: str
     limits: Limits
@@ -79,6 +81,7 @@ class Chip:
 
 
 def load_chip(path_or_name: str | Path = "loihi") -> Chip:
+    """Read a shipped chip by its name, or your own from a TOML file with the same keys as `loihi.toml`."""
     shipped = {path.stem: path for path in _SHIPPED.glob("*.toml")}
     path = Path(path_or_name) if Path(path_or_name).is_file() else shipped.get(str(path_or_name).lower())
     if path is None:

@@ -30,7 +30,17 @@ _FEWEST_TO_CONVERT_ON = 32  # samples
 
 @dataclass(frozen=True, eq=False)
 class Estimate:
-    """For one sample. As in the thesis, both kinds of core are taken to draw their power for the whole latency."""
+    """What one sample is estimated to cost on a chip.
+
+    As in the heartbeat thesis, the neuron cores and the x86 cores are taken to draw their power for the whole latency.
+
+    Attributes:
+        spiking_ms: The milliseconds in which the neuron cores work.
+        management_ms: The milliseconds that the chip's x86 cores take to manage the steps.
+        host_io_ms: The milliseconds that the host takes to write the input and read the output.
+        operations: The number of operations of each kind.
+        counted_energy_mj: The energy of the neuron cores' operations alone, in millijoules.
+    """
 
     chip: Chip
     workload: Workload
@@ -38,15 +48,16 @@ class Estimate:
     management_ms: float
     host_io_ms: float
     operations: dict[str, float]
-    counted_energy_mj: float  # of the neuron cores' operations alone
+    counted_energy_mj: float
 
     @property
     def snn(self) -> SpikingNetwork | SequenceNetwork:
-        """In the chip's arithmetic."""
+        """The network that was mapped, in the chip's arithmetic."""
         return self.workload.snn
 
     @property
     def cores(self) -> list[Core]:
+        """The cores that are used, each with its `layer` and its `use` of the chip's limits."""
         return self.workload.cores
 
     @property
@@ -59,10 +70,12 @@ class Estimate:
 
     @property
     def neuron_mw(self) -> float:
+        """The dynamic power of the neuron cores, in milliwatts."""
         return 1000 * self.counted_energy_mj / self.spiking_ms
 
     @property
     def figures(self) -> DeviceFigures:
+        """The totals: `latency_ms`, `dynamic_w`, `energy_mj` and the energy-delay product `edp_ujs` (µJ·s)."""
         latency, power = self.spiking_ms + self.management_ms + self.host_io_ms, self.neuron_mw + self.chip.host.x86_mw
         return DeviceFigures(self.chip.name, "estimated", latency, dynamic_w=power / 1000)
 
@@ -71,6 +84,7 @@ class Estimate:
         return f"<Estimate for {self.chip.name}: {len(self.cores):,} cores, {figures}>"
 
     def as_dict(self) -> dict[str, Any]:
+        """All figures, with the keys that `spikewright hardware map --json` prints."""
         parts = {name: getattr(self, f"{name}_ms") for name in ("spiking", "management", "host_io")}
         cores = [
             {"layer": core.layer, "neurons": len(core.messages), **core.use, "binding": core.binding_limit(self.chip)}
@@ -104,10 +118,16 @@ def estimate(
     chip: Chip | str | Path = "loihi",
     chips: int = 1,
 ) -> Estimate:
-    """Map a network onto a chip, in the chip's arithmetic. For Loihi, a temporal code becomes its first-spike code.
+    """Map a network onto a chip's cores, and estimate its latency and energy there.
 
-    Spikes are counted on the samples `x` or, without any, taken from the rates recorded at conversion. A network that
-    lives in time needs samples, and the figures are for one whole sequence.
+    The network is first put into the chip's arithmetic. For Loihi, a temporal code becomes its first-spike code.
+
+    Args:
+        snn: A network, its file or a shipped model's name.
+        x: The samples on which to count spikes, as `evaluate` takes them. Without any, the firing rates recorded at
+            conversion are used. A `SequenceNetwork` needs samples, and its figures are for one whole sequence.
+        chip: A shipped chip's name, the path of a TOML file, or a loaded chip.
+        chips: How many such chips there are.
     """
     snn, chip = load_network(snn), chip if isinstance(chip, Chip) else load_chip(chip)
     chips = require_count("chips", chips, 1024)

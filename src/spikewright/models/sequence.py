@@ -26,14 +26,22 @@ if TYPE_CHECKING:
 @stored_as("sequence-network", "circuit float_circuit class_names preprocessing provenance weight_bits")
 @dataclass(frozen=True, eq=False, repr=False)
 class SequenceNetwork:
-    """A spiking network whose input changes in every step: the integer circuit, beside the float one it came from."""
+    """A spiking network that takes a new frame of input in every step and remembers the earlier ones.
+
+    Attributes:
+        circuit: The network in integers, which is the one that runs.
+        float_circuit: The network as it was trained, before any rounding.
+        class_names: A name for each class, or None.
+        provenance: Where the model came from.
+        weight_bits: The width of the weights, if the user set it.
+    """
 
     circuit: SequenceCircuit
     float_circuit: SequenceCircuit
     class_names: tuple[str, ...] | None = None
     preprocessing: str | None = None
     provenance: dict[str, Any] = field(default_factory=dict)
-    weight_bits: int | None = None  # where the user set them
+    weight_bits: int | None = None
 
     def __post_init__(self) -> None:
         if not self.circuit.is_integer or self.float_circuit.is_integer:
@@ -47,12 +55,12 @@ class SequenceNetwork:
 
     @property
     def input_shape(self) -> tuple[int, ...]:
-        """Of one step's frame."""
+        """The shape of one frame, which is the input of one step."""
         return self.circuit.input_shape
 
     @property
     def output_shape(self) -> tuple[int, ...]:
-        """Of one step's output."""
+        """The shape of the output of one step."""
         return self.circuit.output_order.shape
 
     @property
@@ -123,6 +131,7 @@ class SequenceNetwork:
 
     @property
     def description(self) -> str:
+        """A short text on the network's size, and on what its importer assumed."""
         circuit, sizes = self.circuit, Counter[str]()
         for layer in circuit.layers:
             sizes[layer.kind] += prod(layer.grid)

@@ -43,16 +43,28 @@ class Activity:
 )
 @dataclass(frozen=True, eq=False, repr=False)
 class SpikingNetwork:
-    """The integer circuit, beside the float network that it came from (with batch norm folded)."""
+    """A converted network, as `convert` and `load` return it. Several threads may run it at once.
+
+    Attributes:
+        circuit: The spiking network, in integers.
+        float_network: The float network that it came from, with batch norm folded into the weights.
+        class_names: A name for each class, or None.
+        preprocessing: For a heartbeat model, the name of the way in which its input is made from an ECG.
+        provenance: Where the model came from. Its "conversion" entry has the figures from the held-out samples.
+        task: "classification", "multi-label" or "regression", or None if the conversion could not tell.
+        weight_bits: The width of the weights, if the user set it.
+        exit_loss: The share of labels that early exit may change.
+        is_finetuned: Whether the network was trained further through its spikes.
+    """
 
     circuit: Circuit
     float_network: Network
     class_names: tuple[str, ...] | None = None
     preprocessing: str | None = None
     provenance: dict[str, Any] = field(default_factory=dict)
-    task: str | None = None  # "classification", "multi-label" or "regression"; None where that could not be told
-    weight_bits: int | None = None  # where the user set them
-    exit_loss: float = EXIT_LOSS  # the share of labels that early exit may change
+    task: str | None = None
+    weight_bits: int | None = None
+    exit_loss: float = EXIT_LOSS
     is_finetuned: bool = False
     activity: Activity | None = None
 
@@ -62,15 +74,17 @@ class SpikingNetwork:
 
     @property
     def code(self) -> str:
-        """ "rate", "first-spike" or "radix"."""
+        """The spike code, which is "rate", "first-spike" or "radix"."""
         return self.circuit.code.name
 
     @property
     def timesteps(self) -> int:
+        """The number of steps that one sample takes from input to answer."""
         return self.circuit.timesteps
 
     @property
     def input_shape(self) -> tuple[int, ...]:
+        """The shape of one sample, without the batch axis."""
         return self.circuit.input.shape
 
     @property
@@ -80,6 +94,7 @@ class SpikingNetwork:
 
     @property
     def class_count(self) -> int:
+        """The number of classes. A model with a single output has two."""
         return max(2, prod(self._several_shapes[0]) if self._several_shapes else self.circuit.output_order.size)
 
     @cached_property
@@ -116,9 +131,9 @@ class SpikingNetwork:
         """Run each sample of `x` from a fresh state.
 
         Args:
-            x: Samples along the first axis, laid out and scaled as the calibration data was; or a DataLoader or
-                other iterable of such batches.
-            threads: How many to spread the samples over; by default, one a core.
+            x: An array of shape (samples, *input_shape), scaled as the calibration data was, or a DataLoader or other
+                iterable of such batches. For several inputs, a tuple in their order or a dict by their names.
+            threads: The number of threads that share the samples. The default is one for each core.
             engine: "cpu" is compiled; "tensor" is the slow reference. Their results are identical.
             device: Where the tensor engine runs: "cpu" or "cuda".
             record: Also give `logits_by_step`, `spikes` and `potentials`.
@@ -167,6 +182,7 @@ class SpikingNetwork:
 
     @property
     def description(self) -> str:
+        """One line that gives the network's neurons, layers, code and steps."""
         circuit, hidden = self.circuit, self.circuit.hidden
         size = f"{sum(int(np.prod(population.grid)) for population in hidden):,}"
         steps = f"{self.timesteps:,} steps{' on Loihi' * bool(circuit.arithmetic.chip)}"

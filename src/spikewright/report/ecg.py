@@ -51,6 +51,7 @@ def _means(bins: np.ndarray, values: np.ndarray, count: int) -> np.ndarray:
 
 
 def heart_rate(log: BeatLog) -> Figure:
+    """Draw the heart rate over the recording, in beats a minute."""
     figure, axes, bins, edges = _over_time(log, "Heart rate (beats a minute)", 400)
     rates = 60 / _means(bins, log.intervals, len(edges) - 1)
     named(axes.plot((edges[1:] + edges[:-1]) / 2, rates, ".-", color=BLUE, linewidth=1, markersize=2)[0], "Mean")
@@ -59,6 +60,7 @@ def heart_rate(log: BeatLog) -> Figure:
 
 
 def ectopic_burden(log: BeatLog) -> Figure:
+    """Draw the share of ectopic beats over the recording."""
     figure, axes, bins, edges = _over_time(log, "Share of the beats (%)", 60)
     for label, dashes in ((2, "-"), (1, "--")):
         shares = 100 * _means(bins, (log.labels == label).astype(float), len(edges) - 1)

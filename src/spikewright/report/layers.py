@@ -22,13 +22,13 @@ _MOST_RECORDED = 1 << 25  # neurons times steps
 
 
 def correlation_by_layer(layers: dict[str, LayerDiagnosis]) -> Figure:
-    """From `diagnose`."""
+    """Draw each layer's correlation with its float activations, from what `diagnose` returns."""
     values = [layer.correlation for layer in layers.values()]
     return bars("Correlation with the float activations (r)", "Layer", list(layers), {"Correlation": values})
 
 
 def rates_by_layer(layers: dict[str, LayerDiagnosis], each: str = "step (rate code) or sample") -> Figure:
-    """From `diagnose`."""
+    """Draw how often each layer's neurons fire, from what `diagnose` returns."""
     rates = [layer.rate for layer in layers.values()]
     return bars(f"Spikes a neuron and {each}", "Layer", list(layers), {"Rate": rates})
 
@@ -68,7 +68,7 @@ def layer_schedule(snn: SpikingNetwork) -> Figure:
 
 
 def spike_raster(snn: SpikingNetwork | SequenceNetwork, sample: Any) -> Figure:
-    """An evenly spread choice of layers, and of the neurons that fire in each."""
+    """Draw the spikes of one sample, given without a batch axis, for an even choice of layers and firing neurons."""
     if isinstance(snn, SequenceNetwork):
         return _sequence_raster(snn, sample)
     shown = _first_steps(snn)

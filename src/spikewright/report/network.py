@@ -38,7 +38,10 @@ _DIAGNOSED_SAMPLES = 512
 
 
 def accuracy_against_steps(snn: SpikingNetwork, x: Any, y: Any = None) -> Figure:
-    """Without labels, the agreement with the float network. For values or label sets, the output error."""
+    """Draw a rate-coded network's accuracy on the samples `x` after each step.
+
+    Without labels `y` it draws the agreement with the float network, and for values or label sets the output error.
+    """
     x = snn.float_network.checked_input(x)
     task, truth = (snn.task, None) if y is None else checked_truth(y, len(x), snn.circuit.output_order.size, snn.task)
     if task in (MULTI_LABEL, REGRESSION):
@@ -63,7 +66,7 @@ def score_curves(accuracy: Any, macro_f1: Any, ann_accuracy: float, ann_macro_f1
 
 
 def confusion_matrix(confusion: Confusion, class_names: Sequence[str] | None = None) -> Figure:
-    """Cells give counts, and are shaded by their share of the true class."""
+    """Draw the `confusion` of `evaluate`. Cells give counts, and are shaded by their share of the true class."""
     counts = confusion.counts
     figure, axes = chart("Predicted class", "True class", (4.8, 3.9))
     shares = 100 * counts / np.maximum(counts.sum(axis=1, keepdims=True), 1)
@@ -128,7 +131,10 @@ def network_page(
     title: str = "Spiking network",
     result: Evaluation | None = None,
 ) -> str:
-    """The HTML of `spikewright report`. `result` saves evaluating again, and brings its prices."""
+    """Return the HTML of `spikewright report`, for samples `x` and their truth `y` as `evaluate` takes them.
+
+    Pass that function's `result` to save evaluating again, or to use its prices.
+    """
     if isinstance(snn, SequenceNetwork):
         return _sequence_page(snn, snn.checked_input(x), title, result or evaluate(snn, x, y))
     x, result = snn.float_network.checked_input(x), result or evaluate(snn, x, y)

@@ -12,10 +12,12 @@ from spikewright.network.sequence import SequenceCircuit
 
 
 class SequenceResult:
-    """`outputs` is (samples, steps, *output shape): ones and zeros for spikes, or an integrator's potentials.
+    """What `SequenceNetwork.run_sequence` returns.
 
-    After a run with `record=True`, `spikes` and `potentials` map a layer's name to (samples, steps, *layer's shape).
-    Potentials are those after any reset, in the float network's units.
+    Attributes:
+        outputs: Ones and zeros for spikes, or an integrator's potentials, of shape (samples, steps, *output shape).
+        spikes: With `record=True`, each layer's spikes by its name, of shape (samples, steps, *layer shape).
+        potentials: The same for the potentials after any reset, in the float network's units.
     """
 
     def __init__(self, circuit: SequenceCircuit, samples: int, steps: int) -> None:
@@ -42,6 +44,7 @@ class SequenceResult:
 
     @property
     def labels(self) -> np.ndarray:
+        """The class number of each sample, of shape (samples,)."""
         return labels_of(self.logits)
 
     def __repr__(self) -> str:
