@@ -47,5 +47,5 @@ for name in FOR_FIRMWARE:
     with tempfile.TemporaryDirectory() as own, tempfile.TemporaryDirectory() as peer:
         ours(sw.convert(path, calibration), x, Path(own))
         if arguments.cmsis_nn:
-            count, gap = cmsis_nn.instructions(arguments.cmsis_nn, path, x[:4], Path(peer), "-Ofast")
-            print(f"  CMSIS-NN at -Ofast: {count:,.0f} instructions, logits within {gap:.0f} steps of LiteRT's")
+            count, gap = cmsis_nn.instructions(arguments.cmsis_nn, path, x[:4], Path(peer))
+            print(f"  CMSIS-NN: {count:,.0f} instructions, logits within {gap:.0f} steps of LiteRT's")

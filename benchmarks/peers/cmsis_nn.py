@@ -110,7 +110,7 @@ class Calls:
         return "\n".join(['#include "arm_nnfunctions.h"', scratch, *self.tables, run, *self.lines, "}\n"])
 
 
-def instructions(checkout, path, x, folder, optimisation):
+def instructions(checkout, path, x, folder):
     """A sample, on a Cortex-M4; and the largest gap between its logits and LiteRT's, in their integer steps."""
     model = unpacked(path.read_bytes())
     graph = model.subgraphs[0]
@@ -124,7 +124,7 @@ def instructions(checkout, path, x, folder, optimisation):
     (folder / "main.c").write_text(PROGRAM % (np.prod(source.shape), np.prod(target.shape)))
     np.clip(np.rint(x / scale(source)) + zero(source), -128, 127).astype(np.int8).tofile(folder / "x")
     flags = [
-        optimisation,
+        "-O2",  # With GCC 12 this takes fewer instructions than the library's default, -Ofast.
         f"-I{checkout.resolve()}/Include",
         "-std=gnu11",
         "-ffunction-sections",

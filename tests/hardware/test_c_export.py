@@ -323,7 +323,7 @@ def test_a_layer_of_many_sources_keeps_to_its_stated_memory(tmp_path):
 
 
 @pytest.mark.filterwarnings("ignore:the float network puts nearly all")
-@pytest.mark.parametrize(("name", "cmsis_nn"), [*zip(tiny.FOR_FIRMWARE, (7.8e6, 29.8e6, 24.7e6), strict=True)])
+@pytest.mark.parametrize(("name", "cmsis_nn"), [*zip(tiny.FOR_FIRMWARE, (7.69e6, 29.8e6, 24e6), strict=True)])
 def test_mlperf_tiny_fits_and_takes_half_of_cmsis_nns_instructions(name, cmsis_nn, data, tmp_path):
     calibration, x = tiny.samples(data, name)
     snn = sw.convert(data / "tiny" / name, calibration[:50])

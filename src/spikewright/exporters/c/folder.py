@@ -34,7 +34,7 @@ class Written:
     kept: list[str]  # the user's own, or edited, example and build files
 
     def describe(self, folder: Path) -> str:
-        kept = f" Your own {', '.join(self.kept)} {'are' if len(self.kept) > 1 else 'is'} kept." if self.kept else ""
+        kept = f" Kept what was there: {', '.join(self.kept)}." if self.kept else ""
         return f"Wrote {', '.join(self.files)} to {folder}.{kept}"
 
 
