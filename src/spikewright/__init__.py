@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from spikewright.conversion.convert import convert
     from spikewright.conversion.diagnosis import diagnose
     from spikewright.conversion.finetune import finetune
+    from spikewright.conversion.fresh import fresh_network
     from spikewright.conversion.opening import load
     from spikewright.evaluation.evaluate import evaluate
     from spikewright.models.sequence import SequenceNetwork
@@ -27,6 +28,7 @@ __all__ = [
     "evaluate",
     "events",
     "finetune",
+    "fresh_network",
     "hardware",
     "load",
     "report",
@@ -39,6 +41,7 @@ _HOMES = {
     "convert": "conversion.convert",
     "diagnose": "conversion.diagnosis",
     "finetune": "conversion.finetune",
+    "fresh_network": "conversion.fresh",
     "evaluate": "evaluation.evaluate",
     "load": "conversion.opening",
 }

@@ -154,25 +154,34 @@ def finetune(
     output: Annotated[Path, Option("--output", "-o", help="The file to write.")],
     epochs: int = 10,
     spike_penalty: Annotated[float, Option(help="The loss for as many synaptic operations as at the start.")] = 0.01,
+    learning_rate: Annotated[
+        float | None, Option(help="As a share of a typical weight.  [default: 0.005; a network in time: 0.05]")
+    ] = None,
     seed: int = 0,
+    dt: Dt = None,
     device: Device = "cpu",
     prices: PriceSet = "papers",
     as_json: AsJson = False,
 ) -> None:
-    """Train a converted network through its spikes. If it is stopped, the same command goes on from there."""
+    """Train a network through its spikes. If it is stopped, the same command goes on from there."""
+    from spikewright.conversion.finetune_sequences import labels_whole_samples
+
     checkpoint = checkpoint_beside(checked_output(output, "", snn, data, _checked_prices(prices)))
     settings: dict[str, Any] = {
         "spike_penalty": spike_penalty,
+        "learning_rate": learning_rate,
         "seed": seed,
         "checkpoint": checkpoint,
         "device": device,
     }
-    if event_models.is_event_model(model := sw.load(snn)):
+    if event_models.is_event_model(model := sw.load(snn, dt=dt)):
         event_models.finetune(model, data, output, settings | {"epochs": epochs}, as_json)
         return
     network, x, y = network_and_samples(model, data)
     tuned = sw.finetune(network, x, y, epochs, **settings)
     save_trained(tuned, output, checkpoint)
+    if isinstance(tuned, sw.SequenceNetwork) and y is not None and not labels_whole_samples(tuned, y):
+        y = None  # `evaluate` scores whole samples, not single steps.
     figures = sw.evaluate(tuned, x, y, prices=prices).as_dict()
     emit(
         {"path": str(output)} | figures,

@@ -11,6 +11,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from spikewright.conversion.finetune_sequences import finetune_sequences
 from spikewright.conversion.finishing import measured
 from spikewright.conversion.graph_network import convert_graph_network
 from spikewright.conversion.rate.narrowing import narrowed
@@ -25,6 +26,7 @@ from spikewright.evaluation.comparison import checked_truth
 from spikewright.evaluation.metrics import checked_labels
 from spikewright.evaluation.tasks import CLASSIFICATION
 from spikewright.models.events import EventModel
+from spikewright.models.sequence import SequenceNetwork
 from spikewright.models.spiking import SpikingNetwork
 from spikewright.network.batches import as_float32, spans
 from spikewright.training.circuit_model import CircuitModel
@@ -33,7 +35,7 @@ from spikewright.training.optimizers import adamw
 from spikewright.training.schedules import Cosine
 from spikewright.training.trainable_graph import TrainableGraphNetwork
 
-Model = TypeVar("Model", SpikingNetwork, EventModel)
+Model = TypeVar("Model", SpikingNetwork, SequenceNetwork, EventModel)
 _TEMPERATURE = 2.0
 _UPDATES_A_BATCH = 1 << 25  # of neurons, which bounds a batch's memory
 
@@ -56,8 +58,8 @@ def finetune(
     epochs: int = 10,
     *,
     spike_penalty: float = 0.01,
-    distillation: float = 0.5,
-    learning_rate: float = 0.005,
+    distillation: float | None = None,
+    learning_rate: float | None = None,
     seed: int = 0,
     checkpoint: str | Path | None = None,
     device: str = "cpu",
@@ -67,20 +69,31 @@ def finetune(
     This needs PyTorch.
 
     Args:
-        snn: A converted network, or an event model.
-        x: Training samples, of shape (samples, *input_shape). For an event model, a list of event arrays.
+        snn: A converted network, an event model, or a network that lives in time.
+        x: Training samples, of shape (samples, *input_shape). For an event model, a list of event arrays. For a
+            network in time, (samples, steps, *input_shape).
         y: Class numbers or one-hot rows. Without them, as for regression, it learns the float network's outputs.
+            A network in time also takes a class for each step, with -1 for none, or the outputs wanted in each step.
         epochs: The number of passes over the samples.
         spike_penalty: What is added to the loss when the network does as many synaptic operations as at the start.
         distillation: The share of the loss that comes from the float network's probabilities, not from `y`.
-        learning_rate: The peak step of Adam, as a share of a layer's typical weight.
+            By default 0.5, and 0 for a network in time, which is its own float network.
+        learning_rate: The peak step of Adam, as a share of a layer's typical weight. By default 0.005, and 0.05
+            for a network in time.
         seed: The seed for the order of the samples.
         checkpoint: A file in which to keep the state after each epoch, and to resume from.
         device: "cpu" or "cuda".
     """
     epochs, seed = require_count("epochs", epochs, 10_000), require_count("seed", seed, 2**32 - 1, least=0)
+    lives_in_time, path = isinstance(snn, SequenceNetwork), None if checkpoint is None else Path(checkpoint)
+    distillation = (0 if lives_in_time else 0.5) if distillation is None else distillation
+    learning_rate = (0.05 if lives_in_time else 0.005) if learning_rate is None else learning_rate
     if not (spike_penalty >= 0 and 0 <= distillation <= 1 and 0 < learning_rate <= 1):
         raise SpikewrightError("spike_penalty must be at least 0, and distillation and learning_rate from 0 to 1")
+    if isinstance(snn, SequenceNetwork):
+        weights = {"spike_penalty": spike_penalty, "distillation": distillation, "learning_rate": learning_rate}
+        trained: Any = finetune_sequences(snn, x, y, epochs, seed=seed, checkpoint=path, device=device, **weights)
+        return trained
     if not isinstance(snn, SpikingNetwork | EventModel):
         raise SpikewrightError(f"only a converted network can be fine-tuned, not a {type(snn).__name__}")
     if isinstance(snn, SpikingNetwork):
@@ -119,7 +132,6 @@ def finetune(
     # In a checkpoint's hash, the teacher's logits stand for the samples.
     data = snn, student.teacher, None if labels is None else labels.numpy()
     task = Task(*shuffled(len(x), student.batch_size), loss, lambda: None, str(record), data)
-    path = None if checkpoint is None else Path(checkpoint)
     train(
         module, adamw(module, decay=0), Cosine(learning_rate, epochs), task, seed=seed, checkpoint=path, device=device
     )
