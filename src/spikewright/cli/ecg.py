@@ -27,8 +27,12 @@ from spikewright.cli.output import (
 from spikewright.errors import SpikewrightError, require_count, warn
 
 if TYPE_CHECKING:
+    from spikewright.ecg.dataset import Splits
+    from spikewright.models.sequence import SequenceNetwork
     from spikewright.models.spiking import SpikingNetwork
     from spikewright.runtime.parallel import Workers
+
+    BeatNetwork = SpikingNetwork | SequenceNetwork
 
 app = typer.Typer(no_args_is_help=True, rich_markup_mode=None, help="Classify heartbeats.")
 app.command()(classify)
@@ -40,6 +44,7 @@ Folders = Annotated[
     ),
 ]
 _PROTOCOLS = "thesis: cut-out beats, split at random. inter-patient: raw recordings, split by person."
+_THESIS_COLUMNS = ("Recall", "Precision", "False positives")
 _SHARED_PATIENTS = "The thesis's split has the same patients on both sides: expect less on new people."
 
 
@@ -57,8 +62,8 @@ def train(
         Path | None, Option("--model", "--output", "-o", help="The file to write.  [default: heartbeat.safetensors]")
     ] = None,
     architecture: Annotated[
-        Literal["cnn", "mlp", "fast"] | None,
-        Option(help="The thesis's Table 2 or 1, or heartbeat-fast's.  [default: cnn]"),
+        Literal["cnn", "mlp", "fast", "spikes"] | None,
+        Option(help="The thesis's Table 2 or 1, heartbeat-fast's, or heartbeat-spikes'.  [default: cnn]"),
     ] = None,
     network: Annotated[
         Literal["beats", "rhythm", "af"] | None,
@@ -66,7 +71,9 @@ def train(
     ] = None,
     bias: Annotated[bool, Option(help="Train biases, or hold them at zero.")] = True,
     dropout: Annotated[float | None, Option(help="[default: 0.25 for cnn, 0 for mlp]")] = None,
-    epochs: Annotated[int | None, Option(help="[default: until ten bring no gain; fast: 30; inter-patient: 8]")] = None,
+    epochs: Annotated[
+        int | None, Option(help="[default: until ten bring no gain; fast and spikes: 30; inter-patient: 8]")
+    ] = None,
     timesteps: Annotated[int | None, Option(help="[default: 64; fast: 4; inter-patient: 8]")] = None,
     reset: Literal["soft", "hard"] = "soft",
     seed: int = 0,
@@ -83,8 +90,13 @@ def train(
     options: dict[str, Any] = {"checkpoint": checkpoint_beside(path), "device": device}
     options |= {} if timesteps is None else {"timesteps": require_count("timesteps", timesteps, MOST_TIMESTEPS)}
     schedule: dict[str, Any] = {"seed": seed} | ({} if epochs is None else {"epochs": epochs})
+    if architecture == "spikes":
+        if network or timesteps or not bias or dropout is not None or reset != "soft":
+            raise SpikewrightError("--network, --timesteps, --no-bias, --dropout and --reset are not for spikes")
+        _train_spikes(folders, protocol, path, options | schedule, as_json)
+        return
     if protocol == "inter-patient" and architecture:
-        raise SpikewrightError("--architecture is for the thesis's protocol")
+        raise SpikewrightError(f"--architecture {architecture} is for the thesis's protocol")
     if protocol == "thesis" and network:
         raise SpikewrightError("--network is for the monitor: add --protocol inter-patient")
     if (protocol == "inter-patient" or architecture == "fast") and (not bias or dropout is not None or reset != "soft"):
@@ -113,6 +125,30 @@ def train(
     )
 
 
+def _train_spikes(folders: list[str], protocol: str, path: Path, options: dict[str, Any], as_json: bool) -> None:
+    from spikewright.ecg import dataset, patients
+    from spikewright.ecg.spike_scores import score_spikes
+    from spikewright.ecg.training.spikes import train_spikes
+
+    facts, splits = {"protocol": protocol}, None
+    if protocol == "thesis":
+        records, splits = dataset.load_whole_records(_only(folders))
+        beats, facts["data"] = splits.train, splits.fingerprint
+    else:
+        records = dataset.read_whole_records(patients.outside_ds2(patients.find_records(folders)))
+        beats = dataset.beat_places(records)
+    snn = train_spikes(records, beats, facts, **options)
+    save_trained(snn, path, options["checkpoint"])
+    figures = score_spikes(snn, records, splits.validation) | {"split": "validation"} if splits else {}
+    emit(
+        {"path": str(path), "protocol": protocol} | figures,
+        as_json,
+        f"Wrote {path}." + " On the validation beats:" * bool(figures),
+        _spike_scores_text(figures) if figures else "",
+        f"To score the test set: spikewright ecg evaluate {folders[0]} --model {path}",
+    )
+
+
 @app.command()
 def evaluate(
     folders: Folders,
@@ -134,22 +170,32 @@ def evaluate(
 ) -> None:
     """Score a heartbeat classifier on the test beats, or on people it has not seen."""
     from spikewright.ecg.beats import CUTTERS
-    from spikewright.models.loading import load_as
+    from spikewright.models.loading import load_network
     from spikewright.runtime.parallel import Workers
 
     others = other_networks(rhythm_model, af_model)
     protocol = "inter-patient" if others and protocol is None else protocol
     tests_beats = bool(model) or not others
     model = model or ("heartbeat" if protocol == "inter-patient" else "heartbeat-thesis")
-    snn = load_as(sw.SpikingNetwork, model)
-    own = "thesis" if snn.preprocessing in (None, *CUTTERS) else "inter-patient"
+    snn = load_network(model)
+    if isinstance(snn, sw.SequenceNetwork):
+        if early_exit:
+            raise SpikewrightError(f"{model} hears the whole recording, so it has no early exit")
+        # It can also run in the monitor, on other records than its own.
+        trained_for = snn.provenance.get("training", {}).get("protocol", "thesis")
+        own = protocol if protocol == "inter-patient" else trained_for
+    else:
+        own = "thesis" if snn.preprocessing in (None, *CUTTERS) else "inter-patient"
     if protocol not in (None, own):
         raise SpikewrightError(f"{model} can only be scored with the {own} protocol")
     if early_exit if own == "inter-patient" else all_records or others:
         raise SpikewrightError(
             "--early-exit is for the thesis's protocol, and --all-records and the monitor's networks for the other"
         )
-    if own == "thesis":
+    if own == "thesis" and isinstance(snn, sw.SequenceNetwork):
+        figures, paragraphs = _score_spikes(snn, model, _only(folders), Workers(threads, cluster))
+    elif own == "thesis":
+        assert isinstance(snn, sw.SpikingNetwork)
         figures, paragraphs = _score_beats(
             snn, model, _only(folders), threads=threads, cluster=cluster, early_exit=early_exit
         )
@@ -190,6 +236,38 @@ def export(
     )
 
 
+def _warn_of_other_data(snn: "BeatNetwork", name: str, splits: "Splits") -> None:
+    if snn.provenance.get("training", {}).get("data", splits.fingerprint) != splits.fingerprint:
+        warn(
+            f"{name} was trained on another set of beats; if that shares records with this one, it has seen test beats"
+        )
+
+
+def _score_spikes(
+    snn: "SequenceNetwork", name: str, folder: str, workers: "Workers"
+) -> tuple[dict[str, Any], list[str]]:
+    from spikewright.ecg.dataset import load_whole_records
+    from spikewright.ecg.spike_listener import listening_network
+    from spikewright.ecg.spike_scores import score_spikes
+
+    snn, (records, splits) = listening_network(snn), load_whole_records(folder)
+    _warn_of_other_data(snn, name, splits)
+    figures = score_spikes(snn, records, splits.test, workers) | {"split": "test"}
+    return figures, [
+        f"{name} on the test beats, read at their annotated peaks from whole records. {_SHARED_PATIENTS}",
+        _spike_scores_text(figures),
+        _classes_text("Spiking", figures["classes"], figures["confusion"], _THESIS_COLUMNS),
+        costs_text(figures, "second of ECG"),
+    ]
+
+
+def _spike_scores_text(figures: dict[str, Any]) -> str:
+    scores = percent(figures["accuracy"]), percent(figures["macro_f1"])
+    spikes = f"{figures['input_spikes_a_second']:,.1f}", f"{figures['input_spikes_a_sample']:.3f}"
+    header = ("Measured", "Accuracy", "Macro-F1", "Input spikes a second", "A sample")
+    return table([header, (f"{figures['samples']:,} beats", *scores, *spikes)])
+
+
 def _score_beats(snn: "SpikingNetwork", name: str, folder: str, **options: Any) -> tuple[dict[str, Any], list[str]]:
     from spikewright.ecg.beats import BEAT_SAMPLES, CLASSES, KACHUEE
 
@@ -197,34 +275,31 @@ def _score_beats(snn: "SpikingNetwork", name: str, folder: str, **options: Any) 
     if not takes_beats or snn.class_count != len(CLASSES):
         raise SpikewrightError(f"{name} is no classifier of {BEAT_SAMPLES}-sample beats into {len(CLASSES)} classes")
     splits = sw.ecg.load_splits(folder, snn.preprocessing or KACHUEE)
-    if snn.provenance.get("training", {}).get("data", splits.fingerprint) != splits.fingerprint:
-        warn(
-            f"{name} was trained on another set of beats; if that shares records with this one, it has seen test beats"
-        )
+    _warn_of_other_data(snn, name, splits)
     result = sw.evaluate(snn, splits.test.x, splits.test.y, **options)
     assert result.confusion is not None
     assert result.ann_confusion is not None
     figures = {"split": "test", **result.as_dict(), "classes": sw.ecg.aami_metrics(result.confusion)}
     figures["ann_classes"] = sw.ecg.aami_metrics(result.ann_confusion)
-    columns = ("Recall", "Precision", "False positives")
     return figures, [
         f"{name} on the test beats. {_SHARED_PATIENTS}",
         scores_text(figures),
-        _classes_text("Spiking", figures["classes"], figures["confusion"], columns),
-        _classes_text("Float", figures["ann_classes"], figures["ann_confusion"], columns),
+        _classes_text("Spiking", figures["classes"], figures["confusion"], _THESIS_COLUMNS),
+        _classes_text("Float", figures["ann_classes"], figures["ann_confusion"], _THESIS_COLUMNS),
         costs_text(figures, "beat"),
     ]
 
 
 def _score_patients(
-    snn: "SpikingNetwork",
+    snn: "BeatNetwork",
     others: dict[str, Any],
     name: str,
     folders: list[str],
-    tested: "list[SpikingNetwork]",
+    tested: "list[BeatNetwork]",
     workers: "Workers",
 ) -> tuple[dict[str, Any], list[str]]:
     from spikewright.ecg.patients import find_records, score_patients, unseen_records
+    from spikewright.models.loading import load_network
 
     headers = unseen_records(find_records(folders), *tested)
     if not headers:
@@ -232,8 +307,9 @@ def _score_patients(
         raise SpikewrightError(f"{trained} trained on all of these records; --all-records scores them even so")
     others = other_networks("heart-rhythm", "heart-af") | others
     figures = score_patients(snn, headers, workers, **others).as_dict()
-    unseen = unseen_records(headers, snn, *others.values())
-    figures |= {"timesteps": snn.timesteps, "trained_on": len(headers) - len(unseen)}
+    beat_finder = [load_network("heartbeat")] if isinstance(snn, sw.SequenceNetwork) else []
+    unseen = unseen_records(headers, snn, *others.values(), *beat_finder)
+    figures |= {"timesteps": getattr(snn, "timesteps", None), "trained_on": len(headers) - len(unseen)}
     seen = f"{figures['trained_on'] or 'none'} of which went into training one of the monitor's networks"
     return figures, [
         f"{name} from samples to labels on {len(figures['leads']):,} records, {seen} (measured).",

@@ -81,14 +81,14 @@ def classify(
     from spikewright.ecg.annotations import wfdb_annotations
     from spikewright.ecg.formats.recordings import recording_name, recordings_in
     from spikewright.ecg.learning import Learning
+    from spikewright.ecg.networks import beat_network
     from spikewright.ecg.summary import NOTICE
     from spikewright.files.kinds import BEAT_ANNOTATIONS, BEAT_TABLE, LEARNING, PAGE
     from spikewright.files.outputs import check_outputs, write_output, write_outputs
-    from spikewright.models.loading import load_as
-    from spikewright.models.spiking import SpikingNetwork
+    from spikewright.models.loading import load_network
     from spikewright.runtime.parallel import Workers
 
-    networks: dict[str, Any] = {"model": load_as(SpikingNetwork, model)} | other_networks(rhythm_model, af_model)
+    networks: dict[str, Any] = {"model": load_network(model)} | other_networks(rhythm_model, af_model)
     written = set()
     models = [name for name in (model, rhythm_model, af_model) if name]
     files = [path for each in files for path in recordings_in(each)]
@@ -98,7 +98,7 @@ def classify(
     )
     teaching = _checked_teaching(files, corrections, corrections_until, save_learning)
     if learning:
-        networks["learning"] = Learning.load(learning, networks["model"])
+        networks["learning"] = Learning.load(learning, beat_network(networks["model"]).model)
     reads = [*files, *models, corrections, learning]
     if save_learning:
         check_outputs({save_learning: LEARNING}, reads, make_folders=save_learning.parent == out)

@@ -1,13 +1,13 @@
 """Labelled beats from WFDB records or Kachuee's tables, split as the thesis splits them."""
 
 import hashlib
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
 
 from spikewright.ecg.beats import BEAT_SAMPLES, CLASSES, CUTTERS, KACHUEE
-from spikewright.ecg.formats.records import read_record
+from spikewright.ecg.formats.records import Record, read_record
 from spikewright.ecg.formats.wfdb_signals import headers_among
 from spikewright.errors import SpikewrightError, naming, require_choice
 from spikewright.files.folders import children
@@ -81,10 +81,38 @@ def load_splits(source: str | Path, preprocessing: str = KACHUEE) -> Splits:
         rest, test = read_kachuee_table(path).split(0.2)
     elif headers:
         records = [read_record_beats(header, preprocessing) for header in progress(headers, "Reading records")]
-        beats = Beats(np.concatenate([each.x for each in records]), np.concatenate([each.y for each in records]))
-        rest, test = beats.split(0.2)
+        rest, test = _joined(records).split(0.2)
     else:
         rest, test = (read_kachuee_table(_table(files, part, path)) for part in ("train", "test"))
+    return _with_validation(rest, test, path)
+
+
+def load_whole_records(source: str | Path) -> tuple[list[Record], Splits]:
+    """The records, and the same split of their beats as `load_splits` makes, with `beat_places` for beats."""
+    path = locate(source)
+    if not (headers := headers_among(children(path) if path.is_dir() else [])):
+        raise SpikewrightError(f"{path} holds no WFDB records, and a network that listens to spikes needs whole ones")
+    records = read_whole_records(headers)
+    return records, _with_validation(*beat_places(records).split(0.2), path)
+
+
+def read_whole_records(headers: list[Path]) -> list[Record]:
+    """With their default lead alone."""
+    records = map(read_record, progress(headers, "Reading records"))
+    return [replace(each, signals=each.signal[:, None].astype(np.float32), lead=0) for each in records]
+
+
+def beat_places(records: list[Record]) -> Beats:
+    """Each beat as a row of its record's place in the list and its R peak's sample."""
+    places = (np.column_stack([np.full(len(each.peaks), index), each.peaks]) for index, each in enumerate(records))
+    return _joined([Beats(x, record.labels) for x, record in zip(places, records, strict=True)])
+
+
+def _joined(parts: list[Beats]) -> Beats:
+    return Beats(np.concatenate([each.x for each in parts]), np.concatenate([each.y for each in parts]))
+
+
+def _with_validation(rest: Beats, test: Beats, path: Path) -> Splits:
     splits = Splits(*rest.split(0.1), test)
     if not (len(splits.validation) and len(splits.test) and len(splits.calibration)):
         raise SpikewrightError(f"{path} has {len(rest) + len(test)} beats, too few to split")

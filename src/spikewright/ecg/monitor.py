@@ -17,9 +17,11 @@ from spikewright.ecg.live.frontend import Found, FrontEnd, one_lead
 from spikewright.ecg.live.state import FINDING, REASONS
 from spikewright.ecg.networks import NO_LOGITS, Model, MonitorNetwork, beat_network
 from spikewright.ecg.recent_beats import RecentBeats
+from spikewright.ecg.spike_listener import SpikeListener
 from spikewright.engine.jit import announcing_compilation
 from spikewright.errors import SpikewrightError, require_choice
-from spikewright.models.loading import load_as
+from spikewright.models.loading import load_as, load_network
+from spikewright.models.sequence import SequenceNetwork
 from spikewright.models.spiking import SpikingNetwork
 
 _KINDS = tuple(KINDS)
@@ -76,7 +78,8 @@ class Monitor:
 
     Args:
         fs: The sampling rate, from 100 to 8,000 Hz.
-        model: The network that labels beats: a shipped name, a path, or a loaded one.
+        model: The network that labels beats: a shipped name, a path, or a loaded one. With one like
+            `heartbeat-spikes`, which only labels, `heartbeat` still finds the beats and the episodes.
         rhythm_model: The one that finds ventricular rhythms, standstill and noise, if not `heart-rhythm`.
         af_model: The one that finds atrial fibrillation, if not `heart-af`.
         learning: What a monitor with the same `model` was taught about this person: its `learning`, or the saved file.
@@ -97,15 +100,17 @@ class Monitor:
         learning: Learning | str | Path | None = None,
     ) -> None:
         self._front = FrontEnd(fs)
-        self._beats = beat_network(model)
+        self.model = model = load_network(model)
+        self._listener = SpikeListener(fs, model) if isinstance(model, SequenceNetwork) else None
+        self._beats = beat_network(_shipped("heartbeat") if self._listener else model)
         self._rhythm = MonitorNetwork(rhythm_model or _shipped("heart-rhythm"), [RHYTHM_CLASSES], "heart-rhythm")
         self._af = MonitorNetwork(af_model or _shipped("heart-af"), [AF_CLASSES], "heart-af")
-        self.fs, self.model = self._front.fs, self._beats.model
+        self.fs = self._front.fs
         self.episodes: list[Episode] = []
         self.unreadable: list[Span] = []
         self._state = np.zeros(1, DECISIONS)
         self._recent = RecentBeats(self.fs)
-        self._learner = None if learning is None else Learner(self._beats, learning)
+        self._learner = None if learning is None else Learner(self._teachable(), learning)
         self._has_ended = False
         self.lock = threading.RLock()
         with announcing_compilation("the ECG monitor"):
@@ -146,6 +151,8 @@ class Monitor:
             if self._has_ended:
                 raise SpikewrightError("flush() ended this recording; make a new Monitor for the next")
             for start in range(0, len(samples), size):
+                if self._listener:
+                    self._listener.push(samples[start : start + size])
                 if found := self._front.take(samples[start : start + size]):
                     beats += self._decided(found)
         return beats
@@ -156,6 +163,8 @@ class Monitor:
             if self._has_ended:
                 return []
             self._has_ended = True
+            if self._listener:
+                self._listener.flush()
             found = self._front.take(np.zeros(0), is_last=True) or _NOTHING
             return self._decided(found, is_last=True)
 
@@ -169,18 +178,22 @@ class Monitor:
             sample: Within 150 ms of the beat, which must be one of the last 4,096.
             label: N, S, V, F or Q, or "artefact" for something that is no beat.
         """
-        classes = self.model.class_names or ()
+        classes = self._teachable().model.class_names or ()
         require_choice("the label", label, classes)
         with self.lock:
             examples = self._recent.examples(sample, classes.index(label))
-            self._learner = self._learner or Learner(self._beats)
+            self._learner = self._learner or Learner(self._teachable())
             self._learner.add(examples)
 
     @property
     def learning(self) -> Learning:
         """What has been taught so far, to `save` or to give to another monitor."""
         with self.lock:
-            return (self._learner or Learner(self._beats)).learning
+            return (self._learner or Learner(self._teachable())).learning
+
+    def _teachable(self) -> MonitorNetwork:
+        """The network that labels beats, unless it is one that `beat_network` refuses."""
+        return beat_network(self.model) if self._listener else self._beats
 
     def _decided(self, found: Found, is_last: bool = False) -> list[Beat]:
         af_logits = self._af.logits(found.features, found.is_irregular) if len(found.features) else NO_LOGITS
@@ -200,6 +213,8 @@ class Monitor:
         if not beat_count:
             return []
         samples, labels, confidences = (beats[name][:beat_count].tolist() for name in ("sample", "label", "confidence"))
+        if self._listener:
+            labels, confidences = (each.tolist() for each in self._listener.labels(samples))
         fields = samples, map(CLASSES.__getitem__, labels), confidences
         # Beat's own constructor is Python code, which would take a twentieth of the monitor's time.
         return list(map(tuple.__new__, repeat(Beat), zip(*fields, strict=True)))

@@ -13,13 +13,14 @@ from spikewright.ecg.live.classes import BEAT_CLASSES
 from spikewright.ecg.live.frontend import WINDOW_INPUT, feature_columns
 from spikewright.engine.choice import compiled_engine
 from spikewright.errors import SpikewrightError
-from spikewright.models.loading import load_as
+from spikewright.models.loading import load_as, load_network
+from spikewright.models.sequence import SequenceNetwork
 from spikewright.models.spiking import SpikingNetwork
 
 if TYPE_CHECKING:
     from spikewright.engine.compiled import CompiledEngine
 
-Model = str | Path | SpikingNetwork
+Model = str | Path | SpikingNetwork | SequenceNetwork
 NO_LOGITS = np.zeros((0, 2), np.float32)
 _engines: "WeakKeyDictionary[SpikingNetwork, CompiledEngine]" = WeakKeyDictionary()
 
@@ -64,4 +65,10 @@ class MonitorNetwork:
 
 
 def beat_network(model: Model) -> MonitorNetwork:
+    """The network that labels beats by their features, which is the kind that can be taught."""
+    if isinstance(model := load_network(model), SequenceNetwork):
+        raise SpikewrightError(
+            "a network that lives in time, such as `heartbeat-spikes`, cannot be taught a person or exported with the "
+            "monitor: use one like `heartbeat`"
+        )
     return MonitorNetwork(model, (BEAT_CLASSES, CLASSES), "heartbeat")

@@ -23,6 +23,7 @@ from spikewright.ecg.summary import label_recording
 from spikewright.errors import SpikewrightError, describe, naming
 from spikewright.evaluation.metrics import Confusion
 from spikewright.files.folders import children
+from spikewright.models.sequence import SequenceNetwork
 from spikewright.models.spiking import SpikingNetwork
 from spikewright.runtime.parallel import Workers
 
@@ -49,7 +50,14 @@ def find_records(sources: Iterable[str | Path]) -> list[Path]:
     return list({header.resolve(): header for header in headers}.values())
 
 
-def unseen_records(headers: list[Path], *models: SpikingNetwork) -> list[Path]:
+def outside_ds2(headers: list[Path]) -> list[Path]:
+    """The records to train on."""
+    if not (others := [header for header in headers if header.stem not in DS2]):
+        raise SpikewrightError("all of these records belong to DS2, which is kept for testing")
+    return others
+
+
+def unseen_records(headers: list[Path], *models: SpikingNetwork | SequenceNetwork) -> list[Path]:
     trained = {name for model in models for name in model.provenance.get("training", {}).get("records", [])}
     return [header for header in headers if header.stem not in trained]
 
@@ -132,7 +140,7 @@ def _gross_and_each(counts: dict[str, np.ndarray], measure: Callable[[np.ndarray
 
 
 def score_patients(
-    model: SpikingNetwork, headers: list[Path], workers: Workers | None = None, **models: Model | None
+    model: Model, headers: list[Path], workers: Workers | None = None, **models: Model | None
 ) -> PatientScores:
     """From samples to labels through `Monitor`, on each record's default lead. `models` are its other networks."""
     labels = {folder: challenge_labels(folder) for folder in {header.parent for header in headers}}
@@ -150,7 +158,7 @@ def score_patients(
     return PatientScores(records, faults)
 
 
-def _score_record(model: SpikingNetwork, models: dict[str, Any], labelled: tuple[Path, str | None]) -> RecordScores:
+def _score_record(model: Model, models: dict[str, Any], labelled: tuple[Path, str | None]) -> RecordScores:
     header, label = labelled
     if label:
         recording = open_recording(header)

@@ -13,7 +13,7 @@ from spikewright.ecg.dataset import Beats
 from spikewright.ecg.live.classes import AF_CLASSES, BEAT_CLASSES, RHYTHM_CLASSES
 from spikewright.ecg.live.frontend import WINDOW_INPUT, beat_input, feature_columns
 from spikewright.ecg.live.state import FEATURE_GROUPS, WAVE_SAMPLES
-from spikewright.ecg.patients import DS2
+from spikewright.ecg.patients import outside_ds2
 from spikewright.ecg.training.lessons import Lesson, make_lessons
 from spikewright.ecg.training.rates import convert_rates, rate_block
 from spikewright.ecg.training.scenes import read_sources
@@ -103,9 +103,7 @@ def train_monitor(
     require_choice("network", network, tuple(DESIGNS))
     require_count("the number of epochs", epochs, 10_000)
     require_count("seed", seed, 2**63 - 1, least=0)
-    headers = [header for header in headers if header.stem not in DS2]
-    if not headers:
-        raise SpikewrightError("all of these records belong to DS2, which is kept for testing")
+    headers = outside_ds2(headers)
     lesson = make_lessons(read_sources(headers), np.random.default_rng(seed))[network]
     if len(lesson.x) < _FEWEST_ROWS or len(np.unique(lesson.allowed)) < 2:
         raise SpikewrightError(f"these records give only {len(lesson.x)} examples, too few or too alike to train on")
