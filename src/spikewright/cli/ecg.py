@@ -113,15 +113,19 @@ def train(
         splits = sw.ecg.load_splits(_only(folders))
         snn = thesis.train_thesis(splits, recipe, reset=reset, **options)
     save_trained(snn, path, options["checkpoint"])
-    figures = (
-        sw.evaluate(snn, splits.validation.x, splits.validation.y).as_dict() | {"split": "validation"} if splits else {}
-    )
+    figures = sw.evaluate(snn, splits.validation.x, splits.validation.y).as_dict() if splits else {}
+    scores = scores_text(figures) if figures else ""
+    _say_trained(path, protocol, figures, scores, f"{folders[0]} --{role}model", as_json)
+
+
+def _say_trained(path: Path, protocol: str, figures: dict[str, Any], scores: str, options: str, as_json: bool) -> None:
+    """`figures` and `scores` are those of the validation beats, if any. `options` precede the path in `evaluate`."""
     emit(
-        {"path": str(path), "protocol": protocol} | figures,
+        {"path": str(path), "protocol": protocol} | figures | ({"split": "validation"} if figures else {}),
         as_json,
         f"Wrote {path}." + " On the validation beats:" * bool(figures),
-        scores_text(figures) if figures else "",
-        f"To score the test set: spikewright ecg evaluate {folders[0]} --{role}model {path}",
+        scores,
+        f"To score the test set: spikewright ecg evaluate {options} {path}",
     )
 
 
@@ -139,14 +143,9 @@ def _train_spikes(folders: list[str], protocol: str, path: Path, options: dict[s
         beats = dataset.beat_places(records)
     snn = train_spikes(records, beats, facts, **options)
     save_trained(snn, path, options["checkpoint"])
-    figures = score_spikes(snn, records, splits.validation) | {"split": "validation"} if splits else {}
-    emit(
-        {"path": str(path), "protocol": protocol} | figures,
-        as_json,
-        f"Wrote {path}." + " On the validation beats:" * bool(figures),
-        _spike_scores_text(figures) if figures else "",
-        f"To score the test set: spikewright ecg evaluate {folders[0]} --model {path}",
-    )
+    figures = score_spikes(snn, records, splits.validation) if splits else {}
+    scores = _spike_scores_text(figures) if figures else ""
+    _say_trained(path, protocol, figures, scores, f"{folders[0]} --model", as_json)
 
 
 @app.command()
@@ -252,7 +251,7 @@ def _score_spikes(
 
     snn, (records, splits) = listening_network(snn), load_whole_records(folder)
     _warn_of_other_data(snn, name, splits)
-    figures = score_spikes(snn, records, splits.test, workers) | {"split": "test"}
+    figures: dict[str, Any] = score_spikes(snn, records, splits.test, workers) | {"split": "test"}
     return figures, [
         f"{name} on the test beats, read at their annotated peaks from whole records. {_SHARED_PATIENTS}",
         _spike_scores_text(figures),

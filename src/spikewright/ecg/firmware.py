@@ -148,7 +148,7 @@ def monitor_to_c(
 
 
 def _taught_tables(monitor: Monitor) -> dict[str, np.ndarray]:
-    (prototypes, weights), steps = monitor.learning.active, monitor.model.timesteps
+    (prototypes, weights), steps = monitor.learning.active, load_as(SpikingNetwork, monitor.model).timesteps
     if not len(prototypes):
         return {}
     in_eight = np.rint(8 * (np.arange(steps + 1) / steps)).astype(np.int8)

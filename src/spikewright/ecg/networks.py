@@ -68,7 +68,6 @@ def beat_network(model: Model) -> MonitorNetwork:
     """The network that labels beats by their features, which is the kind that can be taught."""
     if isinstance(model := load_network(model), SequenceNetwork):
         raise SpikewrightError(
-            "a network that lives in time, such as `heartbeat-spikes`, cannot be taught a person or exported with the "
-            "monitor: use one like `heartbeat`"
+            "a network that lives in time, such as `heartbeat-spikes`, cannot be taught: use one like `heartbeat`"
         )
     return MonitorNetwork(model, (BEAT_CLASSES, CLASSES), "heartbeat")
