@@ -63,7 +63,7 @@ def export(
         raise SpikewrightError(f"--ram must be above 0 and at most a million kB, not {options.ram}")
     check_folder(folder, file_names(name).values(), [recording])
     sensor, region = _numbers(options.sensor, 2, "640x480"), _numbers(options.region, 4, "LEFT,TOP,WIDTH,HEIGHT")
-    stream = Stream(model, window=_microseconds(options.window, "--window"), sensor=sensor, region=region)
+    stream = Stream(model, window=_microseconds(options.window, "--window"), sensor=sensor, region=region, finds=False)
     firmware = export_stream(stream, None if options.ram is None else round(options.ram * 1000), recording, name)
     made, nodes = firmware.export, firmware.most_nodes
     written = write_folder(folder, made)

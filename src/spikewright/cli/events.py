@@ -114,6 +114,16 @@ def info(files: Files, as_json: AsJson = False) -> None:
     for_each(files, Workers(1).attempts(lambda path: describe(open_events(path)), files, "Reading"), show)
 
 
+def _show_verdict(path: Path, verdict: Any, as_json: bool) -> None:
+    (name, logits), found = verdict.prediction, verdict.detections
+    when = {} if verdict.time is None else {"time_s": verdict.time / 1e6}
+    text = [str(path), *(f"{seconds:9.3f} s" for seconds in when.values())]
+    text += ["(no events)"] if verdict.confidence is None else [name or "(none of these)", f"{verdict.confidence:.0%}"]
+    text += [f"[{each.label} {each.score:.0%} at {','.join(map(str, each.box))}]" for each in found or ()]
+    record = {"path": str(path), "label": name, "confidence": verdict.confidence, "logits": logits.tolist()}
+    emit(record | {"boxes": found and [each._asdict() for each in found]} | when, as_json, "  ".join(text))
+
+
 @app.command()
 def classify(
     files: Annotated[
@@ -133,7 +143,10 @@ def classify(
     cluster: Cluster = None,
     as_json: AsJson = False,
 ) -> None:
-    """Print a label for a clip, and a timeline for a recording longer than the model's window."""
+    """Print a label for a clip, and a timeline for a recording longer than the model's window.
+
+    In a view larger than the model's area, each object found follows, with its box as LEFT,TOP,W,H.
+    """
     from spikewright.events.classify import View, classify_file, classify_whole
     from spikewright.files.kinds import PAGE
     from spikewright.files.outputs import write_output
@@ -154,11 +167,8 @@ def classify(
         for line in lines:
             if isinstance(line, str):
                 note(f"{_name(path)}: {line}")
-                continue
-            name, logits = line.prediction
-            when = {} if line.time is None else {"time_s": line.time / 1e6}
-            text = [str(path), *(f"{seconds:9.3f} s" for seconds in when.values()), name or "(no events)"]
-            emit({"path": str(path), "label": name, "logits": logits.tolist()} | when, as_json, "  ".join(text))
+            else:
+                _show_verdict(path, line, as_json)
         if report:
             from spikewright.report.events import events_page
 
@@ -180,7 +190,7 @@ def train(
         Path | None, Option("--model", "--output", "-o", help="The file to write.  [default: events.safetensors]")
     ] = None,
     preset: Annotated[Literal["default", "paper"], Option(help="paper: the ASGCN paper's pipeline.")] = "default",
-    epochs: Annotated[int | None, Option(help="[default: a million recordings' worth, 20 to 150; paper: 30]")] = None,
+    epochs: Annotated[int | None, Option(help="[default: 600,000 recordings' worth, 20 to 150; paper: 30]")] = None,
     timesteps: Annotated[int | None, Option(help="[default: 4; paper: 64]")] = None,
     keep_every: Annotated[
         int | None, Option(help="R: keep one event in this many.  [default: by the data; paper: 10]")
@@ -189,6 +199,10 @@ def train(
     regions: Annotated[int, Option(help="Along each side of the readout; 1 ignores where things are.")] = 3,
     symmetries: Annotated[str, Option(help="Which of mirror,reverse,invert keep a recording's class.")] = "",
     validation: Annotated[float, Option(help="The share of the training recordings to validate on.")] = 0.125,
+    background: Annotated[
+        str | None, Option(help="The class that holds no object.  [default: one whose name says so]")
+    ] = None,
+    noise_filter: Annotated[bool, Option(help="Drop bursts, hot pixels and background activity.")] = True,
     seed: int = 0,
     device: Device = "cpu",
     as_json: AsJson = False,
@@ -201,7 +215,9 @@ def train(
 
     path = checked_output(model, "events.safetensors")
     named = tuple(re.findall(r"[^\s,]+", symmetries.lower()))
-    recipe = EventRecipe(preset, epochs, timesteps, keep_every, radius, regions, named, validation, seed)
+    recipe = EventRecipe(
+        preset, epochs, timesteps, keep_every, radius, regions, named, validation, seed, background, noise_filter
+    )
     dataset, checkpoint = find_dataset(folder), checkpoint_beside(path)
     network = train_events(dataset, recipe, checkpoint, device)
     save_trained(network, path, checkpoint)

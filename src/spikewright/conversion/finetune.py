@@ -49,6 +49,7 @@ class _Student:
     teacher: np.ndarray  # the float network's logits
     batch_size: int
     finished: Callable[[], Any]
+    drift: Callable[[Any], Tensor | float] = lambda _: 0.0  # a loss for what must stay as it was, after a forward pass
 
 
 def finetune(
@@ -113,8 +114,9 @@ def finetune(
     scores = prod(snn.float_network.output_shapes[0]) if isinstance(snn, SpikingNetwork) else teacher.shape[1]
 
     def loss(rows: np.ndarray) -> Tensor:
-        logits, taught = module(student.inputs(rows)), torch.as_tensor(teacher[rows])
-        penalty = spike_penalty * module.spike_cost / starting_cost
+        inputs = student.inputs(rows)
+        logits, taught = module(inputs), torch.as_tensor(teacher[rows])
+        penalty = spike_penalty * module.spike_cost / starting_cost + student.drift(inputs)
         errors = (logits - taught).square() / torch.as_tensor(spread)
         if labels is None:
             return errors.mean() + penalty
@@ -168,6 +170,15 @@ def _graph_student(model: EventModel, recordings: Sequence[np.ndarray]) -> _Stud
     def graphs(rows: Any) -> Any:
         return build_graphs([recordings[row] for row in rows], network.rule, network.pool_sizes)
 
+    original = TrainableGraphNetwork.resuming(network).requires_grad_(False)
+
+    def detector_drift(inputs: Any) -> Tensor | float:
+        """The detector shares the layers that are tuned, and labels alone would not keep its boxes right."""
+        if network.detector is None:
+            return 0.0
+        original.to(module.node_outputs.device)(inputs)
+        return (module.node_outputs - original.node_outputs).square().sum() / max(module.node_outputs.numel(), 1)
+
     numbers = range(len(recordings))
     teacher = [graph_tensor.logits(model.float_network, graphs(numbers[rows])) for rows in spans(len(numbers), 32)]
     return _Student(
@@ -176,4 +187,5 @@ def _graph_student(model: EventModel, recordings: Sequence[np.ndarray]) -> _Stud
         np.concatenate(teacher),
         batch_size,
         lambda: replace(model, network=convert_graph_network(module.folded(), model.timesteps)),
+        detector_drift,
     )

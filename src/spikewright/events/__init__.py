@@ -2,6 +2,7 @@
 
 from spikewright.events.arrays import EVENT
 from spikewright.events.classify import Verdict
+from spikewright.events.finder import Detection
 from spikewright.events.formats import read, read_chunks
 from spikewright.events.learn import train
 from spikewright.events.simulate import from_frames, from_image
@@ -10,6 +11,7 @@ from spikewright.models.events import EventModel
 
 __all__ = [
     "EVENT",
+    "Detection",
     "EventModel",
     "Prediction",
     "Stream",

@@ -80,7 +80,8 @@ def compare(model: EventModel, recordings: list[Labelled], first: int | None = N
     labels, multiplies = [], 0
     for rows in progress(spans(len(recordings), _BATCH), "Running the float network"):
         graphs = graphs_of(recordings[rows])
-        labels.append(tensor.logits(network, graphs).argmax(axis=1))
+        logits = tensor.logits(network, graphs)
+        labels.append(np.where(network.readout.rejects & (logits.max(axis=1) <= 0), -1, logits.argmax(axis=1)))
         multiplies += float_multiplies(network, graphs)
     sample, formula, nodes = spread(recordings, _MOST_FOR_FORMULA), 0.0, 0
     dense = sparse = 0

@@ -10,6 +10,7 @@ from typing import Any, cast
 import numpy as np
 
 from spikewright.errors import SpikewrightError, naming, warn
+from spikewright.events.finder import Detection
 from spikewright.events.formats import EventFile, Sensor, open_events
 from spikewright.events.simulate import is_simulated
 from spikewright.events.stream import Prediction, Stream
@@ -25,6 +26,14 @@ _MOST_IN_A_CLIP = 1 << 23
 class Verdict:
     time: int | None  # microseconds since the first event; None for a whole clip
     prediction: Prediction
+    confidence: float | None = None  # None for an empty window
+    detections: list[Detection] | None = None  # None unless the view is a scene
+
+    @staticmethod
+    def of(stream: Stream, time: int | None, now: int | None = None) -> "Verdict":
+        prediction = stream.predict(now)
+        confidence = None if stream.is_empty else stream.confidence(prediction)
+        return Verdict(time, prediction, confidence, stream.detect() if stream.is_scene else None)
 
 
 @dataclass(frozen=True)
@@ -130,9 +139,9 @@ def verdicts(path: Path, stream: Stream, blocks: Iterator[np.ndarray], every: in
             while times[-1] > due and every:
                 end = int(np.searchsorted(times, due, "right"))
                 stream.push(block[taken:end])
-                verdict, taken = Verdict(due - start, stream.predict(due)), end
+                verdict, taken = Verdict.of(stream, due - start, due), end
                 yield verdict
-                due += every + ((int(times[end]) - due - 1) // every * every if verdict.prediction.label is None else 0)
+                due += every + ((int(times[end]) - due - 1) // every * every if verdict.confidence is None else 0)
             stream.push(block[taken:])
             latest = max(latest, int(times[-1]))
-    yield Verdict(latest - (start or 0) if every else None, stream.predict())
+    yield Verdict.of(stream, latest - (start or 0) if every else None)

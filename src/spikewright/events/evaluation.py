@@ -22,7 +22,8 @@ _RECORDINGS_A_TASK = 64
 
 @dataclass(frozen=True, eq=False)
 class EventEvaluation:
-    confusion: Confusion
+    confusion: Confusion  # with one more class, "none of these", if that was ever the answer
+    class_count: int
     events: int
     kept_events: int
     layers: dict[str, Operations]  # in all
@@ -34,7 +35,7 @@ class EventEvaluation:
         return {
             "recordings": recordings,
             "accuracy": self.confusion.accuracy,
-            "macro_f1": self.confusion.macro_f1,
+            "macro_f1": float(np.nanmean(self.confusion.f1[: self.class_count])),
             "confusion": self.confusion.counts.tolist(),
             "events": self.events,
             "kept_events": self.kept_events,
@@ -83,9 +84,8 @@ def evaluate_events(
     labels, events, kept, counts = zip(*(each for each in outcomes if isinstance(each, tuple)), strict=True)
     truth = truth[[isinstance(each, tuple) for each in outcomes]]
     layers = {name: sum((each[name] for each in counts), Operations()) for name in counts[0]}
-    return EventEvaluation(
-        Confusion.of(truth, np.array(labels), model.class_count), sum(events), sum(kept), layers, faults
-    )
+    confusion = Confusion.of(truth, np.array(labels), max(model.class_count, max(labels) + 1))
+    return EventEvaluation(confusion, model.class_count, sum(events), sum(kept), layers, faults)
 
 
 def _score_all(
@@ -97,7 +97,7 @@ def _score_all(
         is_file = isinstance(recording, LabelledFile)
         clip = (open_for(model, Path(recording.name)).whole() if is_file else recording.events())[:first]
         with naming(recording.name):
-            # As in `classify`, a recording that reaches past the model's area is shrunk to fit.
+            # As in `classify`, a recording that reaches past the model's area is shrunk to fit, or is a scene.
             width, height = (
                 max(side, int(clip[axis].max(initial=0)) + 1) for side, axis in zip(usual.sensor, "xy", strict=True)
             )
@@ -107,8 +107,8 @@ def _score_all(
             for start in range(0, len(clip) or 1, size):
                 stream.push(clip[start : start + size])
                 label = stream.predict().label
-            if label is None:
+            if stream.is_empty:
                 raise SpikewrightError("it has no events to classify")
-        return model.class_names.index(label), len(clip), stream.counts.kept, stream.operations
+        return (*model.class_names, None).index(label), len(clip), stream.counts.kept, stream.operations
 
     return [attempt(score, recording) for recording in recordings]

@@ -9,11 +9,11 @@ import numpy as np
 from spikewright.errors import SpikewrightError, naming
 from spikewright.events.arrays import make_events
 from spikewright.events.formats import files_in, put_in_order, read_chunks
-from spikewright.events.presets import TYPICAL_NODES
 from spikewright.events.stream import Stream
 from spikewright.exporters.c.folder import Export
 from spikewright.exporters.events_to_c import Vectors, View, events_to_c, nodes_within, ram_for
 from spikewright.models.events import EventModel
+from spikewright.network.event_graph import TYPICAL_NODES
 
 USUAL_RAM = 256_000
 _TEST_EVENTS, _TEST_VECTORS = 4096, 8
@@ -35,13 +35,17 @@ def export_stream(stream: Stream, ram: int | None = None, recording: Path | None
         recording: An event file whose start gives the test vectors, or a folder of them. By default, made-up events.
         name: What the files' names and identifiers start with.
     """
+    # The C classifies the region as a whole. With the window in its rule, a model's limit on nodes is that of the rule.
+    options = {each: getattr(stream, each) for each in ("window", "sensor", "region")}
+    room = stream.model.rule_for(stream.window).most_nodes
+    stream = Stream(with_rule(stream.model, window=stream.window, most_nodes=room), finds=False, **options)
     network = stream.model.network
     nodes = _affordable_nodes(stream.model, ram)
     limited = with_rule(stream.model, most_nodes=nodes)
-    reference = Stream(limited, **{each: getattr(stream, each) for each in ("window", "sensor", "region")})
+    reference = Stream(limited, finds=False, **options)
     with naming(recording or "the test vectors"):
         vectors = _vectors(reference, _moving_spots(stream) if recording is None else _start_of(recording))
-    model = with_rule(limited, window=stream.window, keep_every=stream.keep_every)
+    model = with_rule(limited, keep_every=stream.keep_every)
     view, has_models_limit = View(stream.sensor, stream.region, stream.scale), nodes == network.rule.most_nodes
     return Firmware(events_to_c(model, view, vectors, name, has_models_limit=has_models_limit), nodes, has_models_limit)
 

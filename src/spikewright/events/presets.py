@@ -1,21 +1,24 @@
 """The two ways to build a model for a data set: the project's own, and the paper's."""
 
+import re
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from math import ceil
 
 import numpy as np
 
+from spikewright.engine.events.batch import build_graphs
 from spikewright.errors import SpikewrightError, describe, require_choice, require_count
-from spikewright.events.augment import SYMMETRIES
-from spikewright.events.dataset import Labelled
+from spikewright.events.augment import SYMMETRIES, object_box
+from spikewright.events.dataset import Labelled, spread
 from spikewright.events.paper_preset import paper_architecture, paper_rule
-from spikewright.network.event_graph import GraphRule, PastEdges
+from spikewright.network.event_graph import AGE_LEVELS, MOST_NODES, TYPICAL_NODES, GraphRule, NoiseFilter, PastEdges
 from spikewright.network.graph_network import MOST_GRAPH_STEPS
 from spikewright.runtime.parallel import Workers
 from spikewright.training.trainable_graph import Architecture
 
-TYPICAL_NODES = 3500
+_FEWEST_NODES_KEPT = 6144  # Few recordings have more after the filter, and a microcontroller has room for these.
+_BACKGROUND_NAME = re.compile(r"(?i)(background.*|none|nothing|negatives?|others?|noise|empty|unknown)")
 
 
 @dataclass(frozen=True)
@@ -31,6 +34,8 @@ class EventRecipe:
     symmetries: tuple[str, ...] = ()
     validation: float = 0.125
     seed: int = 0
+    background: str | None = None
+    noise_filter: bool = True
 
     def __post_init__(self) -> None:
         require_choice("preset", self.preset, ("default", "paper"))
@@ -62,6 +67,9 @@ class Survey:
     height: int
     duration: int  # microseconds: that of nearly all, rounded up to two digits
     typical_events: int
+    object_sizes: tuple[int, int]  # pixels along the longer side: the least and the most, of nearly all
+    class_names: tuple[str, ...]
+    examples: list[Labelled] = field(repr=False)
 
 
 Designer = Callable[[EventRecipe, Survey], tuple[GraphRule, Architecture]]
@@ -74,15 +82,25 @@ def survey(recordings: list[Labelled]) -> Survey:
         events = recording.events()
         if len(events) == 0 or min(events["x"].min(), events["y"].min()) < 0:
             raise SpikewrightError(f"{recording.name} holds {'negative coordinates' if len(events) else 'no events'}")
-        return events["x"].max(), events["y"].max(), events["t"][-1] - events["t"][0], len(events)
+        size = np.ptp(object_box(events).reshape(2, 2), axis=0).max()
+        return events["x"].max(), events["y"].max(), events["t"][-1] - events["t"][0], len(events), size
 
     rows = list(Workers(1).attempts(measure, recordings, "Checking recordings"))
     if faults := [describe(row) for row in rows if isinstance(row, Exception)]:
         raise SpikewrightError("\n".join([f"remove or replace these {len(faults):,} recordings:", *faults[:20]]))
-    right, bottom, durations, counts = np.array(rows, np.int64).T
+    right, bottom, durations, counts, sizes = np.array(rows, np.int64).T
     duration = int(np.quantile(durations, 0.99)) + 1
     step = 10 ** max(len(str(duration)) - 2, 0)
-    return Survey(int(right.max()) + 1, int(bottom.max()) + 1, ceil(duration / step) * step, int(np.median(counts)))
+    smallest, largest = np.quantile(sizes, (0.02, 0.98)).astype(int).tolist()
+    return Survey(
+        int(right.max()) + 1,
+        int(bottom.max()) + 1,
+        ceil(duration / step) * step,
+        int(np.median(counts)),
+        (smallest, largest),
+        tuple(dict.fromkeys(recording.label for recording in recordings)),
+        spread(recordings, 32),
+    )
 
 
 def design(recipe: EventRecipe, data: Survey) -> tuple[GraphRule, Architecture]:
@@ -93,6 +111,36 @@ def design(recipe: EventRecipe, data: Survey) -> tuple[GraphRule, Architecture]:
     ages = tuple(data.duration * percent // 100 for percent in (2, 6, 20))
     past = PastEdges(3.5 if recipe.radius is None else recipe.radius, 6, ages)
     keep_every = recipe.keep_every or max(data.typical_events // TYPICAL_NODES, 1)
-    rule = GraphRule(data.width, data.height, keep_every, data.duration, 1 << 17, past)
-    pools = max(ceil(side / 32), 2), 2, 2
-    return rule, Architecture(((16, 16), (32,), (48,), (64, 64)), pools, recipe.regions, recipe.timesteps or 4)
+    nodes = int(np.clip(2 * data.typical_events // keep_every, _FEWEST_NODES_KEPT, MOST_NODES))
+    rule = GraphRule(
+        data.width, data.height, keep_every, data.duration, nodes, past, age_step=data.duration // AGE_LEVELS
+    )
+    return _filtered(rule, data.examples) if recipe.noise_filter else rule, Architecture(
+        widths=((16, 16), (32,), (48,), (64, 64)),
+        pool_sizes=(max(ceil(data.object_sizes[1] / 32), 2), 2, 2),
+        regions=recipe.regions,
+        timesteps=recipe.timesteps or 4,
+        object_sizes=data.object_sizes,
+        background=_background(recipe.background, data.class_names),
+    )
+
+
+def _filtered(rule: GraphRule, examples: list[Labelled]) -> GraphRule:
+    """With a noise filter. It asks for no support if the recordings are so sparse that they would lose most nodes."""
+    strict, lenient = (
+        replace(rule, noise_filter=NoiseFilter(rule.window // 10, support)) for support in (rule.window // 5, 0)
+    )
+    shares = [
+        len(build_graphs([events], strict, ()).features) / len(build_graphs([events], lenient, ()).features)
+        for events in (example.events() for example in examples)
+    ]
+    return strict if np.median(shares) >= 0.5 else lenient
+
+
+def _background(given: str | None, class_names: tuple[str, ...]) -> int | None:
+    """The class that holds no object: the one given, or else one whose name says so. An empty name means none."""
+    if given:
+        require_choice("the background class", given, class_names)
+        return class_names.index(given)
+    named = (index for index, name in enumerate(class_names) if given is None and _BACKGROUND_NAME.fullmatch(name))
+    return next(named, None)

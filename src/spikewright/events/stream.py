@@ -1,6 +1,7 @@
-"""Classifying events as they come."""
+"""Classifying events, and finding objects in them, as they come."""
 
 import threading
+from copy import deepcopy
 from dataclasses import dataclass
 from fractions import Fraction
 from pathlib import Path
@@ -14,17 +15,22 @@ from spikewright.engine.jit import announcing_compilation
 from spikewright.errors import SpikewrightError, require_count
 from spikewright.evaluation.costs import Operations
 from spikewright.events.arrays import EVENT, as_events
-from spikewright.models.events import EventModel
+from spikewright.events.finder import LEAST_SCORE, Detection, Finder
+from spikewright.models.events import EventModel, probabilities
 from spikewright.models.loading import load_as
 from spikewright.network.event_graph import LARGEST_SENSOR, LATEST_TIME, LONGEST_WINDOW, MOST_LATENESS
 
 _EVENTS_A_CALL = 1 << 18  # Python handles Ctrl-C only between calls of compiled code.
 _FLOAT32 = np.dtype(np.float32)
-_TAKE, _ONLY_CHECK, _ACCEPTED = False, True, compiled.ACCEPTED
+_TAKE, _ONLY_CHECK, _ACCEPTED = compiled.TAKE, compiled.ONLY_CHECK, compiled.ACCEPTED
+_FAINT_SCORE = 0.1  # A scene's logits heed boxes down to this score, and take a class with none to have half of it.
 
 
 class Prediction(NamedTuple):
-    """An empty window has no label, and logits of zero."""
+    """The label is None for an empty window, and for "none of these" unless the model has a background class.
+
+    With no nodes in the window, the logits are zero.
+    """
 
     label: str | None
     logits: np.ndarray
@@ -50,8 +56,10 @@ class Stream:
         window: How far back the network sees, in microseconds. By default, as in training.
         sensor: The camera's (width, height). By default, the area that the model was trained for.
         region: The part of the sensor to use, as (left, top, width, height); by default, all of it. Other
-            events are counted in `counts.outside`. A region larger than the model's area is shrunk to fit,
-            keeping its shape, and its events are thinned so that a pixel gets as many as before.
+            events are counted in `counts.outside`.
+        finds: Whether a region well beyond the model's area is a scene, in which `predict` looks for objects.
+            Otherwise, or if the model has no detector, the region is shrunk to fit, keeping its shape, and its events
+            are thinned so that a pixel gets as many as before.
     """
 
     def __init__(
@@ -61,6 +69,7 @@ class Stream:
         window: int | None = None,
         sensor: tuple[int, int] | None = None,
         region: tuple[int, int, int, int] | None = None,
+        finds: bool = True,
     ) -> None:
         self.model = load_as(EventModel, model)
         rule = self.model.network.rule
@@ -71,7 +80,15 @@ class Stream:
         self.region = _pixels("region (left, top, width, height)", region or (0, 0, *self.sensor), (0, 0, 1, 1))
         if np.any(np.add(self.region[:2], self.region[2:]) > self.sensor):
             raise SpikewrightError(f"the region {self.region} reaches past the sensor {self.sensor}")
-        self.scale = min(Fraction(1), Fraction(rule.width, self.region[2]), Fraction(rule.height, self.region[3]))
+        width, height = self.region[2:]
+        self.is_scene = finds and self.model.network.detector is not None and not self.model.fits(width, height)
+        shrinking = min(Fraction(1), Fraction(rule.width, width), Fraction(rule.height, height))
+        self.scale = Fraction(1) if self.is_scene else shrinking
+        # A class may lie in where things are, which no box can tell. A view near the trained size is also seen whole.
+        knows_places = self.model.network.readout.table.shape[:2] != (1, 1)
+        self._whole = None
+        if self.is_scene and knows_places and 2 * shrinking >= 1:
+            self._whole = Stream(self.model, window=window, sensor=sensor, region=region, finds=False)
         self.keep_every = rule.keep_every * round(self.scale**-2)
         self._weights, self._names = self.model.plan.weights, (*self.model.class_names, None)
         self._lock = threading.RLock()  # The compiled code runs without Python's own lock, and trusts the state.
@@ -79,23 +96,29 @@ class Stream:
         with announcing_compilation("the event stream"):
             self.push(np.zeros(0, EVENT))
             self.predict()
-        self._state[plan.PREDICTIONS] = 0
+        for state in self._states:
+            state[plan.PREDICTIONS] = 0
 
     def __getstate__(self) -> dict[str, Any]:
         with self._lock:
-            return vars(self) | {"_state": self._state.copy(), "_lock": None}
+            changing = {name: vars(self)[name] for name in ("_state", "_finder", "_whole")}
+            return vars(self) | deepcopy(changing, {id(self.model): self.model}) | {"_lock": None}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state, _lock=threading.RLock())
 
     def reset(self) -> None:
         """Forget all events and counts, ready for another recording."""
-        state = self.model.plan.fresh_state()
+        area = (self.region[2], self.region[3]) if self.is_scene else None
+        state = self.model.plan_for(self.window, area).fresh_state(self.window)
         state[plan.SENSOR_WIDTH : plan.DENOMINATOR + 1] = *self.sensor, *self.region, *self.scale.as_integer_ratio()
-        rule = state[state[plan.RULE] :]
-        rule[neighbours.WINDOW], rule[neighbours.KEEP_EVERY] = self.window, self.keep_every
+        state[state[plan.RULE] + neighbours.KEEP_EVERY] = self.keep_every
         with self._lock:
-            self._state = state
+            self._state, self._finder = state, None
+            if self.model.network.detector:
+                self._finder = Finder(self.model, state, self.region, float(self.scale), self.window)
+            if self._whole:
+                self._whole.reset()
 
     def push(self, events: Any) -> None:
         """Take a structured array with fields t, x, y and p. If any event is refused, none is taken."""
@@ -108,6 +131,10 @@ class Stream:
                     self.push(events[start : start + _EVENTS_A_CALL])
             elif (refused := compiled.push(self._state, self._weights, events, _TAKE)) != _ACCEPTED:
                 raise SpikewrightError(self._fault(events, refused))
+            elif self.is_scene:
+                self._detector().push(events)
+                if self._whole:
+                    self._whole.push(events)
 
     def check(self, events: Any) -> None:
         """Raise what `push` would, without taking the events."""
@@ -119,14 +146,77 @@ class Stream:
                 raise SpikewrightError(self._fault(events, refused))
 
     def predict(self, now: int | None = None) -> Prediction:
-        """The class of the window that ends at the latest event or, if that is later, at `now` (microseconds)."""
+        """The class of the window that ends at the latest event or, if that is later, at `now` (microseconds).
+
+        In a scene, that is the class of the best object found.
+        """
         logits = np.empty(len(self._names) - 1, _FLOAT32)
         with self._lock:
             if now is not None:
-                now = require_count("now (microseconds)", now, LATEST_TIME, -LATEST_TIME)
-                self._state[plan.NOW] = max(self._state[plan.NOW], now)
+                self._advance(now)
+            if self.is_scene:
+                return self._predict_scene()
             label = self._names[compiled.predict(self._state, self._weights, logits)]
         return Prediction(label, logits)
+
+    def detect(self, now: int | None = None, *, least_score: float = LEAST_SCORE) -> list[Detection]:
+        """The objects in the same window as `predict` sees, best first."""
+        if not 0 < least_score <= 1:
+            raise SpikewrightError(f"least_score must be above 0 and at most 1, not {least_score}")
+        with self._lock:
+            finder = self._detector()
+            if now is not None:
+                self._advance(now)
+            return finder.detections(least_score)
+
+    def confidence(self, prediction: Prediction) -> float:
+        """The probability of a prediction's label, from its logits. It is 1 where there were no nodes to judge."""
+        if not prediction.logits.any():
+            return 1.0
+        shares = probabilities(prediction.logits, self.model.network.readout.rejects)
+        return float(shares[self._names.index(prediction.label)])
+
+    @property
+    def is_empty(self) -> bool:
+        """Whether the window holds no event of the region, not even noise."""
+        with self._lock:
+            return int(self._state[plan.LAST_EVENT]) + self.window <= max(int(self._state[plan.NOW]), -LATEST_TIME)
+
+    def _advance(self, now: int) -> None:
+        now = require_count("now (microseconds)", now, LATEST_TIME, -LATEST_TIME)
+        for state in self._states:
+            state[plan.NOW] = max(state[plan.NOW], now)
+
+    def _detector(self) -> Finder:
+        if self._finder is None:
+            raise SpikewrightError(
+                "this model cannot find objects, as it is of the paper's preset or from an earlier release: "
+                "train it again with the default preset"
+            )
+        return self._finder
+
+    @property
+    def _states(self) -> list[np.ndarray]:
+        """Those of every view, the full-sized one first."""
+        return (self._finder.states if self._finder else [self._state]) + (self._whole._states if self._whole else [])
+
+    def _predict_scene(self) -> Prediction:
+        """A class's logit is the log odds of its best box, and that of "none of these" is zero."""
+        found, scores = self._detector().detections(_FAINT_SCORE), np.full(self.model.class_count, _FAINT_SCORE / 2)
+        if self.is_empty:
+            return Prediction(None, np.zeros(len(scores), _FLOAT32))
+        for each in reversed(found):
+            scores[self._names.index(each.label)] = min(each.score, 1 - 1e-6)
+        best = scores.max()
+        whole = self._whole.predict() if self._whole else None
+        if whole and whole.label not in (None, self.model.background) and self.confidence(whole) > best:
+            return whole
+        # The other classes share what the best one leaves with "none of these".
+        logits = np.log(scores / (1 - scores)).astype(_FLOAT32)
+        logits[scores < best] += np.log(_FAINT_SCORE / len(scores))
+        if self.model.background is not None:
+            logits[self._names.index(self.model.background)] = 0
+        return Prediction(found[0].label if best >= LEAST_SCORE else self.model.background, logits)
 
     @property
     def counts(self) -> StreamCounts:
@@ -140,10 +230,12 @@ class Stream:
         """All that the stream has done so far, by layer. "graph" is the search for neighbours, counted as adds."""
         layers = self.model.network.layers
         with self._lock:
-            state = self._state
-            rows = state[state[plan.LAYERS] :][: len(layers) * plan.LAYER_FIELDS].reshape(len(layers), -1)
+            # Every view has the same header and layers, so their counts add up field by field.
+            start, states = self._state[plan.LAYERS], self._states
+            state = np.sum([each[: start + len(layers) * plan.LAYER_FIELDS] for each in states], axis=0)
+            rows = state[start:].reshape(len(layers), -1)
             counted = [Operations(*row) for row in rows[:, plan.CHANGES :].tolist()]
-            scalings = int(state[plan.PREDICTIONS] * state[plan.CLASSES])
+            scalings = int(state[plan.PREDICTIONS]) * self.model.class_count
             return {
                 "graph": Operations(synops=int(state[plan.GRAPH_STEPS])),
                 **{layer.name: each for layer, each in zip(layers, counted, strict=True)},
@@ -164,7 +256,7 @@ class Stream:
             return f"{name} and ({x}, {y}) is off the {width}x{height} sensor"
         return (
             f"{name} and ({x}, {y}) is outside the {width}x{height} pixels that the model was trained for: "
-            "give the sensor's size to shrink the picture, or a region to use a part of it"
+            "give the sensor's size to use the whole picture, or a region to use a part of it"
         )
 
 

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import asdict
 from importlib.metadata import version
+from math import prod
 from pathlib import Path
 
 import numpy as np
@@ -15,24 +16,29 @@ from spikewright.engine.events.batch import Graphs, build_graphs
 from spikewright.engine.jit import announcing_compilation
 from spikewright.errors import SpikewrightError
 from spikewright.events import paper_preset
-from spikewright.events.augment import Augmentation
 from spikewright.events.dataset import Dataset, Labelled, hold_out, spread
+from spikewright.events.lessons import Lesson, Lessons
 from spikewright.events.paper_preset import Resampling
-from spikewright.events.presets import TYPICAL_NODES, Designer, EventRecipe, design, survey
+from spikewright.events.presets import Designer, EventRecipe, design, survey
 from spikewright.models.events import EventModel
 from spikewright.network.batches import spans
 from spikewright.runtime.ranks import own_share
+from spikewright.training.detection_loss import detection_loss, with_none
 from spikewright.training.loop import Schedule, Task, seeded, train
-from spikewright.training.optimizers import adam_with_centralisation, adamw
-from spikewright.training.schedules import Cosine, Milestones
+from spikewright.training.muon import MuonAndAdam
+from spikewright.training.optimizers import adam_with_centralisation
+from spikewright.training.schedules import Milestones, Trapezoid
 from spikewright.training.trainable_graph import TrainableGraphNetwork
 
 _BATCH = 32
 _MOST_WATCHED = 512  # validation recordings scored after each epoch
 _MOST_CALIBRATION = 1024
-_SHARE_THROUGH_SPIKES = 0.15
+_SHARE_THROUGH_SPIKES = 0.1
 _LABEL_SMOOTHING = 0.05
-_SPIKE_PENALTY = 0.02
+_SPIKE_PENALTY = 0.04
+_DETECTION_WEIGHT = 0.7
+_LEARNING_RATE, _DECAY = 6e-3, 0.04
+_RISING_BATCHES = 60
 
 
 class _Loader:
@@ -44,7 +50,7 @@ class _Loader:
     def batches(
         self,
         recordings: list[Labelled],
-        augment: Augmentation | Resampling | None = None,
+        augment: Resampling | None = None,
         rng: np.random.Generator | None = None,
     ) -> Iterator[tuple[Graphs, Tensor]]:
         rule = self._model.rule
@@ -56,6 +62,18 @@ class _Loader:
             if augment and rng:
                 clips, targets = augment(clips, targets, rng)
             yield build_graphs(clips, rule, self._model.architecture.pool_sizes), torch.as_tensor(targets)
+
+
+def _lesson_loss(model: TrainableGraphNetwork, lesson: Lesson) -> Tensor:
+    architecture, (count, classes) = model.architecture, lesson.targets.shape
+    logits = with_none(model(lesson.graphs)[:count], classes)
+    loss = cross_entropy(logits, torch.as_tensor(lesson.targets), label_smoothing=_LABEL_SMOOTHING)
+    if model.detector:
+        boxes = lesson.boxes / prod(architecture.pool_sizes)
+        none = classes - 1 if architecture.background is None else architecture.background
+        found = detection_loss(model.node_outputs, lesson.graphs.levels[-1], boxes, lesson.box_targets, none)
+        loss = loss + _DETECTION_WEIGHT * found
+    return loss + _SPIKE_PENALTY * model.spike_cost
 
 
 def train_events(
@@ -72,43 +90,43 @@ def train_and_convert(
     if len(dataset.class_names) < 2:
         raise SpikewrightError(f"training needs at least two classes, and found {list(dataset.class_names)}")
     fitted, validation = hold_out(dataset.train, recipe.validation)
-    rule, architecture = designer(recipe, survey(dataset.train))
+    data = survey(dataset.train)
+    rule, architecture = designer(recipe, data)
     with seeded(recipe.seed):
         model = TrainableGraphNetwork(rule, architecture, len(dataset.class_names))
     is_paper, loader = recipe.preset == "paper", _Loader(model, dataset.class_names)
     has_rates = architecture.activation == "rate"
-    epochs = recipe.epochs or (paper_preset.EPOCHS if is_paper else int(np.clip(1_000_000 // len(fitted), 20, 150)))
-    augment = (
-        Resampling(rule, mirrors="mirror" in recipe.symmetries)
-        if is_paper
-        else Augmentation((rule.width, rule.height), recipe.symmetries, TYPICAL_NODES * rule.keep_every)
-    )
+    epochs = recipe.epochs or (paper_preset.EPOCHS if is_paper else int(np.clip(600_000 // len(fitted), 20, 150)))
+    augment = Resampling(rule, mirrors="mirror" in recipe.symmetries)
+    lessons = Lessons(rule, architecture, data, recipe.symmetries, len(fitted))
 
-    def batches(epoch: int, rng: np.random.Generator) -> Iterator[tuple[Graphs, Tensor]]:
+    def batches(epoch: int, rng: np.random.Generator) -> Iterator[tuple[Graphs, Tensor] | Lesson]:
         model.through_spikes = has_rates and epoch > max(epochs * (1 - _SHARE_THROUGH_SPIKES), 1)
         order = rng.permutation(len(fitted))
         groups = ([fitted[index] for index in own_share(order[rows])] for rows in spans(len(order), _BATCH))
-        return (batch for group in groups for batch in loader.batches(group, augment, rng))
-
-    def loss(batch: tuple[Graphs, Tensor]) -> Tensor:
-        logits = model(batch[0])
         if is_paper:
-            return cross_entropy(logits, batch[1])
-        return cross_entropy(logits, batch[1], label_smoothing=_LABEL_SMOOTHING) + _SPIKE_PENALTY * model.spike_cost
+            return (batch for group in groups for batch in loader.batches(group, augment, rng))
+        return (lessons(group, rng) for group in groups)
+
+    def loss(batch: tuple[Graphs, Tensor] | Lesson) -> Tensor:
+        return _lesson_loss(model, batch) if isinstance(batch, Lesson) else cross_entropy(model(batch[0]), batch[1])
 
     def accuracy() -> float | None:
         if not validation:
             return None
         right = [
-            model(graphs).argmax(1) == targets.argmax(1)
+            with_none(model(graphs), targets.shape[1] + model.rejects).argmax(1) == targets.argmax(1)
             for graphs, targets in loader.batches(spread(validation, _MOST_WATCHED))
         ]
         return float(torch.cat(right).float().mean())
 
-    schedule: Schedule = (
-        Milestones(paper_preset.LEARNING_RATE, epochs, paper_preset.MILESTONES) if is_paper else Cosine(7e-3, epochs)
-    )
-    optimizer = adam_with_centralisation(model, paper_preset.L2) if is_paper else adamw(model, decay=0.04)
+    schedule: Schedule
+    if is_paper:
+        schedule = Milestones(paper_preset.LEARNING_RATE, epochs, paper_preset.MILESTONES)
+        optimizer = adam_with_centralisation(model, paper_preset.L2)
+    else:
+        schedule = Trapezoid(_LEARNING_RATE, epochs, rise=min(_RISING_BATCHES * _BATCH / len(fitted), epochs / 10))
+        optimizer = MuonAndAdam(model, model.hidden_kernels(), _DECAY)
     task = Task(batches, -(-len(fitted) // _BATCH), loss, accuracy, str(recipe), dataset.train)
     with announcing_compilation("the graph convolution"):
         train(model, optimizer, schedule, task, seed=recipe.seed, checkpoint=checkpoint, device=device)

@@ -19,6 +19,8 @@ DISTANCE_LEVELS = 16
 FEATURE_LIMIT = 255
 AGE_LEVELS = 5
 MOST_NODES = 1 << 20
+TYPICAL_NODES = 3500
+"""Training thins recordings that have twice as many events, or more, to about this many."""
 DIRECTIONS = np.array([(dx, dy) for dy in (-1, 0, 1) for dx in (-1, 0, 1) if dx or dy])
 """The edge attributes between clusters: where the source lies. Direction 7 - d is the opposite of d."""
 

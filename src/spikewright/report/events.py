@@ -1,34 +1,42 @@
 """The figures and the page of a classified event recording."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 from matplotlib.collections import LineCollection
 from matplotlib.colors import LinearSegmentedColormap
 from matplotlib.figure import Figure
+from matplotlib.patches import Rectangle
 
 from spikewright.engine.events.batch import build_graphs
 from spikewright.events.classify import Verdict, View, describe, open_stream, verdicts
+from spikewright.events.finder import Detection
 from spikewright.events.formats import open_events
 from spikewright.events.stream import Stream
-from spikewright.models.events import EventModel
+from spikewright.models.events import EventModel, probabilities
 from spikewright.report.charts import BLUE, VERMILION, add_legend, chart, lines, named
 from spikewright.report.page import Page
 
 _POINTS = 200  # of the confidence
 _MOST_CLASSES = 5
+_NONE = "none of these"
 _MOST_EVENTS, _MOST_NODES = 1 << 22, 3000
 
 
-def event_picture(events: np.ndarray, sensor: tuple[int, int]) -> Figure:
-    """Each pixel's brighter events less its darker ones."""
+def event_picture(events: np.ndarray, sensor: tuple[int, int], found: Sequence[Detection] = ()) -> Figure:
+    """Each pixel's brighter events less its darker ones, and a box around each object found."""
     figure, axes = chart("x (pixels)", "y (pixels)")
     places = events["y"].astype(np.int64) * sensor[0] + events["x"]
     net = np.bincount(places, 2.0 * events["p"] - 1, sensor[0] * sensor[1]).reshape(sensor[::-1])
     reach = np.percentile(np.abs(net[net != 0]), 95) if net.any() else 1
     colours = LinearSegmentedColormap.from_list("polarity", [BLUE, "white", VERMILION])
     figure.colorbar(axes.imshow(net, cmap=colours, vmin=-reach, vmax=reach), label="Brighter less darker (events)")
+    for label, score, (left, top, width, height) in found:
+        axes.add_patch(Rectangle((left - 0.5, top - 0.5), width, height, fill=False, color="black", linewidth=1.2))
+        tag = {"facecolor": "white", "alpha": 0.8, "pad": 1, "linewidth": 0}
+        axes.text(left + 1, top + 1, f"{label} {score:.0%}", va="top", size=8, bbox=tag, parse_math=False)
     return figure
 
 
@@ -41,14 +49,17 @@ def event_graph(events: np.ndarray, stream: Stream) -> Figure:
     nodes["x"], nodes["y"] = (each[kept] * numerator // denominator for each in (x, y))
     nodes["t"] = np.maximum.accumulate(nodes["t"])
     # The builder samples again, so each node is given as often as it would skip.
-    level = build_graphs([nodes.repeat(rule.keep_every)], rule, ()).levels[0]
+    rule = replace(rule, width=width, height=height) if stream.is_scene else rule
+    graphs = build_graphs([nodes.repeat(rule.keep_every)], rule, ())
+    level, is_brighter = graphs.levels[0], graphs.features[:, -1] > 0
     figure, axes = chart("x (the model's pixels)", "y (the model's pixels)")
     points = np.column_stack([level.x, level.y])
     ends = np.unique(np.hstack([points[level.edges.sources], points[level.edges.targets]]), axis=0)
     axes.add_collection(LineCollection(list(ends.reshape(-1, 2, 2)), colors="#999999", linewidths=0.3, rasterized=True))
     for polarity, name, colour, marker in ((1, "Brighter", VERMILION, "o"), (0, "Darker", BLUE, "s")):
         named(
-            axes.plot(*points[nodes["p"] == polarity].T, marker, color=colour, markersize=1.3, rasterized=True)[0], name
+            axes.plot(*points[is_brighter == polarity].T, marker, color=colour, markersize=1.3, rasterized=True)[0],
+            name,
         )
     named(axes.plot([], [], color="#999999")[0], "Edge")
     axes.set(xlim=(-1, float(width * stream.scale)), ylim=(float(height * stream.scale), -1), aspect="equal")
@@ -56,16 +67,11 @@ def event_graph(events: np.ndarray, stream: Stream) -> Figure:
     return figure
 
 
-def _probabilities(timeline: Sequence[Verdict]) -> np.ndarray:
-    logits = np.array([each.prediction.logits for each in timeline], float)
-    weights = np.exp(logits - logits.max(axis=1, keepdims=True))
-    weights[[each.prediction.label is None for each in timeline]] = np.nan
-    return 100 * weights / weights.sum(axis=1, keepdims=True)
-
-
-def confidence(timeline: Sequence[Verdict], class_names: Sequence[str]) -> Figure:
-    """The softmax of the likeliest few classes. It has gaps where the window is empty."""
-    shares, times = _probabilities(timeline), np.array([each.time or 0 for each in timeline])
+def confidence(timeline: Sequence[Verdict], class_names: Sequence[str], rejects: bool = False) -> Figure:
+    """The probabilities of the likeliest few classes. It has gaps where the window has no nodes."""
+    logits, class_names = np.array([each.prediction.logits for each in timeline]), (*class_names, _NONE)
+    shares, times = 100 * probabilities(logits, rejects), np.array([each.time or 0 for each in timeline])
+    shares[~logits.any(axis=1)] = np.nan
     unit, name = (1e6, "s") if times[-1] > 5e6 else (1e3, "ms")
     shown = np.argsort(-np.nan_to_num(shares).sum(axis=0))[:_MOST_CLASSES]
     figure = lines(
@@ -76,30 +82,49 @@ def confidence(timeline: Sequence[Verdict], class_names: Sequence[str]) -> Figur
     return figure
 
 
+def _events_until(path: Path, end: int, window: int) -> np.ndarray:
+    """Those of the window that ends `end` microseconds after the first event."""
+    parts: list[np.ndarray] = []
+    start = None
+    for block in open_events(path).blocks():
+        start = int(block["t"][0]) if start is None else start
+        times = block["t"] - start
+        parts.append(block[(times > end - window) & (times <= end)])
+        if times[-1] > end or sum(map(len, parts)) > _MOST_EVENTS:
+            break
+    return np.concatenate(parts)
+
+
+def _summary(timeline: Sequence[Verdict], is_clip: bool) -> str:
+    seen = [each.prediction.label or _NONE for each in timeline if each.confidence is not None]
+    if is_clip and timeline[-1].confidence is not None:
+        return f"Model-labelled as {seen[-1]}, with a confidence of {timeline[-1].confidence:.0%}."
+    if not seen:
+        return "No events lay in the window at the moments shown."
+    label = max(dict.fromkeys(seen), key=seen.count)
+    return f"Model-labelled as {label} at {seen.count(label) / len(timeline):.0%} of {len(timeline)} moments."
+
+
 def events_page(path: Path, model: EventModel, view: View) -> str:
     found, (stream, blocks, every) = describe(open_events(path)), open_stream(model, view, path)
     timeline = list(verdicts(path, stream, blocks, max(round(found["duration_s"] * 1e6 / _POINTS), 1)))
-    parts: list[np.ndarray] = []
-    for block in open_events(path).blocks():
-        parts.append(block[block["t"] < (parts or [block])[0]["t"][0] + stream.window])
-        if len(parts[-1]) < len(block) or sum(map(len, parts)) > _MOST_EVENTS:
-            break
-    events, labels = np.concatenate(parts), [each.prediction.label for each in timeline]
-    if every is None and labels[-1] is not None:
-        verdict = f"Model-labelled as {labels[-1]}, with a confidence of {_probabilities(timeline)[-1].max():.0f}%."
-    elif seen := [label for label in labels if label is not None]:
-        label = max(dict.fromkeys(seen), key=seen.count)
-        verdict = f"Model-labelled as {label} at {seen.count(label) / len(labels):.0%} of {len(labels)} moments."
-    else:
-        verdict = "No events lay in the window at the moments shown."
+    # The pictures show a clip whole. Of a long recording they show the window with the best box, or else the first.
+    boxed = [each for each in (timeline if every else timeline[-1:]) if each.detections]
+    best = max(boxed, key=lambda each: (each.detections or [])[0].score, default=None)
+    end, boxes = (best.time or 0, best.detections or []) if best else (stream.window - 1, [])
+    events, verdict = _events_until(path, end, stream.window), _summary(timeline, is_clip=every is None)
     facts = [("Events", f"{found['events']:,}"), ("Length", f"{found['duration_s']:,.3f} s")]
     facts += [("Sensor", f"{found['width']}x{found['height']}"), ("Window", f"{stream.window / 1000:g} ms")]
     page = Page(path.name, verdict + " The events are simulated." * found["simulated"], facts)
     page.section("Confidence over time", "Each point is the prediction for the window that ends there.")
-    page.figure("The likeliest classes", confidence(timeline, model.class_names))
-    page.section("The first window", f"The model keeps 1 event in {stream.keep_every}." * (stream.keep_every > 1))
+    page.figure("The likeliest classes", confidence(timeline, model.class_names, model.network.readout.rejects))
+    title = f"Objects found at {end / 1e6:,.3f} s" if boxes else "The first window"
+    page.section(title, f"The model keeps 1 event in {stream.keep_every}." * (stream.keep_every > 1))
     sensor = min(stream.sensor[0], found["width"]), min(stream.sensor[1], found["height"])
     events = events[(events["x"] < sensor[0]) & (events["y"] < sensor[1])]
-    page.figure(f"{len(events):,} events", event_picture(events, sensor))
+    page.figure(f"{len(events):,} events", event_picture(events, sensor, boxes))
+    if boxes:
+        rows = [(each.label, f"{each.score:.0%}", *map(str, each.box)) for each in boxes]
+        page.table("Boxes, in pixels", ("Label", "Score", "Left", "Top", "Width", "Height"), rows)
     page.figure(f"Their graph, up to {_MOST_NODES:,} nodes", event_graph(events, stream))
     return page.html()

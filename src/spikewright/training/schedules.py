@@ -43,6 +43,23 @@ class Cosine:
 
 
 @dataclass(frozen=True)
+class Trapezoid:
+    """A linear rise over `rise` epochs, the full rate until half of the epochs are done, then a line down to zero."""
+
+    peak_rate: float
+    epochs: int
+    rise: float
+    keeps_best = False
+
+    def rate(self, scores: list[float], through_epoch: float) -> float:
+        done = len(scores) + through_epoch
+        return self.peak_rate * min(0.02 + done / self.rise, 1, 2 * (1 - done / self.epochs))
+
+    def finished(self, scores: list[float]) -> bool:
+        return len(scores) >= self.epochs
+
+
+@dataclass(frozen=True)
 class Milestones:
     """A tenth of the rate from each milestone on; they are shares of the epochs."""
 

@@ -245,6 +245,10 @@ class TrainableGraphNetwork(nn.Module):
             _resume_readout(model.detector, detector.head, _DETECTOR_GAIN)
         return model
 
+    def hidden_kernels(self) -> list[nn.Parameter]:
+        """The spline weights of every convolution but the first, whose inputs are few."""
+        return [stage.linear.weight for stage in self._stages[1:] if isinstance(stage.linear, _SplineConv)]
+
     def _readout_table(self) -> Tensor:
         return self._readout_gain * self.readout.weight.T.reshape(*self._regions, -1, self.readout.out_features)
 

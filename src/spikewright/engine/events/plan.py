@@ -52,9 +52,11 @@ class StreamPlan:
     size: int
     weights: np.ndarray
 
-    def fresh_state(self) -> np.ndarray:
+    def fresh_state(self, window: int) -> np.ndarray:
+        """Its view is the network's whole area."""
         state = aligned(self.size, np.int64)
         state[: len(self.fixed)] = self.fixed
+        state[state[RULE] + neighbours.WINDOW] = window
         return state
 
 
@@ -97,6 +99,7 @@ def make_plan(network: GraphNetwork) -> StreamPlan:
     header[:RULE] = steps, len(layers), network.levels.count(0), len(levels), len(readout.bias), ring - 1
     header[[LOGIT_UNITS, LOGIT_BIASES]] = [memory.put(each.astype(np.float64)) for each in (readout.unit, readout.bias)]
     header[[NOW, LAST_EVENT, NEXT_DUE, OLDEST, NEXT_NODE]] = NO_TIME, NO_TIME, NEVER, 1, 1
+    header[SENSOR_WIDTH : DENOMINATOR + 1] = rule.width, rule.height, 0, 0, rule.width, rule.height, 1, 1
     header[[REJECTS, BACKGROUND]] = readout.rejects, NO_CLASS if readout.background is None else readout.background
     node_counts = [ring, *_place_levels(network, memory, header, levels)]
     weights = _place_constants(network, memory, layers)

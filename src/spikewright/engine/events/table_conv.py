@@ -10,7 +10,7 @@ from torch.nn import functional
 from spikewright.engine.events.batch import Edges
 from spikewright.engine.events.neighbours import MOST_FEATURES
 from spikewright.engine.jit import Pointer, entry, inlined
-from spikewright.engine.vectors import add_outer_product, at, load, load_rows, pointer, store, store_rows
+from spikewright.engine.vectors import add_outer_product, at, keep_rolled, load, load_rows, pointer, store, store_rows
 
 # Products work on blocks of 4 rows by 16 lanes, which fit AVX2's registers, and on this many edges at a time.
 _ROWS, _LANES, _EDGES = 4, 16, 64
@@ -109,11 +109,13 @@ def _feature_products(
     for attribute in range(attributes):
         for edge in range(starts[attribute], starts[attribute + 1]):
             for feature in range(inputs):
+                keep_rolled()
                 value = at(pointer(x), sources[edge] * inputs + feature)
                 row = at(pointer(table), (attribute * inputs + feature) * outputs)
                 target = at(pointer(y), targets[edge] * outputs)
                 given, sums = (target, row) if is_backward else (row, target)
                 for lane in range(0, outputs, _LANES):
+                    keep_rolled()
                     added = add_outer_product(load(at(sums, lane), _LANES), value, 0, load(at(given, lane), _LANES))
                     store(at(sums, lane), added)
 
@@ -122,6 +124,7 @@ def _feature_products(
 def _gather(x: Pointer, width: int, nodes: Pointer, count: int, rows: Pointer) -> None:
     for row in range(count):
         for lane in range(0, width, _LANES):
+            keep_rolled()
             store(at(rows, row * width + lane), load(at(x, nodes[row] * width + lane), _LANES))
 
 
@@ -161,6 +164,7 @@ def _send(
             _multiply(gathered, (inputs, 1), weights, messages, (count, inputs, outputs))
             for edge in range(count):
                 for lane in range(0, outputs, _LANES):
+                    keep_rolled()
                     sums = at(pointer(y), targets[first + edge] * outputs + lane)
                     store(sums, load(sums, _LANES) + load(at(messages, edge * outputs + lane), _LANES))
 

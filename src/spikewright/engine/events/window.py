@@ -30,6 +30,7 @@ from spikewright.engine.vectors import at, count_bits, pointer, view
 from spikewright.network.event_graph import LATEST_TIME, MOST_LATENESS
 
 ACCEPTED = -1
+TAKE, ONLY_CHECK = False, True
 _FILTER_STEPS = 9  # It looks at the pixel and the eight around it.
 
 
