@@ -1,0 +1,82 @@
+site_name: Spikewright
+site_dir: build/manual
+use_directory_urls: false # The built pages then open straight from the disk.
+theme:
+  name: readthedocs
+  highlightjs: false # It would be loaded from the network.
+exclude_docs: |
+  hooks.py
+  __pycache__/
+hooks: [docs/hooks.py]
+validation:
+  omitted_files: warn
+  unrecognized_links: warn
+  anchors: warn
+plugins:
+  - search
+  - mkdocstrings:
+      handlers:
+        python:
+          paths: [src]
+          options:
+            heading_level: 3
+            show_root_heading: true
+            show_root_full_path: false
+            show_source: false
+            show_bases: false
+            show_overloads: false
+            members_order: source
+            merge_init_into_class: true
+            docstring_section_style: list
+            # Members that only the package itself uses.
+            filters: ["!^_", "!^(checked_input|exiting|work)$"]
+nav:
+  - Start:
+      - index.md
+      - installing.md
+      - tutorial.md
+  - Networks:
+      - converting.md
+      - tflite.md
+      - pytorch.md
+      - snn-toolbox.md
+      - running.md
+      - costs.md
+      - reports.md
+      - fine-tuning.md
+      - rate-code.md
+      - sequences.md
+      - scaling.md
+  - Sensors:
+      - monitor.md
+      - teaching.md
+      - monitor-training.md
+      - heartbeats.md
+      - events.md
+  - Devices:
+      - firmware.md
+      - hardware.md
+      - benchmarking.md
+  - Reference:
+      - reference/python.md
+      - reference/commands.md
+      - layers.md
+      - files.md
+      - ecg-files.md
+      - event-files.md
+      - monitor-output.md
+      - glossary.md
+  - How it works:
+      - codes.md
+      - counting.md
+      - monitor-design.md
+      - loihi.md
+      - architecture.md
+  - Results:
+      - results/conversion.md
+      - results/monitor.md
+      - results/hardware.md
+      - performance.md
+      - reproducing-the-thesis.md
+      - reproducing-asgcn.md
+      - results/test-sets.md
