@@ -50,7 +50,8 @@ with tempfile.TemporaryDirectory() as place:
     firmware = export_stream(stream, arguments.ram)
     made = firmware.export
     write_folder(folder, made)
-    for number, recording in enumerate(spread(find_dataset(arguments.ncars).test, arguments.native)):
+    recordings = spread(find_dataset(arguments.ncars).test, arguments.native)
+    for number, recording in enumerate(recordings):
         (folder / str(number)).write_text(as_text(events := recording.events()))
         stream.reset()
         stream.push(events)
@@ -66,6 +67,14 @@ with tempfile.TemporaryDirectory() as place:
     print(f"RAM {board.static_ram:,} B and {board.stack} of stack (bounds {made.ram_bytes:,} and {made.stack_bytes})")
     print(f"Instructions an event: {instructions(runs, 'snn_push')}")
     print(f"Instructions a prediction, of a whole recording: {instructions(runs, 'snn_predict')}")
-    for title, milliseconds, count in (("every 10 ms", "10", 10), ("every 1 ms", "1", 4)):
-        runs = [board.run("--every", milliseconds, *spread(names, count))[1]]
-        print(f"Instructions a prediction, {title}: {instructions(runs, 'snn_predict')}")
+
+    clips = [each.events() for each in spread(recordings, 10)]
+    for number, clip in enumerate(clips):
+        clip["t"] += number * stream.window - clip["t"][0]
+    stream.reset()
+    stream.push(joined := np.concatenate(clips))
+    printed, tallies = board.run("--every", "10", "-", stdin=as_text(joined))
+    last = printed.splitlines()[-1].partition("\t")[2]
+    print(f"Ten recordings end to end, at the last event: {exact_count(last, [stream.predict().logits])}")
+    print(f"    Instructions an event: {instructions([tallies], 'snn_push')}, for {len(joined):,} events")
+    print(f"    Instructions a prediction, every 10 ms: {instructions([tallies], 'snn_predict')}")

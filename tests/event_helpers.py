@@ -14,6 +14,7 @@ from spikewright.training.trainable_graph import Architecture, TrainableGraphNet
 
 WIDTH, HEIGHT = 13, 10
 _COORDINATES = CoordinateFeatures(3000)
+_SCENES = {"is_undirected": False, "noise_filter": NoiseFilter(100, 4000), "age_step": 400, "object_sizes": (4, 12)}
 # The two presets, and mixtures of their choices.
 CHOICES = {
     "default": {"is_undirected": False},
@@ -22,9 +23,6 @@ CHOICES = {
     "past means": {"is_undirected": False, "features": _COORDINATES, "aggregation": "mean"},
     "crossing sums": {"is_undirected": True, "cluster_edges": "crossing", "activation": "relu"},
     "adjacent means": {"is_undirected": True, "aggregation": "mean", "learns_pools": False},
-}
-_SCENES = {"is_undirected": False, "noise_filter": NoiseFilter(100, 4000), "age_step": 400, "object_sizes": (4, 12)}
-ALL_CHOICES = CHOICES | {
     "scenes": _SCENES,
     "scenes with background": _SCENES | {"background": 1},
     "undirected ages": {"is_undirected": True, "noise_filter": NoiseFilter(20, 0), "age_step": 90},
@@ -48,7 +46,7 @@ def as_text(events):
 def untrained(preset, timesteps=5, keep_every=1, most_nodes=1024, neighbours=4):
     """A model with random weights, odd widths, and batch norm set so that its layers fire."""
     torch.manual_seed(0)
-    choices = dict(ALL_CHOICES[preset])
+    choices = dict(CHOICES[preset])
     edges = RadiusEdges(2.5, neighbours, 700) if choices.pop("is_undirected") else PastEdges(2.5, neighbours, (30, 300))
     graph = {field.name: choices.pop(field.name) for field in fields(GraphRule) if field.name in choices}
     rule = GraphRule(WIDTH, HEIGHT, keep_every, 2000, most_nodes, edges, **graph)

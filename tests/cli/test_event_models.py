@@ -43,6 +43,15 @@ def test_export_takes_its_vectors_from_a_recording_and_keeps_within_the_ram():
     assert run("export mine --to c -o firmware --name eye")["always_exact"]
 
 
+def test_export_says_that_the_c_does_not_search_a_large_view():
+    untrained("scenes")[1].save("finder")
+    with pytest.warns(sw.SpikewrightWarning, match="--region of about 13x10"):
+        run("export finder --to c -o firmware --sensor 64x48")
+    assert (
+        run("export finder --to c -o firmware --sensor 64x48 --region 9,9,13,10 --window 6")["most_nodes"] == 3 * 1024
+    )
+
+
 def test_finetune_learns_a_folder_and_leaves_its_test_recordings_unseen():
     write_clips("clips", "b", 5)
     write_clips("clips", "C", 13)

@@ -2,7 +2,7 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-from event_helpers import ALL_CHOICES, HEIGHT, WIDTH, random_events, recomputed, untrained
+from event_helpers import CHOICES, HEIGHT, WIDTH, random_events, recomputed, untrained
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -24,7 +24,7 @@ def after_each(stream, events, ends):
     return np.array(logits)
 
 
-@pytest.mark.parametrize("preset", ALL_CHOICES)
+@pytest.mark.parametrize("preset", CHOICES)
 @settings(max_examples=20)
 @given(
     seed=st.integers(0, 10**6),
@@ -44,7 +44,7 @@ def test_the_stream_equals_recomputation_after_every_event_and_any_chunking(
     assert np.array_equal(after_each(Stream(model, window=window), events, ends), expected[np.array(ends) - 1])
 
 
-@pytest.mark.parametrize("preset", ALL_CHOICES)
+@pytest.mark.parametrize("preset", CHOICES)
 def test_the_models_of_that_test_fire_in_every_layer(preset):
     stream = Stream(untrained(preset)[1])
     logits = after_each(stream, random_events(140), range(1, 141))
@@ -233,7 +233,7 @@ def test_bad_options_name_the_cause(model, options, message):
         Stream(model, **options)
 
 
-@pytest.mark.parametrize("preset", ALL_CHOICES)
+@pytest.mark.parametrize("preset", CHOICES)
 def test_a_saved_model_streams_the_same(preset, tmp_path):
     model, events = untrained(preset)[1], random_events(60)
     model.save(tmp_path / "model")

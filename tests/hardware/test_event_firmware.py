@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from event_helpers import ALL_CHOICES, HEIGHT, WIDTH, as_text, random_events, untrained
+from event_helpers import CHOICES, HEIGHT, WIDTH, as_text, random_events, untrained
 from firmware import Board, build_natively
 
 import spikewright as sw
@@ -48,7 +48,7 @@ def small(tmp_path_factory):
     return folder, build_natively(folder)
 
 
-@pytest.mark.parametrize("preset", ALL_CHOICES)
+@pytest.mark.parametrize("preset", CHOICES)
 def test_the_c_follows_the_stream_through_full_windows_late_events_long_silences_and_wraps(preset, tmp_path):
     stream, events = sw.events.Stream(untrained(preset, most_nodes=50)[1]), random_events(900, start=CLOCK - 20_000)
     events["t"][5::17] -= 300
@@ -70,7 +70,7 @@ def test_stored_models_export_and_give_the_results_they_gave_when_written(name, 
 
 def test_a_sensor_a_region_a_window_and_thinning_are_the_streams(tmp_path):
     model = with_rule(untrained("scenes")[1], keep_every=2, noise_filter=NoiseFilter(100, 20_000))
-    stream = sw.events.Stream(model, sensor=(30, 24), region=(3, 2, 20, 17), window=5000)
+    stream = sw.events.Stream(model, sensor=(30, 24), region=(3, 2, 20, 17), window=5000, finds=False)
     exported(tmp_path, stream)
     assert_same_timeline(build_natively(tmp_path), stream, random_events(3000, width=30, height=24), every=2000)
 

@@ -74,6 +74,13 @@ def export(
             warn(
                 f"with --ram {options.ram:g} a busy window keeps fewer events than in Python, and may get another label"
             )
+    if model.network.detector and not model.fits(*stream.region[2:]):
+        rule = model.network.rule
+        limit = limit.replace("stream", "Stream(finds=False)", 1)
+        warn(
+            f"the C does not look for objects in a large view, as Python does: it shrinks the view and labels it as a "
+            f"whole. Unless one object fills it, give a --region of about {rule.width}x{rule.height} pixels around one"
+        )
     shrinking = f", shrunk by {float(1 / stream.scale):.2f}" * (stream.scale != 1)
     emit(
         {"path": str(folder), "format": "c", "files": written.files, "most_nodes": nodes}

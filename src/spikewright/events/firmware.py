@@ -14,6 +14,7 @@ from spikewright.exporters.c.folder import Export
 from spikewright.exporters.events_to_c import Vectors, View, events_to_c, nodes_within, ram_for
 from spikewright.models.events import EventModel
 from spikewright.network.event_graph import TYPICAL_NODES
+from spikewright.network.graph_network import GraphNetwork
 
 USUAL_RAM = 256_000
 _TEST_EVENTS, _TEST_VECTORS = 4096, 8
@@ -27,39 +28,37 @@ class Firmware:
 
 
 def export_stream(stream: Stream, ram: int | None = None, recording: Path | None = None, name: str = "snn") -> Firmware:
-    """C that does what a fresh `stream` does, with its model, window, sensor and region.
+    """C that does what a fresh `stream` with `finds=False` does, with its model, window, sensor and region.
 
     Args:
         stream: It is only read.
-        ram: The most bytes for the state, the logits and the stack. By default 256 kB, or what a typical window takes.
+        ram: The most bytes for the state, the logits and the stack. By default, what the model's own limit on nodes
+            takes or, if that limit is high, 256 kB.
         recording: An event file whose start gives the test vectors, or a folder of them. By default, made-up events.
         name: What the files' names and identifiers start with.
     """
-    # The C classifies the region as a whole. With the window in its rule, a model's limit on nodes is that of the rule.
-    options = {each: getattr(stream, each) for each in ("window", "sensor", "region")}
     room = stream.model.rule_for(stream.window).most_nodes
-    stream = Stream(with_rule(stream.model, window=stream.window, most_nodes=room), finds=False, **options)
-    network = stream.model.network
-    nodes = _affordable_nodes(stream.model, ram)
-    limited = with_rule(stream.model, most_nodes=nodes)
-    reference = Stream(limited, finds=False, **options)
+    nodes = _affordable_nodes(stream.model.network, ram, room)
+    limited = with_rule(stream.model, window=stream.window, most_nodes=nodes)
+    reference = Stream(limited, finds=False, **{each: getattr(stream, each) for each in ("sensor", "region")})
     with naming(recording or "the test vectors"):
-        vectors = _vectors(reference, _moving_spots(stream) if recording is None else _start_of(recording))
-    model = with_rule(limited, keep_every=stream.keep_every)
-    view, has_models_limit = View(stream.sensor, stream.region, stream.scale), nodes == network.rule.most_nodes
-    return Firmware(events_to_c(model, view, vectors, name, has_models_limit=has_models_limit), nodes, has_models_limit)
+        vectors = _vectors(reference, _moving_spots(reference) if recording is None else _start_of(recording))
+    model = with_rule(limited, keep_every=reference.keep_every)
+    view = View(reference.sensor, reference.region, reference.scale)
+    return Firmware(events_to_c(model, view, vectors, name, has_models_limit=nodes == room), nodes, nodes == room)
 
 
 def with_rule(model: EventModel, **changes: Any) -> EventModel:
     return replace(model, network=replace(model.network, rule=replace(model.network.rule, **changes)))
 
 
-def _affordable_nodes(model: EventModel, ram: int | None) -> int:
-    network, most = model.network, model.network.rule.most_nodes
+def _affordable_nodes(network: GraphNetwork, ram: int | None, most: int) -> int:
+    if ram is None and most <= 4 * TYPICAL_NODES:  # as the default preset sets it
+        return most
     if ram is None:
         # A large picture or many steps can leave 256 kB too little room for a window like those of training.
         nodes = nodes_within(network, USUAL_RAM, most)
-        return nodes if nodes >= TYPICAL_NODES else min(2 * TYPICAL_NODES, most)
+        return nodes if nodes >= TYPICAL_NODES else 2 * TYPICAL_NODES
     if nodes := nodes_within(network, ram, most):
         return nodes
     least, each = ram_for(network, 1), (ram_for(network, 1001) - ram_for(network, 1)) / 1000
