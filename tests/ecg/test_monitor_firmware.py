@@ -102,11 +102,10 @@ def test_a_cortex_m4_gives_the_same_within_its_budget(odd_rate, flags):
     board, stated, signal = odd_rate.board(flags), odd_rate.export, eventful(odd_rate.fs)[:150_000]
     found, load = odd_rate.on(board, signal)
     assert found == in_python(signal, odd_rate.fs)
-    assert board.flash <= stated.flash_bytes
-    assert board.flash <= 160_000
+    assert board.flash <= stated.flash_bytes <= 160_000
     assert board.static_ram <= stated.ram_bytes <= 32_000 - stated.stack_bytes
     assert board.stack <= stated.stack_bytes
-    assert load.mean < 2e6
+    assert load.busiest_ten < 2e6
     assert set(board.undefined) <= {"__aeabi_l2f", "__aeabi_ldivmod", "memcpy", "memmove", "memset"}
 
 

@@ -230,7 +230,7 @@ def export(
         as_json,
         f"{written.describe(output)}\n"
         f"{name}.h describes the interface. `make` builds the example, and `./example --check` tests it.\n"
-        f"On a Cortex-M4, at most {made.flash_bytes:,} bytes of flash, "
+        f"On a Cortex-M4 with its FPU, at most {made.flash_bytes:,} bytes of flash, "
         f"{made.ram_bytes:,} of RAM and {made.stack_bytes:,} of stack.",
     )
 

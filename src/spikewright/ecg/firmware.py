@@ -34,8 +34,9 @@ _ROLES = ("beats", "rhythm", "af")
 _LONGEST_NAME = 17  # leaves room for a role in a network's name
 _BLOCKS_A_SECOND = 100  # Samples wait this short a time, as each call of the front end has a fixed cost.
 _OFFSET_BITS, _LARGEST_OFFSET = 56, 63
-# Bounds on a Cortex-M4 at -O2 and -Os, which a test checks. The code includes its constants and library routines.
-_CODE_BYTES, _STACK_BYTES = 32_000, 1000
+# Bounds on a Cortex-M4 with its FPU at -O2 and -Os, which a test checks. The first is what the code, its constants and
+# library routines need beyond the room that is left in the bounds of three networks of three layers.
+_CODE_BYTES, _STACK_BYTES = 32_000, 1200
 _SMALL_FIELDS_BYTES = 64  # of a monitor, with its padding
 
 

@@ -129,7 +129,8 @@ class FrontEnd:
     def take(self, samples: Any, is_last: bool = False) -> Found | None:
         """At most `samples_a_call` samples. What it returns is overwritten by the next call."""
         assert len(samples) <= self.samples_a_call
-        out, samples = self._out, np.require(samples, np.float64, ["C", "A", "W", "E"])
+        out, samples = self._out, np.asarray(samples, np.float64)
+        samples = samples if samples.flags.carray else samples.copy()  # One kind of array needs one compilation.
         centred = np.empty(len(samples), np.float32)
         self._origin = _centre(samples, self._origin, centred)
         findings, beats, windows = advance(self.state, self.filters, centred, is_last, *out)

@@ -266,11 +266,10 @@ class Body:
     def _range(self, nodes: list[ast.expr], loop: ast.For) -> tuple[Value, Value, Value]:
         bounds = list(map(self._expressions.value, nodes))
         first, end, step = (literal(0), *bounds, literal(1)) if len(bounds) == 1 else (*bounds, literal(1))[:3]
-        if (step.whole or 0) < 1 or first.writes:
-            raise Untranslatable("a range needs a constant step above 0, and a start that changes nothing")
+        if (step.whole or 0) < 1 or first.writes or end.writes:
+            raise Untranslatable("a range needs a constant step above 0, and bounds that change nothing")
         # Python works out the end once, and C at every turn.
-        if end.reads or end.writes or _names(nodes[len(nodes) > 1], ast.Load) & _names(loop, ast.Store):
-            combined("", NOTHING, Binding.ATOM, first, end)
+        if end.reads or _names(nodes[len(nodes) > 1], ast.Load) & _names(loop, ast.Store):
             end = self._kept(end, "loop_end")
         return first, end, step
 
