@@ -33,7 +33,7 @@ def imports(data, folder):
         theirs = np.load(path.with_suffix(".npy")).sum(axis=1).argmax(axis=1)
         text = f"{each['name']}: accuracy {(theirs == y[:SAMPLES]).mean():.1%} there"
         for title, options in (("by default", {}), ("with one spike a step", {"spikes_a_step": 1})):
-            network = sw.load(path, dt=each["dt"], **options)
+            network = sw.load(path, dt=each["dt"], reset=each["reset"], **options)
             labels = network.run_sequence(x[:SAMPLES].reshape(SAMPLES, STEPS, *network.input_shape)).labels
             text += f"; {(labels == theirs).mean():.2%} the same {title}"
         print(text, flush=True)

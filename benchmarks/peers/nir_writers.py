@@ -53,12 +53,12 @@ def in_snntorch(layers, frame=(INPUTS,)):
     return model, run, lambda: export_to_nir(model, torch.zeros(1, *frame), ignore_dims=[0]), 1e-4
 
 
-def snntorch_neurons(kind, **decays):
+def snntorch_neurons(kind, reset="subtract", **decays):
     def make(size):
         shape = size if isinstance(size, tuple) else (size,)
         spread = {name: value + 0.1 * torch.rand(shape) for name, value in decays.items()}
         recurrent = {"linear_features": size} if kind in (snn.RLeaky, snn.RSynaptic) else {}
-        return kind(**spread, **recurrent, threshold=torch.ones(shape), init_hidden=True)
+        return kind(**spread, **recurrent, threshold=torch.ones(shape), init_hidden=True, reset_mechanism=reset)
 
     return make
 
@@ -99,7 +99,7 @@ def in_rockpool():
         LinearTorch((INPUTS, HIDDEN)), LIFTorch(HIDDEN), LinearTorch((HIDDEN, CLASSES)), LIFTorch(CLASSES)
     )
     for layer in (model[0], model[2]):
-        layer.weight.data *= 0.02 * float(task["gain"])
+        layer.weight.data *= 0.06 * float(task["gain"])
 
     def run(x):
         model.reset_state()
@@ -121,6 +121,12 @@ NETWORKS = {
     "snntorch-rsynaptic": lambda: in_snntorch(dense(snntorch_neurons(snn.RSynaptic, alpha=0.4, beta=0.7))),
     "snntorch-conv": lambda: in_snntorch(
         convolution(snntorch_neurons(snn.Leaky, beta=0.85), nn.AvgPool2d(2)), (1, SIDE, SIDE)
+    ),
+    "snntorch-zero": lambda: in_snntorch(
+        [
+            *dense(snntorch_neurons(snn.RSynaptic, "zero", alpha=0.4, beta=0.7))[:3],
+            snntorch_neurons(snn.Leaky, "zero", beta=0.8)(CLASSES),
+        ]
     ),
     "norse-lif": lambda: in_norse(dense(lambda _: norse.LIFCell(), 3)),
     "norse-box": lambda: in_norse([*dense(lambda _: norse.LIFBoxCell(), 8)[:3], norse.LIBoxCell()]),
@@ -156,4 +162,4 @@ for name in sys.argv[3:] or NETWORKS:
         nir.write(folder / f"{name}.nir", graph)
     except TypeError:  # HDF5 cannot compress a lone number, which is what Norse and Sinabs write by default.
         nir.write(folder / f"{name}.nir", graph, compression=None)
-    print(json.dumps({"name": name, "dt": dt}))
+    print(json.dumps({"name": name, "dt": dt, "reset": "refractory" if name == "snntorch-zero" else None}))

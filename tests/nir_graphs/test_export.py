@@ -45,7 +45,7 @@ def test_a_reader_gave_our_logits_or_the_export_is_refused(case, reader):
     export, x = NirExport(network, reader), X.reshape(*X.shape[:2], *network.input_shape)
     assert outline(export.content()) == RECORDED[f"{name}.outline"].item().decode()
     is_bursting = export.reader.bursts
-    expected = bursting_logits(export.circuit, export.reader, x, 20) if is_bursting else network.run_sequence(x).logits
+    expected = bursting_logits(export.circuit, x, 20) if is_bursting else network.run_sequence(x).logits
     assert expected.any()
     assert RECORDED[name] == pytest.approx(expected, abs=1e-3)
 
@@ -101,11 +101,23 @@ def test_a_shipped_model_comes_back_with_its_labels(tmp_path):
 
 def test_bursts_need_samples_that_show_them_harmless():
     network = network_for("soft_row")
-    for x, message in (None, "give samples"), (np.random.default_rng(0).normal(0, 20, (50, 5, 6)), r"changes \d"):
+    for x, message in (
+        (X, "give 100 or more samples"),
+        (np.random.default_rng(0).normal(0, 20, (100, 5, 6)), r"changes \d"),
+    ):
         with pytest.raises(sw.SpikewrightError, match=message):
             to_nir(network, "sinabs", x)
-    with h5py.File(io.BytesIO(to_nir(network, "sinabs", X / 4))) as file:
-        assert list(file["node/nodes/layer1"]) == ["r", "type", "v_threshold"]  # as nir 1.0.4 knows it
+    with h5py.File(io.BytesIO(to_nir(network, "sinabs", X.repeat(40, axis=0) / 4))) as file:
+        assert "v_reset" not in file["node/nodes/layer1"]  # nir 1.0.4 does not know it.
+
+
+def test_a_cap_is_kept_by_a_second_neuron_where_neurons_burst(tmp_path):
+    torch.manual_seed(0)
+    model, x = nn.Sequential(nn.Linear(8, 16), nn.ReLU6(), nn.Linear(16, 3, bias=False)), 20 * normal(300, 8)
+    snn = sw.convert(model, x, reader="rockpool")
+    back, export = imported(to_nir(snn, "rockpool"), tmp_path), NirExport(snn, "rockpool")
+    assert (export.circuit.layers[0].shape, export.agreement(x) >= 0.99) == ((32,), True)
+    assert (back.run_sequence(held(snn, x, export)).labels == snn.run(x).labels).mean() >= 0.99
 
 
 @pytest.mark.parametrize(

@@ -12,6 +12,7 @@ import spikewright as sw
 RECORDED = Path(__file__).parent / "recorded"
 OUTPUTS = dict(np.load(RECORDED / "outputs.npz"))
 X = OUTPUTS.pop("x")
+WITH_ZERO_RESET = OUTPUTS.pop("snntorch-zero")
 STEPS = {"snntorch": 1e-4, "norse": 1e-3, "sinabs": 1, "rockpool": 1e-3}
 
 
@@ -35,6 +36,12 @@ def test_an_export_gives_its_frameworks_outputs(name, is_object):
 def test_what_the_user_says_goes_before_what_is_told(options):
     network = sw.load(RECORDED / "snntorch-synaptic.nir", dt=1e-4, **options)
     assert {each.reset for each in network.circuit.layers} == {"hard"}
+
+
+def test_snntorchs_delayed_reset_to_zero_is_refractory():
+    refractory, hard = (sw.load(RECORDED / "snntorch-zero.nir", dt=1e-4, reset=each) for each in ("refractory", "hard"))
+    assert np.array_equal(refractory.run_sequence(X).outputs, WITH_ZERO_RESET)
+    assert not np.array_equal(hard.run_sequence(X).outputs, WITH_ZERO_RESET)
 
 
 def test_sinabs_may_be_held_to_one_spike_a_step():

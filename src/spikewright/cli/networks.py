@@ -56,7 +56,10 @@ def convert(
     ] = None,
     timesteps: Annotated[int | None, _rate("[default: the fewest that keep the answers]")] = None,
     neuron: Annotated[Literal["binary", "signed"] | None, _rate("[default: the better one]")] = None,
-    reset: Annotated[Literal["soft", "hard"] | None, _rate("[default: soft; for a NIR graph, its writer's]")] = None,
+    reset: Annotated[
+        Literal["soft", "hard", "refractory"] | None,
+        _rate("[default: soft; for a NIR graph, its writer's. Only that can be refractory]"),
+    ] = None,
     target: Annotated[Literal["loihi"] | None, Option(help="Use this chip's integer formats and step.")] = None,
     weight_bits: Annotated[int | None, Option(help="Of the weights that spikes cross.  [default: chosen]")] = None,
     normalise: Annotated[Literal["channel", "layer"] | None, _rate("What has a threshold of its own.")] = None,

@@ -27,7 +27,8 @@ def load(
 
     Args:
         dt: The seconds that a step stands for. It is needed unless the graph's metadata has it.
-        reset: "hard" sets the potential after a spike, and "soft" subtracts from it. By default, the writer's.
+        reset: "hard" sets the potential after a spike, and "soft" subtracts from it. "refractory" holds it for one
+            more step, as snnTorch's delayed reset to zero does. By default, the writer's.
         written_by: Whose neurons they are: "snntorch", "norse", "sinabs", "rockpool" or "spikingjelly"; or "nir" for
             NIR's own equations. By default, told from the graph.
         spikes_a_step: The most that a neuron sends at once. By default 15 for Sinabs and Rockpool, and else 1.

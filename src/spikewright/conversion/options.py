@@ -73,10 +73,13 @@ class Options:
         self.neuron = "binary"
 
     @property
+    def bursts(self) -> bool:
+        return reader_named(self.reader).bursts
+
+    @property
     def starts_at_zero(self) -> bool:
         """Whether the reader could not be told of any other starting potential."""
-        reader = reader_named(self.reader)
-        return reader.bursts or (reader.resets_to_zero and self.reset == "hard")
+        return self.bursts or (reader_named(self.reader).resets_to_zero and self.reset == "hard")
 
     @property
     def rate_neurons(self) -> list[IntegrateAndFire]:

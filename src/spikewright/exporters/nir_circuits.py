@@ -1,4 +1,4 @@
-"""Any network as a float `SequenceCircuit`, in the forms that NIR and its readers need. All keep its spikes."""
+"""Any network as a float `SequenceCircuit`, in the forms that NIR and its readers need."""
 
 from dataclasses import replace
 from itertools import pairwise
@@ -9,9 +9,11 @@ import numpy as np
 
 from spikewright.errors import SpikewrightError
 from spikewright.models.sequence import SequenceNetwork
+from spikewright.models.spiking import SpikingNetwork
 from spikewright.network.circuit import Circuit
 from spikewright.network.float_network import INPUT
 from spikewright.network.kernel import Grid, Kernel, as_shape
+from spikewright.network.layers import Activation, Relu
 from spikewright.network.neurons import IntegrateAndFire
 from spikewright.network.populations import INPUT_RANGE, Population
 from spikewright.network.sequence import Connection, NeuronLayer, SequenceCircuit
@@ -69,6 +71,35 @@ def _float_inputs(circuit: Circuit, population: Population) -> tuple[tuple[Conne
     # The offset was rounded into the bias, so taking it out again leaves that rounding.
     is_even = (np.ptp(bias, axis=(1, 2)) <= 2 + 1e-3 * np.abs(bias).max(axis=(1, 2))).all()
     return tuple(connections), bias.mean(axis=(1, 2), keepdims=True) if is_even else bias
+
+
+def capped_layers(network: SpikingNetwork) -> set[str]:
+    """The populations whose activation has a cap, which they keep by sending no more than a spike a step."""
+    layers = {node.name: node.layer for node in network.float_network.nodes}
+    capped = {name for name, layer in layers.items() if isinstance(layer, Relu) and layer.cap is not None}
+    capped |= {name for name, layer in layers.items() if isinstance(layer, Activation) and len(layer.bends or ()) > 1}
+    return {each.name for each in network.circuit.hidden if capped & {each.name, each.name.rpartition(":")[0]}}
+
+
+def with_twins(circuit: SequenceCircuit, capped: set[str]) -> SequenceCircuit:
+    """For a reader that bursts: each capped neuron gets a twin, which takes back all beyond a spike a step."""
+    layers = []
+    for layer in circuit.layers:
+        connections = []
+        for each in layer.connections:
+            weight = each.kernel.regrouped(1)[0]
+            weight = np.concatenate([weight, -weight], axis=1) if each.source in capped else weight
+            weight = np.concatenate([weight, weight]) if layer.name in capped else weight
+            connections.append(replace(each, kernel=replace(each.kernel, weight=weight, groups=1)))
+        layer = replace(layer, connections=tuple(connections))
+        if layer.threshold is not None and layer.name in capped:
+            bias, threshold = (
+                np.concatenate([layer.bias, layer.bias - layer.threshold]),
+                np.tile(layer.threshold, (2, 1, 1)),
+            )
+            layer = replace(layer, bias=bias, threshold=threshold, reset_value=threshold)
+        layers.append(layer)
+    return replace(circuit, layers=tuple(layers))
 
 
 def from_sequences(network: SequenceNetwork, sums_outputs: bool) -> SequenceCircuit:

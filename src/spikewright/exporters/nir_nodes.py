@@ -154,10 +154,10 @@ class NirNodes:
         return self._neurons(layer, current_based, tau_mem=dt / leak, **synapse, **membrane)
 
     def _for_sinabs(self, layer: NeuronLayer) -> Any:
-        """It adds the input as it is, whatever r says."""
+        """It adds the input as it is, whatever r says. Only its IF has a floor."""
         tau = _exponential_tau(layer.potential_leak)
         if not layer.fires:
             return self._neurons(layer, "LI", tau=tau, r=1, v_leak=0)
-        if not layer.leaks:
+        if layer.floor is not None:
             return self._neurons(layer, "IF", r=1, v_threshold=1)
         return self._neurons(layer, "LIF", tau=tau, r=-1 / np.expm1(-1 / tau), v_leak=0, v_threshold=1)

@@ -9,6 +9,7 @@ from spikewright.network.float_network import INPUT
 from spikewright.network.sequence import NeuronLayer, SequenceCircuit
 
 LEAST_AGREEMENT = 0.99
+LEAST_CHECKED = 100  # samples; fewer cannot show that agreement
 
 
 @dataclass(frozen=True)
@@ -82,7 +83,7 @@ def reader_named(name: str | None) -> Reader:
     return READERS[name] if name else _ANY
 
 
-def has_floor(layer: NeuronLayer, reader: Reader) -> bool:
+def can_have_floor(layer: NeuronLayer, reader: Reader) -> bool:
     """Sinabs holds the potential of an IF node above minus its threshold."""
     return reader.bursts and "IF" in reader.nodes and layer.fires and not layer.leaks
 
@@ -99,7 +100,7 @@ def require_runnable(layer: NeuronLayer, reader: Reader, earlier: set[str]) -> N
     refuse_if(is_delayed and "Delay" not in reader.nodes, "it has no delays, and no loops through several layers")
     refuse_if(loops and not reader.loops, "it runs a layer at a time, and so has no loops")
     if layer.floor is not None:
-        is_its_floor = has_floor(layer, reader) and np.allclose(layer.floor, -1, 1e-4)
+        is_its_floor = can_have_floor(layer, reader) and np.allclose(layer.floor, -1, 1e-4)
         refuse_if(not is_its_floor, "it cannot put such a floor under a potential")
     refuse_if(layer.start.any(), "its integrators start at zero")
     if not reader.is_named:
@@ -122,7 +123,7 @@ def require_runnable(layer: NeuronLayer, reader: Reader, earlier: set[str]) -> N
     refuse_if(reader.shares_leaks and any(map(np.ptp, shared)), "a layer's neurons share their time constants")
 
 
-def bursting_logits(circuit: SequenceCircuit, reader: Reader, x: np.ndarray, steps: int) -> np.ndarray:
+def bursting_logits(circuit: SequenceCircuit, x: np.ndarray, steps: int) -> np.ndarray:
     """What a reader that bursts sums over the steps, for thresholds of one. An `x` of one step is held."""
     x = x.reshape(*x.shape[:2], *circuit.grids[INPUT]).astype(np.float32)
     sent = {name: np.zeros((len(x), *grid), np.float32) for name, grid in circuit.grids.items()}
@@ -137,6 +138,6 @@ def bursting_logits(circuit: SequenceCircuit, reader: Reader, x: np.ndarray, ste
             potential = (1 - layer.potential_leak) * potentials[name] + currents[name]
             sent[name] = (np.floor(potential.clip(0)) if layer.fires else potential).astype(np.float32)
             potential = potential - sent[name] * layer.fires
-            potentials[name] = potential.clip(-1) if has_floor(layer, reader) else potential
+            potentials[name] = potential if layer.floor is None else potential.clip(layer.floor)
         total = total + sent[circuit.output]
     return total.reshape(len(x), -1)

@@ -12,7 +12,15 @@ from spikewright.engine.result import labels_of
 from spikewright.errors import SpikewrightError, import_extra
 from spikewright.exporters import nir_circuits as circuits
 from spikewright.exporters.nir_nodes import NirNodes
-from spikewright.exporters.nir_readers import LEAST_AGREEMENT, Reader, bursting_logits, reader_named, require_runnable
+from spikewright.exporters.nir_readers import (
+    LEAST_AGREEMENT,
+    LEAST_CHECKED,
+    Reader,
+    bursting_logits,
+    can_have_floor,
+    reader_named,
+    require_runnable,
+)
 from spikewright.models.sequence import SequenceNetwork
 from spikewright.models.spiking import SpikingNetwork
 from spikewright.network.batches import batches, evenly
@@ -21,6 +29,7 @@ from spikewright.network.kernel import as_shape
 from spikewright.network.sequence import SequenceCircuit
 
 _MOST_CHECKED = 2000  # samples
+_TWINS_BURST = 63  # the spikes a step that an importer should allow for, where twins take them back
 
 
 def to_nir(network: SpikingNetwork | SequenceNetwork, reader: str | None = None, x: np.ndarray | None = None) -> bytes:
@@ -44,8 +53,10 @@ class NirExport:
         network, reader = self.network, reader_named(self.reader_name)
         if isinstance(network, SpikingNetwork):
             circuit = circuits.from_rates(network.circuit, subtracts_threshold=reader.bursts)
+            self._twinned = circuits.capped_layers(network) if reader.bursts else set()
+            circuit = circuits.with_twins(circuit, self._twinned) if self._twinned else circuit
         else:
-            circuit = circuits.from_sequences(network, sums_outputs=reader.is_named)
+            circuit, self._twinned = circuits.from_sequences(network, sums_outputs=reader.is_named), set()
         if not np.array_equal(circuit.output_order.ravel(), np.arange(prod(circuit.readout.grid))):
             raise SpikewrightError("NIR cannot reorder the logits as this network does")
         self.reader, self.why_dense = reader, _why_dense(circuit, reader)
@@ -64,6 +75,20 @@ class NirExport:
                 advice = self._converting * isinstance(network, SpikingNetwork)
                 raise SpikewrightError(f"{reader.title} cannot run layer {layer.name!r}: {error}{advice}") from None
             earlier.add(layer.name)
+        # Sinabs's LIF, which has no floor, cannot lie on a grid. Its chips take IF nodes alone, so all are IF then.
+        if any(len(each.shape) > 1 for each in self.circuit.layers):
+            floor = -np.ones((1, 1, 1))
+            layers = (
+                replace(each, floor=floor) if can_have_floor(each, reader) else each for each in self.circuit.layers
+            )
+            self.circuit = replace(self.circuit, layers=tuple(layers))
+
+    @property
+    def limit(self) -> str:
+        """Of a reader that bursts."""
+        has_floor = any(each.floor is not None for each in self.circuit.layers)
+        floor = ", stay above minus their threshold" * has_floor
+        return f"{self.reader.title}'s neurons start at zero{floor} and may send several spikes a step"
 
     @property
     def _converting(self) -> str:
@@ -86,7 +111,7 @@ class NirExport:
                 frames = x[rows].reshape(len(labels), 1, -1)[..., self.input_order]
             else:
                 labels, steps, frames = network.run_sequence(x[rows]).labels, x.shape[1], x[rows]
-            same += int((labels == labels_of(bursting_logits(self.circuit, self.reader, frames, steps))).sum())
+            same += int((labels == labels_of(bursting_logits(self.circuit, frames, steps))).sum())
         return same / len(x)
 
     def check(self, x: np.ndarray | None) -> float | None:
@@ -94,16 +119,15 @@ class NirExport:
         if not self.reader.bursts:
             return None
         network, is_converted = self.network, isinstance(self.network, SpikingNetwork)
-        limit = f"{self.reader.title}'s neurons start at zero, and may send several spikes a step"
-        if x is not None:
+        if x is not None and len(x) >= LEAST_CHECKED:
             if (agreement := self.agreement(x)) < LEAST_AGREEMENT:
-                changed = f"{limit}, which changes {1 - agreement:.1%} of these samples' labels"
+                changed = f"{self.limit}, which changes {1 - agreement:.1%} of these samples' labels"
                 raise SpikewrightError(changed + self._converting * is_converted)
             return agreement
         was_checked = network.provenance.get("conversion", {}).get("reader") == self.reader_name
         if not was_checked or (isinstance(network, SpikingNetwork) and network.is_finetuned):
             advice = self._converting.replace(";", ", or") * is_converted
-            raise SpikewrightError(f"{limit}: give samples to check its labels on, with --data{advice}")
+            raise SpikewrightError(f"{self.limit}: give {LEAST_CHECKED} or more samples to check, with --data{advice}")
         return None
 
     def content(self) -> bytes:
@@ -113,6 +137,7 @@ class NirExport:
         metadata: dict[str, Any] = {"dt": self.circuit.dt, "input_order": self.input_order}
         metadata |= {"timesteps": self.network.timesteps} if isinstance(self.network, SpikingNetwork) else {}
         metadata |= {"equations": self.reader_name} if self.reader.bursts else {}
+        metadata |= {"spikes_a_step": _TWINS_BURST} if self._twinned else {}
         content = io.BytesIO()
         nir.write(content, nir.NIRGraph(graph.nodes, graph.edges, metadata=metadata))
         if self.reader_name == "sinabs":  # It pins nir 1.0.4, which fails on a field that it does not know.
@@ -137,7 +162,8 @@ class NirExport:
             logits = "the outputs' sum" if readout.fires or readout.leaks else "the last output"
             feed = f"Feed a frame, {form}, in each step: {logits} gives the label."
         dense = f" Its layers are dense, as {self.why_dense}." * bool(self.why_dense)
-        return f"{self.reader.call.format(dt=self.circuit.dt)}. {feed}{dense}"
+        twins = " Each neuron with a cap has a twin that keeps it." * bool(self._twinned)
+        return f"{self.reader.call.format(dt=self.circuit.dt)}. {feed}{dense}{twins}"
 
 
 def _why_dense(circuit: SequenceCircuit, reader: Reader) -> str | None:

@@ -17,6 +17,7 @@ from spikewright.importers.nir_writers import (
     WRITERS,
     dynamics,
     floor_of_converted_sinabs,
+    has_scaled_taus,
     likely_writer,
 )
 from spikewright.network.float_network import INPUT
@@ -47,7 +48,7 @@ def import_graph(
     spikes_a_step: int | None = None,
     floor: float | None = None,
 ) -> ImportedGraph:
-    require_choice("reset", reset, (None, "soft", "hard"))
+    require_choice("reset", reset, (None, "soft", "hard", "refractory"))
     require_choice("written_by", written_by, (None, *WRITERS))
     if floor is not None and not (isinstance(floor, Real) and floor <= 0):
         raise SpikewrightError(f"floor must be a number up to zero, not {floor!r}")
@@ -63,14 +64,20 @@ def import_graph(
     require_choice("the equations that it names", writer, tuple(WRITERS))
     usual = WRITERS[writer]
     if spikes_a_step is None:
-        spikes_a_step = 1 if is_own or reset == "hard" else usual.spikes_a_step
+        spikes_a_step = (
+            1
+            if reset not in (None, "soft")
+            else nir.metadata.get("spikes_a_step", 1 if is_own else usual.spikes_a_step)
+        )
     spikes_a_step = 2 ** require_count("spikes_a_step", spikes_a_step, _MOST_SPIKES).bit_length() - 1
     if floor is None and writer == "sinabs":
         floor = floor_of_converted_sinabs(nir)
     reading = Reading(dt, writer, reset or usual.reset, spikes_a_step, None if floor == -np.inf else floor)
-    if spikes_a_step > 1 and (reading.reset == "hard" or writer == "snntorch"):
+    if spikes_a_step > 1 and (reading.reset != "soft" or writer == "snntorch"):
         raise SpikewrightError("several spikes a step need a soft reset that subtracts at once")
     graph = builder.build(reading)
+    if has_scaled_taus(nir, writer, dt):
+        builder.notes.append(f"Its time constants are taken as exported with dt={dt:g}, and so multiplied by that.")
     habits, doubt = _habits(reading, bool(nir.named(*FIRING)), is_told=not stated), None
     if not stated and reset is None and reading.reset == "soft" and nir.named(*FIRING):
         doubt = f"{habits} NIR does not record the reset: if the network resets to zero, give the reset 'hard'."

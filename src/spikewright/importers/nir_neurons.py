@@ -9,10 +9,11 @@ from spikewright.importers.nir_files import Node
 from spikewright.importers.nir_writers import FIRING, WRITERS, Dynamics
 from spikewright.network.layers import Add, Affine, Shape
 from spikewright.network.sequence import NeuronLayer
-from spikewright.network.sequence_graph import SequenceGraph
+from spikewright.network.sequence_graph import Delay, SequenceGraph
 from spikewright.network.sequence_numbers import FULL_LEAK
 
 _LEAST_KEPT = 1e-3  # of a potential from step to step, where a reset is divided by that share
+_PUSH = 256  # thresholds: more than any input takes away in a step
 _ZERO, _ONE = np.zeros(()), np.ones(())
 
 
@@ -54,21 +55,25 @@ def add_neurons(
     layer = NeuronLayer(name, (), None, leak, current_leak, drive=drive, start=start)
     if node.kind in FIRING:
         threshold = fitted(node["v_threshold"], shape)
-        if reading.reset == "hard":
+        reset = "soft" if reading.reset == "soft" else "hard"
+        if reset == "hard":
             reset_value = fitted(node.get("v_reset", 0), shape)
         elif reading.writer == "snntorch":  # It subtracts a step late, after that step's leak.
             leak = np.minimum(leak, 1 - _LEAST_KEPT)
             reset_value = threshold / (1 - leak)
         else:
             reset_value = threshold - fitted(node.get("v_reset", 0), shape)
-        layer = replace(layer, threshold=threshold, potential_leak=leak, reset=reading.reset, reset_value=reset_value)
+        layer = replace(layer, threshold=threshold, potential_leak=leak, reset=reset, reset_value=reset_value)
         floor = None if reading.floor is None else fitted(reading.floor, shape)
         layer = replace(layer, is_strict=WRITERS[reading.writer].is_strict, floor=floor)
         # The positions of a channel share their weights, so gains of their own go into their thresholds.
         if len(shape) > 1 and gain.min() > 0 and np.ptp(gain.reshape(len(gain), -1), axis=1).any():
             layer, gain = _divided(layer, gain), _ONE
     heard = graph.add(f"{name} (gain)", Affine(gain, _ZERO), sources)
-    if layer.fires and reading.spikes_a_step > 1:
+    is_snntorchs_leaky = reading.writer == "snntorch" and node.kind == "LIF" and not name.endswith(".lif")
+    if layer.fires and reading.reset == "refractory" and not is_snntorchs_leaky:
+        _add_refractory(graph, layer, heard)
+    elif layer.fires and reading.spikes_a_step > 1:
         _add_bursting(graph, layer, heard, reading.spikes_a_step.bit_length())
     else:
         graph.add(name, layer, [heard])
@@ -79,6 +84,23 @@ def _divided(layer: NeuronLayer, gain: np.ndarray) -> NeuronLayer:
     return replace(layer, **{name: value / gain for name, value in states.items() if value is not None})
 
 
+def _add_current(graph: SequenceGraph, layer: NeuronLayer, heard: str) -> str:
+    """Its current, if any, as a layer of its own, so that feedback can reach the potential past it."""
+    current = NeuronLayer(layer.name, (), None, layer.current_leak)
+    return graph.add(f"{layer.name} (current)", current, [heard]) if layer.has_current else heard
+
+
+def _add_refractory(graph: SequenceGraph, layer: NeuronLayer, heard: str) -> None:
+    """Neurons that stay at their reset for the step after a spike. They are made to fire again, unheard."""
+    name, threshold = layer.name, layer.threshold
+    assert threshold is not None
+    last = graph.add(f"{name} (last)", Delay(np.ones((), int)), [name])
+    push = graph.add(f"{name} (push)", Affine(_PUSH * (np.abs(threshold).max() or _ONE), _ZERO), [last])
+    sources = [_add_current(graph, layer, heard), push]
+    fired = graph.add(f"{name} (potential)", replace(layer, current_leak=_ONE), sources)
+    add_threshold(graph, name, [fired, graph.add(f"{name} (gate)", Affine(-_ONE, _ZERO), [last])], _ONE / 2, True)
+
+
 def _add_bursting(graph: SequenceGraph, layer: NeuronLayer, heard: str, digits: int) -> None:
     """Neurons that send floor(v / threshold) spikes at once, from neurons that send one.
 
@@ -87,8 +109,7 @@ def _add_bursting(graph: SequenceGraph, layer: NeuronLayer, heard: str, digits: 
     """
     name, potential, threshold = layer.name, f"{layer.name} (potential)", layer.threshold
     assert threshold is not None
-    if layer.has_current:
-        heard = graph.add(f"{name} (current)", NeuronLayer(name, (), None, layer.current_leak), [heard])
+    heard = _add_current(graph, layer, heard)
     reset = graph.add(f"{name} (reset)", Affine(-layer.reset_value * (1 - layer.potential_leak), _ZERO), [name])
     graph.add(potential, replace(layer, threshold=None, current_leak=_ONE, reset_value=_ZERO), [heard, reset])
     counts, taken = list[str](), list[str]()

@@ -62,13 +62,17 @@ def dynamics(graph: NirGraph, node: Node, writer: str, dt: float) -> Dynamics:
     if writer == "rockpool":  # The current decays before it reaches the potential.
         kept = np.exp(-dt / (tau if tau_syn is None else tau_syn))
         return Dynamics(1.0 if node.kind == "LIF" else kept, -np.expm1(-dt / tau), 1 - kept * has_current)
-    # Norse's exporter multiplies time constants by its `dt` argument, unless that is set to one.
-    step = dt**2 if writer == "norse" and _shortest_tau(graph) < dt * (1 - 1e-6) else dt
+    step = dt**2 if has_scaled_taus(graph, writer, dt) else dt
     leak, current_leak = _euler_leak(tau, step), 1.0 if tau_syn is None else _euler_leak(tau_syn, step)
     if writer == "norse":  # A spike adds its whole weight to the current.
         return Dynamics(leak * r, leak, current_leak, node["v_leak"])
     start = node.get("v_reset", 0) if writer == "spikingjelly" else 0.0
     return Dynamics(leak * r * current_leak * node.get("w_in", 1), leak, current_leak, start)
+
+
+def has_scaled_taus(graph: NirGraph, writer: str, dt: float) -> bool:
+    """Norse's exporter multiplies time constants by its `dt` argument, which shows unless that is set to one."""
+    return writer == "norse" and _shortest_tau(graph) < dt * (1 - 1e-6)
 
 
 def _euler_leak(tau: np.ndarray, dt: float) -> np.ndarray:
