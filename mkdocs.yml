@@ -46,6 +46,7 @@ nav:
       - fine-tuning.md
       - rate-code.md
       - sequences.md
+      - nir.md
       - scaling.md
   - Sensors:
       - monitor.md
@@ -76,6 +77,7 @@ nav:
       - results/conversion.md
       - results/monitor.md
       - results/hardware.md
+      - results/nir.md
       - performance.md
       - reproducing-the-thesis.md
       - reproducing-asgcn.md

@@ -11,7 +11,7 @@ from harness import HERE
 AVX2 = {"NUMBA_CPU_NAME": "haswell", "NUMBA_CPU_FEATURES": "+avx,+avx2,+fma,+bmi,+bmi2,+lzcnt,+popcnt"}
 
 parser = argparse.ArgumentParser(description=__doc__)
-parser.add_argument("data", type=Path, help="a folder with mitdb/, ncars/, models/ and event-files/")
+parser.add_argument("data", type=Path, help="a folder with mitdb/, ncars/, models/, nir/, nmnist/ and event-files/")
 parser.add_argument("--avx2", action="store_true", help="limit Numba, and only Numba, to AVX2")
 arguments = parser.parse_args()
 data = arguments.data.resolve()
@@ -20,6 +20,7 @@ for script, *options in (
     ("networks", data, "--only", "large", "defaults", "early_exit", "speed", "fast"),
     ("codes", data, "--only", "speed"),
     ("shapes",),
+    ("sequences", data),
     ("events", data / "ncars"),
     ("events", data / "ncars", "--endurance", "100000000"),
     ("monitor", data / "mitdb"),

@@ -1,6 +1,6 @@
 """The NIR paper's CNN and recurrent network in snnTorch, Norse and Sinabs, on one thread.
 
-They are built from each framework's own layers, as its importer is slower or runs them wrongly. Each runs in inference
+They are built from each framework's own layers, as the importers fail on these graphs or change their neurons. Each runs in inference
 mode, and layer by layer, so that a linear layer takes several steps at once: as many as proved quickest.
 """
 
