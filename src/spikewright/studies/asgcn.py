@@ -14,7 +14,7 @@ from spikewright.errors import SpikewrightError
 from spikewright.events import baselines
 from spikewright.events.dataset import Dataset, Labelled, find_dataset, spread
 from spikewright.events.evaluation import evaluate_events
-from spikewright.events.presets import EventRecipe, survey
+from spikewright.events.presets import Designer, EventRecipe, design, survey
 from spikewright.events.training import train_and_convert
 from spikewright.files.digest import content_digest
 from spikewright.models.events import EventModel
@@ -22,16 +22,19 @@ from spikewright.models.loading import load_as
 from spikewright.network.batches import spans
 from spikewright.runtime.parallel import Workers
 from spikewright.studies import asgcn_page
+from spikewright.studies.asgcn_ladder import LADDER, STRICTER, rungs
 from spikewright.studies.graph_costs import firing, strategy_costs
 from spikewright.studies.histogram import histogram_cnn
 from spikewright.studies.runs import Run, Study
 from spikewright.training.trainable_graph import TrainableGraphNetwork
 
-_PAPER = EventRecipe("paper", regions=1, validation=0)
-_SWEEP_EPOCHS = _HISTOGRAM_EPOCHS = 6
+_PAPER = EventRecipe("paper", regions=1, symmetries=("mirror",), validation=0)
+_SHORT_EPOCHS, _HISTOGRAM_EPOCHS = 4, 6
+_SUBSET = 4  # Short runs and curves take one recording in this many.
 _STEPS = (1, 2, 4, 8, 16, 32, 64)
 _FIRST_EVENTS = (250, 500, 1000, 2000, 4000, 8000)
 _GRAPH_EVENTS = (500, 1000, 2000, 4000, 8000, 16_000)
+_PIPELINE = 2  # Raise it when a preset changes, so that a folder of earlier runs is not mixed with new ones.
 _SAMPLED, _QUICK_RECORDINGS = 200, 48
 
 
@@ -48,9 +51,10 @@ def _stream_figures(model: EventModel, test: list[Labelled]) -> dict[str, Any]:
         "accuracy": whole["accuracy"],
         "one_prediction": whole["per_recording"],
         "every_event": {key: each_event[f"per_{key}"] for key in ("kept_event", "recording")},
-        "by_events": {count: _score(model, test, first=count)["accuracy"] for count in _FIRST_EVENTS},
+        "by_events": {count: _score(model, test[::_SUBSET], first=count)["accuracy"] for count in _FIRST_EVENTS},
         "mean_events": whole["events"] / len(test),
-        "tenth": _score(model, test, first=max(whole["events"] // len(test) // 10, 1))["accuracy"],
+        "on_subset": _score(model, test[::_SUBSET])["accuracy"],
+        "tenth": _score(model, test[::_SUBSET], first=max(whole["events"] // len(test) // 10, 1))["accuracy"],
     }
 
 
@@ -84,7 +88,7 @@ def _main_run(dataset: Dataset, recipe: EventRecipe, checkpoint: Path) -> dict[s
         | baselines.compare(model, test)
         | {
             "epochs": model.provenance["training"]["epochs"],
-            "by_steps": {steps: _score(each, test)["accuracy"] for steps, each in shorter.items()},
+            "by_steps": {steps: _score(each, test[::_SUBSET])["accuracy"] for steps, each in shorter.items()},
             "vanilla_bn": _score(_with_batch_norm_apart(trained, model, spread(dataset.train, 1024)), test)["accuracy"],
             "strategies": {
                 count: {key: np.mean([each[key] for each in rows]) for key in rows[0]}
@@ -96,8 +100,8 @@ def _main_run(dataset: Dataset, recipe: EventRecipe, checkpoint: Path) -> dict[s
     )
 
 
-def _accuracy_run(dataset: Dataset, recipe: EventRecipe, checkpoint: Path) -> dict[str, Any]:
-    figures = _score(train_and_convert(dataset, recipe, checkpoint)[1], dataset.test)
+def _accuracy_run(dataset: Dataset, recipe: EventRecipe, designer: Designer, checkpoint: Path) -> dict[str, Any]:
+    figures = _score(train_and_convert(dataset, recipe, checkpoint, designer=designer)[1], dataset.test)
     return {
         "accuracy": figures["accuracy"],
         "operations": figures["per_recording"]["operations"],
@@ -129,30 +133,36 @@ def _dataset(folder: Path, quick: bool) -> Dataset:
 def reproduce(source: Path, others: dict[str, Path], folder: Path, quick: bool, workers: Workers) -> dict[str, Any]:
     """`others` are further data sets by their names in Table 2."""
     dataset, datasets = _dataset(source, quick), {name: _dataset(path, quick) for name, path in others.items()}
-    study = Study(
-        folder, {"study": "asgcn", "quick": quick, "data": dataset.fingerprint, "content": content_digest(dataset)}
-    )
-    full, short = (replace(_PAPER, epochs=1 if quick else epochs) for epochs in (None, _SWEEP_EPOCHS))
+    identity = {"study": "asgcn", "quick": quick, "data": dataset.fingerprint, "content": content_digest(dataset)}
+    study = Study(folder, identity | {"pipeline": _PIPELINE})
+    subset = Dataset(dataset.train[::_SUBSET], dataset.test[::_SUBSET], True)
+    full, short = (replace(_PAPER, epochs=1 if quick else epochs) for epochs in (None, _SHORT_EPOCHS))
     runs: dict[str, Run] = {
         "paper": partial(_main_run, dataset, full),
         "histogram": partial(histogram_cnn, dataset, 1 if quick else _HISTOGRAM_EPOCHS),
     }
     rates, radii = (list(asgcn_page.PUBLISHED[name])[:: 7 if quick else 1] for name in ("R", "D"))
-    for rate, radius in [(rate, radii[0]) for rate in rates] + [(rates[0], radius) for radius in radii[1:]]:
-        runs[f"R{rate}-D{radius}"] = partial(_accuracy_run, dataset, replace(short, keep_every=rate, radius=radius))
+    short_runs = {f"ladder-{name}": each for name, each in rungs(short).items()}
+    short_runs |= {f"stricter-{name}": (short, designer) for name, (_, designer) in STRICTER.items()}
+    short_runs |= {f"R-{rate}": (replace(short, keep_every=rate), design) for rate in rates[1:]}
+    short_runs |= {f"D-{radius}": (replace(short, radius=radius), design) for radius in radii[1:]}
+    runs |= {name: partial(_accuracy_run, subset, *each) for name, each in short_runs.items()}
     if {name.lower() for name in dataset.class_names} == {"background", "cars"}:
         runs["ncars"] = partial(_shipped_run, dataset)
     columns = {name: f"{name}-{content_digest(each)}" for name, each in datasets.items()}
-    runs |= {columns[name]: partial(_accuracy_run, each, replace(full, regions=3)) for name, each in datasets.items()}
+    unmirrored = replace(full, regions=3, symmetries=())
+    runs |= {columns[name]: partial(_accuracy_run, each, unmirrored, design) for name, each in datasets.items()}
     results = study.results(runs, workers)
     results["other_data_sets"] = {name: results.pop(run) for name, run in columns.items()}
+    found = {name: results.pop(name) for name in short_runs}
+    results["ladder"] = [{"change": rung.title} | found[f"ladder-{name}"] for name, rung in LADDER.items()]
+    results["stricter"] = [{"change": title} | found[f"stricter-{name}"] for name, (title, _) in STRICTER.items()]
     results["sweeps"] = {
-        "R": {rate: results[f"R{rate}-D{radii[0]}"] for rate in rates},
-        "D": {radius: results[f"R{rates[0]}-D{radius}"] for radius in radii},
+        name: {first: found["ladder-paper"]} | {value: found[f"{name}-{value}"] for value in rest}
+        for name, (first, *rest) in (("R", rates), ("D", radii))
     }
-    results = {name: figures for name, figures in results.items() if not (name[0] == "R" and "-D" in name)}
     results |= {
-        "sweep_epochs": short.epochs,
+        "short_runs": {"epochs": short.epochs, "recordings": [len(subset.train), len(subset.test)]},
         "recordings": [len(dataset.train), len(dataset.test)],
         "published": asgcn_page.PUBLISHED,
     }

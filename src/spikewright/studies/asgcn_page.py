@@ -1,5 +1,6 @@
 """The ASGCN paper's published figures, and the page that puts ours beside them."""
 
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -84,8 +85,8 @@ def claims(results: dict[str, Any]) -> list[dict[str, str]]:
         ),
         claim(
             "A tenth of the events loses under 10 points",
-            paper["tenth"] > paper["accuracy"] - 0.1,
-            f"{paper['tenth']:.1%} on a tenth of the mean count",
+            paper["tenth"] > paper["on_subset"] - 0.1,
+            f"{paper['tenth']:.1%} on a tenth of the mean count, {paper['on_subset']:.1%} on all",
         ),
         claim(
             "It takes 0.04 M operations an event",
@@ -163,7 +164,16 @@ def page(study: Study, results: dict[str, Any]) -> Page:
     made = study.page("ASGCN, reproduced", method, results["claims"])
     _add_tables(made, results, models)
 
-    made.section("Steps and events", "Measured through the stream.")
+    short_runs = "Each is one network, trained for {epochs} epochs on {0:,} recordings and scored on {1:,}.".format(
+        *results["short_runs"]["recordings"], **results["short_runs"]
+    )
+    _add_ladder(made, results, short_runs)
+
+    made.section(
+        "Steps and events",
+        "Measured through the stream, on a quarter of the test recordings. Steps are not sensor time: whenever a "
+        "node's input changes, its neurons replay all their steps from a fresh start.",
+    )
     levels = {"Float": 100 * paper["ann_accuracy"], "Published": 93.9}
     made.figure(
         "Figure 3a: accuracy against steps",
@@ -199,9 +209,7 @@ def page(study: Study, results: dict[str, Any]) -> Page:
         series = {name: (list(range(1, len(layer[key]) + 1)), layer[key]) for name, layer in paper["firing"].items()}
         made.figure(caption, lines("Steps", up, series))
 
-    made.section(
-        "Table 4: sampling and radius", f"Each point is a network trained for {results['sweep_epochs']} epochs."
-    )
+    made.section("Table 4: sampling and radius", short_runs)
     for name, across in (("R", "R (one event kept in this many)"), ("D", "D (pixels)")):
         ours = _curve({value: run["accuracy"] for value, run in results["sweeps"][name].items()})
         series = {"Measured": ours, "Published": (list(PUBLISHED[name]), list(PUBLISHED[name].values()))}
@@ -214,6 +222,18 @@ def page(study: Study, results: dict[str, Any]) -> Page:
         rows.append(["M operations a recording", *(f"{run['operations'] / 1e6:.2f}" for run in sweep.values())])
         made.table("", (name, *map(str, sweep)), rows)
     return made
+
+
+def _add_ladder(made: Page, results: dict[str, Any], method: str) -> None:
+    made.section("From the paper's pipeline to the default model", f"A row keeps the changes above it. {method}")
+    ladder, header = results["ladder"], ("Change", "Accuracy", "Points", "M operations a recording")
+    for caption, runs in (("", ladder), ("Stricter readings of the paper", [ladder[0], *results["stricter"]])):
+        gains = ["", *(f"{100 * (after['accuracy'] - before['accuracy']):+.1f}" for before, after in pairwise(runs))]
+        rows = [
+            (run["change"], percent(run["accuracy"]), gain, f"{run['operations'] / 1e6:.1f}")
+            for run, gain in zip(runs, gains, strict=True)
+        ]
+        made.table(caption, header, rows)
 
 
 def _add_tables(made: Page, results: dict[str, Any], models: dict[str, Any]) -> None:

@@ -32,7 +32,7 @@ def _histograms(recordings: Iterable[Labelled], width: int, height: int) -> Tens
 
 
 def histogram_cnn(dataset: Dataset, epochs: int, checkpoint: Path) -> dict[str, Any]:
-    """Six 3x3 convolutions, as the graph network has six. It trains without augmentation, as that does."""
+    """Six 3x3 convolutions, as the graph network has six. It trains without augmentation."""
     area, layers, inputs = survey(dataset.train), [], 2
     truth = torch.from_numpy(class_numbers(dataset.train, dataset.class_names))
 
