@@ -114,6 +114,11 @@ def test_an_unstated_sensor_widens_in_the_same_way_for_any_chunks():
     assert small[0] == logits(piped(event_files.evt2(events[:5000], b"")), View((100, 80)))[0]
 
 
+def test_a_pipe_of_no_stated_size_is_said_to_be_shrunk():
+    pipe = piped(text(random_events(6000, width=300, height=200)), 3000)
+    assert "300x200 pixels are shrunk" in next(classify_file(sw.load("ncars-paper"), View(), pipe))
+
+
 def test_memory_does_not_grow_with_the_pipe():
     def peak(count):
         chunks = (event_files.evt2(random_events(2000, 0, index * 10**6, 100, 80), b"") for index in range(count))

@@ -56,7 +56,11 @@ def test_the_strategies_on_a_chain_counted_on_paper():
     """Twenty nodes in a row, each joined to the next. Node n of the last ten reaches min(19 - n, 6) + 7 nodes."""
     network = sw.load("ncars-paper").network
     costs = strategy_costs(network, make_events(np.zeros(200), np.arange(200) // 10, 0, 0))
-    widths, squares, nodes = 16 + 2 * 32 + 3 * 64, 16**2 + 2 * 32**2 + 3 * 64**2, np.mean([13, 13, 13, 13, 12, 11, 10, 9, 8, 7])
+    widths, squares, nodes = (
+        16 + 2 * 32 + 3 * 64,
+        16**2 + 2 * 32**2 + 3 * 64**2,
+        np.mean([13, 13, 13, 13, 12, 11, 10, 9, 8, 7]),
+    )
     assert costs["storage/Dense whole graph"] == 6 * 20**2 + squares + 20 * widths
     assert costs["operations/Whole graph"] == 38 * widths + 20 * squares
     assert costs["operations/Subgraph"] == pytest.approx(2 * (nodes - 1) * widths + nodes * squares)

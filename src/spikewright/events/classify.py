@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from fractions import Fraction
 from functools import partial
 from itertools import chain
 from pathlib import Path
@@ -67,12 +68,15 @@ def describe(file: EventFile) -> dict[str, Any]:
 def classify_file(model: EventModel, view: View, source: Path | EventFile) -> Iterator[Verdict | str]:
     """Verdicts as they come, and remarks on what was done to the picture."""
     stream, blocks, every = open_stream(model, view, source)
-    if stream.scale != 1:
-        yield (
-            f"{stream.region[2]}x{stream.region[3]} pixels are shrunk by {float(1 / stream.scale):.2f} "
-            f"to fit the model, keeping 1 event in {stream.keep_every}"
-        )
-    yield from verdicts(source if isinstance(source, Path) else source.path, stream, blocks, every)
+    scale = Fraction(1)
+    for verdict in verdicts(source if isinstance(source, Path) else source.path, stream, blocks, every):
+        if stream.scale != scale:  # A live picture of no stated size may widen.
+            scale = stream.scale
+            yield (
+                f"{stream.region[2]}x{stream.region[3]} pixels are shrunk by {float(1 / scale):.2f} "
+                f"to fit the model, keeping 1 event in {stream.keep_every}"
+            )
+        yield verdict
     if stream.counts.outside:
         yield f"{stream.counts.outside:,} of {stream.counts.events:,} events lay outside the region"
 
