@@ -8,6 +8,7 @@ exclude_docs: |
   hooks.py
   __pycache__/
 hooks: [docs/hooks.py]
+extra_css: [tables.css]
 validation:
   omitted_files: warn
   unrecognized_links: warn
