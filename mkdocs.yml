@@ -57,6 +57,7 @@ nav:
       - events.md
   - Devices:
       - firmware.md
+      - monitor-firmware.md
       - hardware.md
       - benchmarking.md
   - Reference:
@@ -77,6 +78,7 @@ nav:
   - Results:
       - results/conversion.md
       - results/monitor.md
+      - results/firmware.md
       - results/hardware.md
       - results/nir.md
       - performance.md
