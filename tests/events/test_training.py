@@ -4,8 +4,10 @@ import torch
 from torch import nn
 
 import spikewright as sw
+from spikewright.events.arrays import make_events
 from spikewright.events.dataset import find_dataset
 from spikewright.events.evaluation import evaluate_events
+from spikewright.events.learn import dataset_of
 from spikewright.events.presets import EventRecipe
 from spikewright.events.training import train_events
 from spikewright.training.optimizers import adam_with_centralisation
@@ -32,6 +34,20 @@ def test_both_presets_learn_and_their_spikes_keep_it(tmp_path, preset, epochs):
     assert sum(isinstance(layer.operation, sw.network.graph_network.GraphConv) for layer in model.network.layers) >= 5
     assert model.provenance["training"]["simulated"] == 96
     assert evaluate_events(model, dataset.test).confusion.accuracy > 0.85
+
+
+def test_the_default_preset_learns_order():
+    """Each recording has the same two spots. They are too far apart for any edge to join them."""
+    rng = np.random.default_rng(0)
+
+    def spots(is_left_first):
+        t = np.sort(rng.integers(0, 10_000, 300))
+        x = rng.integers(0, 5, 300) + 27 * ((t < 5000) != is_left_first)
+        return make_events(t, x, rng.integers(0, 6, 300), np.ones(300)), is_left_first
+
+    pairs = [spots(index % 2) for index in range(84)]
+    model = sw.events.train(pairs[:64], epochs=12, validation=0)
+    assert evaluate_events(model, dataset_of(pairs[64:]).train).confusion.accuracy == 1
 
 
 def test_101_classes_on_a_240_by_180_sensor_train_and_stream(tmp_path):

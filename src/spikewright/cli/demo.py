@@ -23,7 +23,7 @@ def demo(as_json: AsJson = False) -> None:
         "This record was part of the network's training data: the demo shows conversion, not accuracy.",
         f"Drew ten digits, simulated an event camera looking at each, and streamed the {camera['events']:,} events\n"
         "through a spiking graph network with a prediction after every one.",
-        table([("Drawn", *camera["digits"]), ("Read", *camera["labels"])]),
+        table([("Drawn", *camera["digits"]), ("Read", *(label or "none" for label in camera["labels"]))]),
         f"Time an event (measured): {camera['microseconds']:.1f} microseconds\n"
         f"Energy an event (estimated from {camera['operations']:,.0f} operations): {camera['energy_nj']:.1f} nJ",
     )

@@ -9,6 +9,7 @@ from PIL import Image, ImageDraw, ImageFilter
 
 from spikewright.events.augment import merged, noise, taken
 from spikewright.events.simulate import from_frames
+from spikewright.network.event_graph import LARGEST_SENSOR
 
 _OVERSAMPLING, _FRAMES = 2, 8
 
@@ -19,7 +20,7 @@ def log_uniform(low: float, high: float, rng: np.random.Generator) -> float:
 
 def distractor(sizes: tuple[int, int], duration: int, typical_events: int, rng: np.random.Generator) -> np.ndarray:
     """The events of one. `sizes` are the least and the most pixels along the longer side of the real objects."""
-    side = log_uniform(0.8 * sizes[0], 1.3 * sizes[1], rng)
+    side = min(log_uniform(0.8 * sizes[0], 1.3 * sizes[1], rng), LARGEST_SENSOR)
     size = np.maximum(side * rng.permutation([1, rng.uniform(0.6, 1)]), 8).astype(int)
     picture = _drawing(size * _OVERSAMPLING, rng)
     frames = _moving(picture, rng)

@@ -5,7 +5,6 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from spikewright.engine.events.batch import Graphs, build_graphs
-from spikewright.events.arrays import EVENT
 from spikewright.events.augment import SYMMETRIES, Clip, merged, noise, object_box, patched, resized, turned, varied
 from spikewright.events.dataset import Labelled
 from spikewright.events.distractors import distractor, log_uniform
@@ -43,8 +42,10 @@ class Lessons:
     def __init__(
         self, rule: GraphRule, architecture: Architecture, data: Survey, symmetries: tuple[str, ...], recordings: int
     ) -> None:
-        self._rule, self._architecture, self._symmetries = rule, architecture, symmetries
-        self._area, self._typical_events = (rule.width, rule.height), data.typical_events
+        # Recordings are thinned first, so that the other changes have fewer events to work on.
+        self._rule, self._keep_every = replace(rule, keep_every=1), rule.keep_every
+        self._architecture, self._symmetries = architecture, symmetries
+        self._area, self._typical_events = (rule.width, rule.height), -(-data.typical_events // rule.keep_every)
         self._class_names, classes = data.class_names, len(data.class_names)
         self._cache: dict[Labelled, Clip] = {}
         self._cached_bytes = 0
@@ -52,11 +53,10 @@ class Lessons:
         self._none = classes if architecture.background is None else architecture.background
         self._one_hot = np.eye(max(classes, self._none + 1) if architecture.object_sizes else classes, dtype=np.float32)
         self._distractors: dict[int, Clip] = {}
-        fitting = _MOST_CACHED // (2 * EVENT.itemsize * data.typical_events)
-        self._distractor_count = min(max(2 * recordings, 300), fitting + 10, _MOST_DISTRACTORS)
+        self._distractor_count = min(max(2 * recordings, 300), _MOST_DISTRACTORS)
 
     def __call__(self, recordings: list[Labelled], rng: np.random.Generator) -> Lesson:
-        clips = [self._varied(self._read(recording), self._symmetries, rng) for recording in recordings]
+        clips = [self._varied(self._thinned(self._read(each), rng), self._symmetries, rng) for each in recordings]
         in_scenes = 0
         if self._architecture.object_sizes:
             clips += [self._of_no_class(clips[index], rng) for index in range(round(_NONE_SHARE * len(clips) + 0.25))]
@@ -94,6 +94,12 @@ class Lessons:
                 self._cached_bytes += events.nbytes
         return clip
 
+    def _thinned(self, clip: Clip, rng: np.random.Generator) -> Clip:
+        if self._keep_every == 1:
+            return clip
+        first = rng.integers(min(self._keep_every, len(clip.events)))
+        return replace(clip, events=np.ascontiguousarray(clip.events[first :: self._keep_every]))
+
     def _varied(self, clip: Clip, symmetries: tuple[str, ...], rng: np.random.Generator) -> Clip:
         return varied(clip, symmetries, max(int(1.4 * self._typical_events), 3000), rng)
 
@@ -109,7 +115,7 @@ class Lessons:
         if kind < 0.28:
             box = np.r_[0, 0, np.minimum(self._area, self._sizes[1] * rng.uniform(0.5, 1.5, 2) + 1)]
             density = min(log_uniform(0.05, 10, rng), 3 * self._typical_events / box[2:].prod())
-            return Clip(noise(box, density * self._rule.keep_every, self._rule.window - 1, rng), box, none)
+            return Clip(noise(box, density, self._rule.window - 1, rng), box, none)
         # Each has a seed of its own, so that a resumed run draws the same ones.
         if (seed := int(rng.integers(self._distractor_count))) not in self._distractors:
             events = distractor(self._sizes, self._rule.window, self._typical_events, np.random.default_rng(seed))
@@ -167,5 +173,6 @@ class Lessons:
             duration = max(int(each["t"].max(initial=0)) for each in parts)
             # Noise must not bury a faint recording altogether.
             signal = sum(map(len, parts)) / (sum(clip.size.prod() for clip in clips) + 1)
-            parts.append(noise(box, min(_MOST_NOISE * duration, 4 * signal) * rng.uniform(0.1, 1), duration, rng))
+            most = min(_MOST_NOISE * duration / self._keep_every, 4 * signal)
+            parts.append(noise(box, most * rng.uniform(0.1, 1), duration, rng))
         return merged(parts) if len(parts) > 1 else parts[0]

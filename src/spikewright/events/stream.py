@@ -23,7 +23,7 @@ from spikewright.network.event_graph import LARGEST_SENSOR, LATEST_TIME, LONGEST
 _EVENTS_A_CALL = 1 << 18  # Python handles Ctrl-C only between calls of compiled code.
 _FLOAT32 = np.dtype(np.float32)
 _TAKE, _ONLY_CHECK, _ACCEPTED = compiled.TAKE, compiled.ONLY_CHECK, compiled.ACCEPTED
-_FAINT_SCORE = 0.1  # A scene's logits heed boxes down to this score, and take a class with none to have half of it.
+_FAINT_SCORE, _UNFOUND_SCORE = 0.1, 1e-4  # the least that a scene's logits heed, and that of a class with no box
 
 
 class Prediction(NamedTuple):
@@ -202,18 +202,16 @@ class Stream:
 
     def _predict_scene(self) -> Prediction:
         """A class's logit is the log odds of its best box, and that of "none of these" is zero."""
-        found, scores = self._detector().detections(_FAINT_SCORE), np.full(self.model.class_count, _FAINT_SCORE / 2)
+        found, scores = self._detector().detections(_FAINT_SCORE), np.full(self.model.class_count, _UNFOUND_SCORE)
         if self.is_empty:
             return Prediction(None, np.zeros(len(scores), _FLOAT32))
         for each in reversed(found):
-            scores[self._names.index(each.label)] = min(each.score, 1 - 1e-6)
+            scores[self._names.index(each.label)] = min(each.score, 1 - _UNFOUND_SCORE)
         best = scores.max()
         whole = self._whole.predict() if self._whole else None
         if whole and whole.label not in (None, self.model.background) and self.confidence(whole) > best:
             return whole
-        # The other classes share what the best one leaves with "none of these".
         logits = np.log(scores / (1 - scores)).astype(_FLOAT32)
-        logits[scores < best] += np.log(_FAINT_SCORE / len(scores))
         if self.model.background is not None:
             logits[self._names.index(self.model.background)] = 0
         return Prediction(found[0].label if best >= LEAST_SCORE else self.model.background, logits)

@@ -33,7 +33,7 @@ class Head(NamedTuple):
     @staticmethod
     def of(detector: GraphDetector, timesteps: int) -> "Head":
         head = detector.head
-        weights = np.pad(head.table[0, 0], [(0, 0), (0, -len(head.bias) % BLOCK)])
+        weights = np.ascontiguousarray(np.pad(head.table[0, 0], [(0, 0), (0, -len(head.bias) % BLOCK)]))
         background = plan.NO_CLASS if head.background is None else head.background
         return Head(weights, head.unit.astype(float) / timesteps, head.bias.astype(float), background)
 

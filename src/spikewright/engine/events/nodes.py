@@ -29,6 +29,8 @@ from spikewright.engine.vectors import (
     where,
 )
 
+_TWO_BLOCKS = 2 * BLOCK
+
 
 @inlined
 def ints(state: Pointer, offset: int) -> Pointer:
@@ -77,9 +79,13 @@ def deliver(entries: Pointer, count: int, rows: Pointer, width: int, sums: Point
         keep_rolled()
         entry = at(entries, 3 * index)
         target, row, value = at(sums, entry[0] * width), at(rows, entry[1] * width), entry[2]
-        for lane in range(0, width, BLOCK):
+        for lane in range(0, width - BLOCK, _TWO_BLOCKS):
             keep_rolled()
-            store(at(target, lane), load(at(target, lane), BLOCK) + resize(load(at(row, lane), BLOCK), 32) * value)
+            weights = resize(load(at(row, lane), _TWO_BLOCKS), 32) * value
+            store(at(target, lane), load(at(target, lane), _TWO_BLOCKS) + weights)
+        if width & BLOCK:
+            weights_left = resize(load(at(row, width - BLOCK), BLOCK), 32) * value
+            store(at(target, width - BLOCK), load(at(target, width - BLOCK), BLOCK) + weights_left)
 
 
 @inlined

@@ -11,7 +11,7 @@ import numpy as np
 from spikewright.engine.events import neighbours
 from spikewright.engine.memory import aligned, round_up
 from spikewright.engine.rate.layout import BLOCK
-from spikewright.network.event_graph import DIRECTIONS
+from spikewright.network.event_graph import DIRECTIONS, GraphRule
 from spikewright.network.graph_network import ClusterPool, GraphNetwork, cell_counts, regions_of
 
 # The network: sizes, and where its tables and the readout's arrays are.
@@ -38,7 +38,7 @@ NEXT_DUE, LAST_EVENT, REJECTS, BACKGROUND, _HEADER = range(51, 56)
 IS_POOL, IS_MEAN, KEEPS_SUMS, LEVEL, INPUTS, WIDTH, CHANNELS, WORDS, ROOT, WEIGHTS, PAIRED = range(11)
 BIAS, THRESHOLD, SPIKES, SUMS, DIRTY, FLAGS = range(11, 17)  # at; DIRTY lists the nodes marked for recomputing
 DIRTY_COUNT, CHANGES, SYNOPS, MULTIPLIES, UPDATES, LAYER_FIELDS = range(17, 23)
-# A level of clusters, on a grid with a border of cells that stay empty. Level 0 has only its layers.
+# A level of clusters, on a grid with a border of cells that stay empty. Level 0 has only layers and cells.
 FIRST_LAYER, END_LAYER, SIZE, COLUMNS, OCCUPIED, MEMBERS, PARENTS, STEPS_TO, CELL_COUNT, LEVEL_FIELDS = range(10)
 
 STEPS_A_WORD, WORD_BITS = 4, 64
@@ -89,56 +89,76 @@ def _padded(array: np.ndarray, fill: int = 0) -> np.ndarray:
 
 
 def make_plan(network: GraphNetwork) -> StreamPlan:
-    rule, steps, readout = network.rule, network.timesteps or 0, network.readout
     memory, header = _Memory(), np.zeros(_HEADER, np.int64)
     layers = np.zeros((len(network.layers), LAYER_FIELDS), np.int64)
     levels = np.zeros((len(network.pool_sizes) + 1, LEVEL_FIELDS), np.int64)
-    ring = 1 << (rule.most_nodes - 1).bit_length()
     memory.put(header)
-    header[[LAYERS, LEVELS, RULE]] = memory.put(layers), memory.put(levels), memory.put(neighbours.rule_table(rule))
-    header[:RULE] = steps, len(layers), network.levels.count(0), len(levels), len(readout.bias), ring - 1
-    header[[LOGIT_UNITS, LOGIT_BIASES]] = [memory.put(each.astype(np.float64)) for each in (readout.unit, readout.bias)]
-    header[[NOW, LAST_EVENT, NEXT_DUE, OLDEST, NEXT_NODE]] = NO_TIME, NO_TIME, NEVER, 1, 1
-    header[SENSOR_WIDTH : DENOMINATOR + 1] = rule.width, rule.height, 0, 0, rule.width, rule.height, 1, 1
-    header[[REJECTS, BACKGROUND]] = readout.rejects, NO_CLASS if readout.background is None else readout.background
-    node_counts = [ring, *_place_levels(network, memory, header, levels)]
+    header[[LAYERS, LEVELS]] = memory.put(layers), memory.put(levels)
+    _describe_network(network, memory, header)
+    _place_levels(network, memory, header, levels)
     weights = _place_constants(network, memory, layers)
     header[READOUT_WEIGHTS] = sum(map(np.size, weights))
-    weights.append(readout.table)
-
-    for row, level in zip(layers, network.levels, strict=True):
-        nodes = node_counts[level]
-        row[SPIKES] = memory.zeros(nodes * row[WORDS])
-        row[SUMS] = memory.zeros(nodes * row[WORDS] * WORD_BITS * row[KEEPS_SUMS], np.int32)
-        row[[DIRTY, FLAGS]] = memory.zeros(nodes, np.int32), memory.zeros(nodes, np.int8)
-    for row, nodes in zip(levels[1:], node_counts[1:], strict=True):
-        row[[MEMBERS, CELL_COUNT]] = memory.zeros(nodes, np.int32), nodes
-    edges, most_bits = ring * rule.edges.most_neighbours * rule.edges.is_undirected, layers[:, WORDS].max() * WORD_BITS
-    sources = max(rule.edges.highest_degree, len(DIRECTIONS)) + 1
-    for field, count, dtype in (
-        (TOTALS, len(readout.bias), np.int64),
-        (LATEST, neighbours.pixel_count(rule), np.int64),
-        (STAMPS, neighbours.pixel_count(rule) if rule.noise_filter else 0, np.int64),
-        *((field, node_counts[1], np.int64) for field in (TIME_SUMS, DUE)),
-        *((field, ring, np.int64) for field in (PREVIOUS, TIMES)),
-        *((field, ring, np.int32) for field in (CELLS, EDGE_COUNTS, FIRST_LATER)),
-        (FEATURES, ring * neighbours.MOST_FEATURES, np.int16),
-        (EDGE_NODES, edges, np.int64),
-        *((field, edges, np.int32) for field in (EDGE_ATTRIBUTES, NEXT_LATER)),
-        *((field, sources, np.int64) for field in (FOUND, ATTRIBUTES)),
-        (ENTRIES, 3 * most_bits, np.int32),
-        (CURRENTS, most_bits, np.int32),
-        (NEW_SPIKES, most_bits // WORD_BITS, np.int64),
-        (LINKS, node_counts[1] * len(DIRECTIONS), np.int32),
-    ):
-        header[field] = memory.zeros(count, dtype)
+    weights.append(network.readout.table)
+    _reserve_for_layers(memory, layers, levels)
+    _reserve_for_graph(network.rule, memory, header, levels)
+    _reserve_scratch(network.rule, memory, header, layers)
     flat = np.concatenate([each.ravel() for each in weights], out=aligned(sum(map(np.size, weights)), np.int16))
     return StreamPlan(memory.content(), int(memory.size), flat)
 
 
-def _place_levels(network: GraphNetwork, memory: _Memory, header: np.ndarray, levels: np.ndarray) -> list[int]:
-    """Fill in the levels' geometry, and return the number of cells of each level of clusters."""
-    sizes, counts = network.pool_sizes, []
+def _describe_network(network: GraphNetwork, memory: _Memory, header: np.ndarray) -> None:
+    """Fill in the header's sizes, its readout, and the progress of a stream that has had no events."""
+    rule, readout, levels = network.rule, network.readout, network.levels
+    ring = 1 << (rule.most_nodes - 1).bit_length()
+    header[:RULE] = network.timesteps, len(levels), levels.count(0), levels[-1] + 1, len(readout.bias), ring - 1
+    header[RULE] = memory.put(neighbours.rule_table(rule))
+    header[[LOGIT_UNITS, LOGIT_BIASES]] = [memory.put(each.astype(np.float64)) for each in (readout.unit, readout.bias)]
+    header[[REJECTS, BACKGROUND]] = readout.rejects, NO_CLASS if readout.background is None else readout.background
+    header[SENSOR_WIDTH : DENOMINATOR + 1] = rule.width, rule.height, 0, 0, rule.width, rule.height, 1, 1
+    header[[NOW, LAST_EVENT, NEXT_DUE, OLDEST, NEXT_NODE]] = NO_TIME, NO_TIME, NEVER, 1, 1
+
+
+def _reserve_for_layers(memory: _Memory, layers: np.ndarray, levels: np.ndarray) -> None:
+    """Each layer's spikes, kept sums and marks, and each level's counts of members."""
+    for row in layers:
+        nodes = levels[row[LEVEL], CELL_COUNT]
+        row[SPIKES] = memory.zeros(nodes * row[WORDS])
+        row[SUMS] = memory.zeros(nodes * row[WORDS] * WORD_BITS * row[KEEPS_SUMS], np.int32)
+        row[[DIRTY, FLAGS]] = memory.zeros(nodes, np.int32), memory.zeros(nodes, np.int8)
+    for row in levels[1:]:
+        row[MEMBERS] = memory.zeros(row[CELL_COUNT], np.int32)
+
+
+def _reserve_for_graph(rule: GraphRule, memory: _Memory, header: np.ndarray, levels: np.ndarray) -> None:
+    """The arrays by pixel, by node, by edge and by cluster of events."""
+    pixels, (ring, clusters) = neighbours.pixel_count(rule), levels[:2, CELL_COUNT]
+    edges = ring * rule.edges.most_neighbours * rule.edges.is_undirected
+    for fields, count, dtype in (
+        ([LATEST], pixels, np.int64),
+        ([STAMPS], pixels if rule.noise_filter else 0, np.int64),
+        ([PREVIOUS, TIMES], ring, np.int64),
+        ([CELLS, EDGE_COUNTS, FIRST_LATER], ring, np.int32),
+        ([FEATURES], ring * neighbours.MOST_FEATURES, np.int16),
+        ([EDGE_NODES], edges, np.int64),
+        ([EDGE_ATTRIBUTES, NEXT_LATER], edges, np.int32),
+        ([TIME_SUMS, DUE], clusters, np.int64),
+        ([LINKS], clusters * len(DIRECTIONS), np.int32),
+    ):
+        header[fields] = [memory.zeros(count, dtype) for _ in fields]
+
+
+def _reserve_scratch(rule: GraphRule, memory: _Memory, header: np.ndarray, layers: np.ndarray) -> None:
+    """What one node's update needs, and the readout's totals."""
+    sources, words = max(rule.edges.highest_degree, len(DIRECTIONS)) + 1, layers[:, WORDS].max()
+    header[[FOUND, ATTRIBUTES]] = memory.zeros(sources), memory.zeros(sources)
+    header[[ENTRIES, CURRENTS]] = [memory.zeros(each * words * WORD_BITS, np.int32) for each in (3, 1)]
+    header[[NEW_SPIKES, TOTALS]] = memory.zeros(words), memory.zeros(header[CLASSES])
+
+
+def _place_levels(network: GraphNetwork, memory: _Memory, header: np.ndarray, levels: np.ndarray) -> None:
+    """Fill in the levels' layers and geometry. The cells of level 0 are the places in the ring of nodes."""
+    sizes = network.pool_sizes
+    levels[0, CELL_COUNT] = header[RING_MASK] + 1
     levels[:, FIRST_LAYER], levels[:, END_LAYER] = (
         np.searchsorted(network.levels, np.arange(len(levels)), side) for side in ("left", "right")
     )
@@ -156,8 +176,7 @@ def _place_levels(network: GraphNetwork, memory: _Memory, header: np.ndarray, le
             levels[level, PARENTS] = memory.put(parents.astype(np.int32))
         else:
             header[REGIONS] = memory.put(regions_of(x, y, grids[level], network.readout.table.shape).astype(np.int32))
-        counts.append(x.size)
-    return counts
+        levels[level, CELL_COUNT] = x.size
 
 
 def _place_constants(network: GraphNetwork, memory: _Memory, layers: np.ndarray) -> list[np.ndarray]:

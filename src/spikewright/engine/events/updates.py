@@ -23,11 +23,23 @@ from spikewright.engine.events.nodes import (
 from spikewright.engine.events.plan import STEPS_A_WORD
 from spikewright.engine.jit import Pointer, called, inlined
 from spikewright.engine.rate.layout import BLOCK
-from spikewright.engine.vectors import at, bits_mask, count_bits, keep_rolled, load_rows, store_rows, view, where
+from spikewright.engine.vectors import (
+    at,
+    bits_mask,
+    count_bits,
+    keep_rolled,
+    load_rows,
+    lowest_bit,
+    store_rows,
+    view,
+    where,
+)
 from spikewright.network.graph_network import COUNT_LEVELS
 
 # A node's flags. A marked node is recomputed. A stale one's kept sums are wrong too, as its neighbours have changed.
 MARKED, STALE = 1, 2
+_MARKED_BITS = 0x0101010101010101  # of eight nodes
+_FEW_MARKED = 256
 # What happens to a member of a cluster. Each value is also the change in the number of members.
 ENTERS, STAYS, LEAVES = np.int64(1), np.int64(0), np.int64(-1)
 
@@ -213,12 +225,25 @@ def _mark_aged(state: Pointer) -> None:
 
 
 @inlined
+def _sort_marked(state: Pointer, layer: Pointer) -> None:
+    """List many marked clusters row by row, so that the neighbours of each are still in the cache from the last."""
+    cells, count = level_at(state, layer[plan.LEVEL])[plan.CELL_COUNT], 0
+    if layer[plan.LEVEL] and layer[plan.DIRTY_COUNT] > max(cells >> 6, _FEW_MARKED):
+        for word in range((cells + 7) >> 3):
+            flags = state[layer[plan.FLAGS] + word] & _MARKED_BITS
+            while flags:
+                ints(state, layer[plan.DIRTY])[count] = 8 * word + (lowest_bit(flags) >> 3)
+                count, flags = count + 1, flags & flags - 1
+
+
+@inlined
 def settle(state: Pointer, weights: Pointer) -> None:
     """Update every marked node, layer by layer."""
     if state[plan.NEXT_DUE] <= state[plan.NOW]:
         _mark_aged(state)
     for index in range(state[plan.LAYER_COUNT]):
         layer = layer_at(state, index)
+        _sort_marked(state, layer)
         for place in range(layer[plan.DIRTY_COUNT]):
             node = np.int64(ints(state, layer[plan.DIRTY])[place])
             _update(state, weights, index, node)
