@@ -64,5 +64,6 @@ def untrained(preset, timesteps=5, keep_every=1, most_nodes=1024, neighbours=4):
 def recomputed(model, prefixes, window=None, now=None):
     """The batch reference's logits for each array of events."""
     network = model.network
-    rule = replace(network.rule, window=window or network.rule.window)
+    window = window or network.rule.window
+    rule = replace(model.rule_for(window), window=window)
     return tensor.logits(network, build_graphs(prefixes, rule, network.pool_sizes, now))
