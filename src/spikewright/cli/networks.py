@@ -158,7 +158,7 @@ def finetune(
     epochs: int = 10,
     spike_penalty: Annotated[float, Option(help="The loss for as many synaptic operations as at the start.")] = 0.01,
     learning_rate: Annotated[
-        float | None, Option(help="As a share of a typical weight.  [default: 0.005; a network in time: 0.05]")
+        float | None, Option(help="As a share of a typical weight.  [default: 0.005; a network in time: 0.002 to 0.05]")
     ] = None,
     seed: int = 0,
     dt: Dt = None,

@@ -79,22 +79,28 @@ def finetune(
         spike_penalty: What is added to the loss when the network does as many synaptic operations as at the start.
         distillation: The share of the loss that comes from the float network's probabilities, not from `y`.
             By default 0.5, and 0 for a network in time, which is its own float network.
-        learning_rate: The peak step of Adam, as a share of a layer's typical weight. By default 0.005, and 0.05
-            for a network in time.
+        learning_rate: The peak step of Adam, as a share of a layer's typical weight. By default 0.005. For a
+            network in time it is 0.002 to 0.05: the more errors the network starts with, the higher.
         seed: The seed for the order of the samples.
         checkpoint: A file in which to keep the state after each epoch, and to resume from.
         device: "cpu" or "cuda".
     """
     epochs, seed = require_count("epochs", epochs, 10_000), require_count("seed", seed, 2**32 - 1, least=0)
-    lives_in_time, path = isinstance(snn, SequenceNetwork), None if checkpoint is None else Path(checkpoint)
-    distillation = (0 if lives_in_time else 0.5) if distillation is None else distillation
-    learning_rate = (0.05 if lives_in_time else 0.005) if learning_rate is None else learning_rate
-    if not (spike_penalty >= 0 and 0 <= distillation <= 1 and 0 < learning_rate <= 1):
+    if not (spike_penalty >= 0 and 0 <= (distillation or 0) <= 1 and (learning_rate is None or 0 < learning_rate <= 1)):
         raise SpikewrightError("spike_penalty must be at least 0, and distillation and learning_rate from 0 to 1")
+    path = None if checkpoint is None else Path(checkpoint)
     if isinstance(snn, SequenceNetwork):
-        weights = {"spike_penalty": spike_penalty, "distillation": distillation, "learning_rate": learning_rate}
-        trained: Any = finetune_sequences(snn, x, y, epochs, seed=seed, checkpoint=path, device=device, **weights)
+        trained: Any = finetune_sequences(
+            *(snn, x, y, epochs),
+            spike_penalty=spike_penalty,
+            distillation=distillation or 0,
+            learning_rate=learning_rate,
+            seed=seed,
+            checkpoint=path,
+            device=device,
+        )
         return trained
+    distillation, learning_rate = 0.5 if distillation is None else distillation, learning_rate or 0.005
     if not isinstance(snn, SpikingNetwork | EventModel):
         raise SpikewrightError(f"only a converted network can be fine-tuned, not a {type(snn).__name__}")
     if isinstance(snn, SpikingNetwork):

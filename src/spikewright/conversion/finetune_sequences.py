@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -22,9 +22,12 @@ from spikewright.training.sequence_model import SequenceModel
 UNLABELLED = -1
 _UPDATES_A_BATCH = 1 << 24  # of neurons, which bounds a batch's memory
 _LOGIT_SPREAD = 2.0
+_RATES = 0.002, 0.05  # the default for a network that makes no error, and for one that does no better than chance
 
-_Error = Callable[[Tensor, np.ndarray], Tensor]
-"""The loss of a batch's outputs, given with the numbers of its samples."""
+
+class _Goal(NamedTuple):
+    error: Callable[[Tensor, np.ndarray], Tensor]  # of a batch's outputs, given with the numbers of its samples
+    starting_error: float  # as a share of a guess's
 
 
 def finetune_sequences(
@@ -35,7 +38,7 @@ def finetune_sequences(
     *,
     spike_penalty: float,
     distillation: float,
-    learning_rate: float,
+    learning_rate: float | None,
     seed: int,
     checkpoint: Path | None,
     device: str,
@@ -46,7 +49,9 @@ def finetune_sequences(
         raise SpikewrightError("there are no samples to fine-tune on")
     before = snn.run_sequence(x).outputs
     y = None if y is None else as_numbers(y, "labels")
-    error, module = _error_against(snn, y, before, distillation), SequenceModel(snn.float_circuit)
+    goal, module = _goal(snn, y, before, distillation), SequenceModel(snn.float_circuit)
+    if not any(each.requires_grad for each in module.parameters()):
+        raise SpikewrightError("this network has only pools and one-to-one connections, so no weights to train")
     fitting = _UPDATES_A_BATCH // (x.shape[1] * (snn.circuit.neuron_count + x[0, 0].size))
     batch_size = int(np.clip(min(fitting, max(len(x) // 32, 8)), 1, 64))
     with torch.no_grad():
@@ -56,10 +61,12 @@ def finetune_sequences(
 
     def loss(rows: np.ndarray) -> Tensor:
         outputs = module(torch.as_tensor(as_float32(x[rows])))
-        return error(outputs, rows) + spike_penalty * module.spike_cost / starting_cost
+        return goal.error(outputs, rows) + spike_penalty * module.spike_cost / starting_cost
 
     record = {"epochs": epochs, "samples": len(x), "spike_penalty": spike_penalty, "distillation": distillation}
     task = Task(*shuffled(len(x), batch_size), loss, lambda: None, str(record), (snn.float_circuit, x, y))
+    # Steps that teach a new network quickly would spoil a trained one.
+    learning_rate = learning_rate or float(np.interp(goal.starting_error, (0, 1), _RATES))
     optimizer = adamw(module, decay=0)
     # Loops can make one batch's gradient huge, which would stall Adam for a thousand batches.
     optimizer.register_step_pre_hook(lambda *_: module.clip_gradient())
@@ -79,7 +86,7 @@ def labels_whole_samples(snn: SequenceNetwork, y: np.ndarray) -> bool:
     return bool(is_one_hot) or y.shape[1:] in ((), (1,))
 
 
-def _error_against(snn: SequenceNetwork, y: np.ndarray | None, before: np.ndarray, distillation: float) -> _Error:
+def _goal(snn: SequenceNetwork, y: np.ndarray | None, before: np.ndarray, distillation: float) -> _Goal:
     """By the shape of `y`. `before` holds the network's outputs before any training."""
     (samples, steps), classes, circuit = before.shape[:2], snn.class_count, snn.float_circuit
 
@@ -87,11 +94,11 @@ def _error_against(snn: SequenceNetwork, y: np.ndarray | None, before: np.ndarra
         return (outputs.sum(1) if circuit.readout.fires or circuit.readout.leaks else outputs[:, -1])[:, None]
 
     if y is None:
-        return _squared_error(before, each_sample if circuit.readout.fires else torch.clone)
+        return _value_goal(before, before, each_sample if circuit.readout.fires else torch.clone)
     if y.shape == before.shape:
-        return _squared_error(as_float32(y, what="target"), torch.clone)
+        return _value_goal(as_float32(y, what="target"), before, torch.clone)
     if labels_whole_samples(snn, y) and len(y) == samples:
-        return _label_error(snn, checked_labels(y, samples, classes)[:, None], before, each_sample, distillation)
+        return _label_goal(snn, checked_labels(y, samples, classes)[:, None], before, each_sample, distillation)
     if y.shape != (samples, steps):
         raise SpikewrightError(
             f"y has shape {y.shape}, and must hold a class for each sample {(samples,)}, a class for each step "
@@ -105,18 +112,22 @@ def _error_against(snn: SequenceNetwork, y: np.ndarray | None, before: np.ndarra
         )
     if (y == UNLABELLED).all():
         raise SpikewrightError(f"no step has a label: all are {UNLABELLED}")
-    return _label_error(snn, y.astype(np.int64), before, torch.clone, distillation)
+    return _label_goal(snn, y.astype(np.int64), before, torch.clone, distillation)
 
 
-def _squared_error(targets: np.ndarray, read: Callable[[Tensor], Tensor]) -> _Error:
+def _value_goal(targets: np.ndarray, before: np.ndarray, read: Callable[[Tensor], Tensor]) -> _Goal:
     wanted = read(torch.tensor(targets))
     variance = float(wanted.var(correction=0)) or float(wanted.square().mean()) or 1.0
-    return lambda outputs, rows: functional.mse_loss(read(outputs), torch.as_tensor(wanted[rows])) / variance
+
+    def error(outputs: Tensor, rows: np.ndarray) -> Tensor:
+        return functional.mse_loss(read(outputs), torch.as_tensor(wanted[rows])) / variance
+
+    return _Goal(error, float(error(torch.tensor(before), np.arange(len(before)))))
 
 
-def _label_error(
+def _label_goal(
     snn: SequenceNetwork, labels: np.ndarray, before: np.ndarray, read: Callable[[Tensor], Tensor], distillation: float
-) -> _Error:
+) -> _Goal:
     """Cross-entropy, where `labels` has a column for each row of logits that `read` gives for a sample."""
 
     def logits(outputs: Tensor) -> Tensor:
@@ -137,4 +148,5 @@ def _label_error(
         soft = functional.cross_entropy(found, (gain * torch.as_tensor(taught[rows])).softmax(1))
         return (1 - distillation) * hard + distillation * soft
 
-    return error
+    is_wrong = (taught.argmax(1).numpy() != labels)[labels != UNLABELLED]
+    return _Goal(error, float(is_wrong.mean()) / (1 - 1 / snn.class_count))

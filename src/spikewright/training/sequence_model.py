@@ -37,7 +37,8 @@ class _Synapses(nn.Module):
         self.connection, self.source, self.delay, self._grid = connection, connection.source, connection.delay, source
         self.is_dense = kernel.weight.shape[1:] == source and kernel.margins(*source[1:]) == ((0, 0), (0, 0))
         self.typical = _typical(kernel.weight) or kernel.weight[0].size ** -0.5
-        self.relative = nn.Parameter(torch.tensor(kernel.weight / self.typical, dtype=torch.float32))
+        is_wiring = kernel.groups > 1 and kernel.is_depthwise and not np.ptp(kernel.weight, axis=(2, 3)).any()
+        self.relative = nn.Parameter(torch.tensor(kernel.weight / self.typical, dtype=torch.float32), not is_wiring)
         exists = (kernel.weight != 0) | (not kernel.weight.any())
         self.register_buffer("scale", torch.tensor(exists * self.typical, dtype=torch.float32))
 
@@ -64,7 +65,8 @@ class _Layer(nn.Module):
         self._bias_unit = max(each.typical for each in self.synapses)
         shape = len(layer.connections[0].kernel.weight), *layer.bias.shape[1:]
         bias = torch.tensor(np.broadcast_to(layer.bias / self._bias_unit, shape), dtype=torch.float32)
-        self.relative_bias = nn.Parameter(bias, requires_grad=bool(layer.bias.any()))
+        learns = any(each.relative.requires_grad for each in self.synapses)
+        self.relative_bias = nn.Parameter(bias, requires_grad=learns and bool(layer.bias.any()))
 
     def bias(self) -> Tensor:
         return self.relative_bias * self._bias_unit
@@ -142,7 +144,8 @@ class SequenceModel(nn.Module):
     """Takes (samples, steps, *frame), and gives the output of every step, as (samples, steps, *output).
 
     Weights and biases learn; thresholds, leaks and delays stay. A weight of zero is no synapse and stays zero, unless
-    its whole kernel is zero. A layer with no bias gets none.
+    its whole kernel is zero. A layer with no bias gets none. Pools and one-to-one connections stay too, as importers
+    also build a framework's neurons from those.
 
     Attributes:
         is_compiled: Whether layers run in the compiled scan where they can: on the CPU, and not in a loop with others.
