@@ -48,6 +48,7 @@ nav:
       - rate-code.md
       - sequences.md
       - nir.md
+      - training-in-time.md
       - scaling.md
   - Sensors:
       - monitor.md
