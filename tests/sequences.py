@@ -20,6 +20,13 @@ def chain(*layers, inputs=1, dt=1.0):
     return SequenceCircuit((inputs,), layers, last.name, np.arange(np.prod(last.grid)).reshape(last.shape), dt)
 
 
+def slow_circuit(current_steps, potential_steps):
+    """Twelve current-based neurons with these time constants, on which a spike has a fraction of a threshold."""
+    leak = 1 / np.broadcast_to(current_steps, 12).reshape(12, 1, 1)
+    weights = np.random.default_rng(0).normal(0.1, 0.3, (12, 20)) * leak[..., 0]
+    return chain(NeuronLayer("a", (dense("input", weights),), number(1), number(1 / potential_steps), leak), inputs=20)
+
+
 def _kernel(rng, source, grid):
     """Any geometry gives the wanted size, as a kernel may reach outside its source, or leave some of it unread."""
     if grid[1:] == (1, 1) and rng.random() < 0.8:

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-from sequences import chain, dense, number, random_circuit, random_frames
+from sequences import chain, dense, number, random_circuit, random_frames, slow_circuit
 
 import spikewright as sw
 from spikewright.conversion.sequence import from_float
@@ -89,6 +89,49 @@ def test_input_in_amperes():
     assert from_float(chain(layer)).run_sequence(np.full((1, 1000, 1), 5.01e-10)).outputs.sum() == 250
 
 
+def float_and_integer_outputs(circuit, x):
+    return (from_float(circuit).run_sequence(x, engine=engine).outputs for engine in ("float", "cpu"))
+
+
+@pytest.mark.parametrize("potential_steps", [1000, np.inf])
+def test_a_slow_current_dies_away(potential_steps):
+    x = np.random.default_rng(0).random((2, 4000, 20)) < 0.004
+    x[:, 1000:] = 0
+    exact, rounded = float_and_integer_outputs(slow_circuit(500, potential_steps), x)
+    assert exact.sum() > 100
+    assert np.abs(rounded.sum(1) - exact.sum(1)).sum() <= 2
+
+
+@pytest.mark.parametrize("weight_bits", [None, 8])
+def test_the_engines_agree_on_currents_with_finer_units(weight_bits):
+    snn = from_float(slow_circuit(np.geomspace(1, 1000, 12), 500), weight_bits=weight_bits)
+    x = random_frames(snn.circuit, 3, steps=100) * np.float32([1, 30, 3000])[:, None, None]
+    assert len(np.unique(snn.circuit.readout.current_shift)) > 4
+    assert_same(snn.run_sequence(x, record=True), snn.run_sequence(x, engine="tensor", record=True))
+
+
+@pytest.mark.parametrize("size", [2**11, 2**15, 2**23])
+def test_input_in_a_converters_counts(size):
+    rng = np.random.default_rng(0)
+    layer = NeuronLayer("a", (dense("input", rng.normal(0, 0.2, (32, 8)) / size),), number(1), number(0.1))
+    exact, rounded = float_and_integer_outputs(chain(layer, inputs=8), rng.integers(-size, size, (8, 200, 8)))
+    assert (exact != rounded).sum() < exact.sum() / 100
+
+
+@pytest.mark.parametrize(("size", "steps"), [(1, 20_000), (255, 500)])
+def test_a_readout_hears_all_that_an_integrator_has_summed(size, steps):
+    total = NeuronLayer("a", (dense("input", [[1]]),), None)
+    readout = NeuronLayer("b", (dense("a", [[1]]),), None, number(1))
+    outputs = from_float(chain(total, readout)).run_sequence(np.full((1, steps, 1), size)).outputs
+    assert outputs[0, -1] == size * steps
+
+
+def test_a_threshold_of_zero_leaves_room_for_the_potential():
+    layer = NeuronLayer("a", (dense("input", [[1, -1]]),), number(0), number(0.01), reset="soft")
+    exact, rounded = float_and_integer_outputs(chain(layer, inputs=2), np.repeat(np.eye(2), 200, axis=0)[None])
+    assert exact.sum() == rounded.sum() > 250
+
+
 @pytest.mark.parametrize("sign", [1, -1])
 def test_states_saturate_and_never_wrap(sign):
     neuron = NeuronLayer("a", (dense("input", [[1]]),), number(1), current_leak=number(0), reset="soft")
@@ -157,6 +200,15 @@ def test_shapes_are_checked():
         snn.start().step([1, 2])
 
 
+def test_each_kind_of_network_names_the_call_that_it_takes():
+    with pytest.raises(sw.SpikewrightError, match=r"run_sequence\(x\), where x is \(samples, steps, 20\)"):
+        from_float(slow_circuit(2, 2)).run(np.ones((3, 20)))
+    converted = sw.load("heartbeat")
+    for call in (converted.start, lambda: converted.run_sequence(np.ones((1, 2, 3)), threads=1)):
+        with pytest.raises(sw.SpikewrightError, match=r"use run\(x\).*--to nir"):
+            call()
+
+
 def test_unsound_circuits_are_refused():
     layer = NeuronLayer("a", (dense("input", [[1]]),), number(1))
     for change, message in [
@@ -165,6 +217,7 @@ def test_unsound_circuits_are_refused():
         ({"connections": (dense("input", [[1, 2]]),)}, "shapes"),
         ({"potential_leak": number(2)}, "leak"),
         ({"threshold": number(np.nan)}, "NaN"),
+        ({"current_shift": np.ones((1, 1, 1), np.int32)}, "shift"),
     ]:
         with pytest.raises(sw.SpikewrightError, match=message):
             chain(replace(layer, **change))

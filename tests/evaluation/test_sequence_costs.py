@@ -2,7 +2,9 @@
 
 import json
 from dataclasses import replace
+from itertools import pairwise
 
+import nir
 import numpy as np
 import pytest
 import torch
@@ -43,6 +45,17 @@ def test_operations_counted_by_hand():
     assert costs.energies["papers"].ann_sparse_energy_nj == pytest.approx((15 * 4.6 + neurons) / 1000)
 
 
+def test_pools_and_delays_do_not_add_to_the_float_networks_multiplies():
+    weights, ones, two = np.random.default_rng(0).normal(size=(5, 18)), np.ones(5), np.array([2, 2])
+    nodes = {"input": nir.Input(np.array([2, 6, 6])), "pool": nir.SumPool2d(two, two, 0 * two)}
+    nodes |= {"flat": nir.Flatten(np.array([2, 3, 3]), 0), "dense": nir.Linear(weights)}
+    nodes |= {"delay": nir.Delay(np.arange(5.0)), "neurons": nir.IF(ones, ones), "output": nir.Output(np.array([5]))}
+    snn = sw.load(nir.NIRGraph(nodes, list(pairwise(nodes)), type_check=False), dt=1)
+    costs = sw.evaluate(snn, np.ones((1, 7, 2, 6, 6))).costs
+    assert costs.ann_multiplies == 7 * weights.size
+    assert costs.energies["papers"].ann_sparse_energy_nj <= costs.ann_energy_nj
+
+
 def test_a_loader_and_threads_give_the_same_evaluation():
     snn, x = recurrent()
     y = snn.run_sequence(x).labels
@@ -50,6 +63,7 @@ def test_a_loader_and_threads_give_the_same_evaluation():
     whole = sw.evaluate(snn, x, y, threads=1)
     loader = torch.utils.data.DataLoader(list(zip(x, y, strict=True)), 3)
     assert sw.evaluate(snn, loader, threads=2).as_dict() == whole.as_dict()
+    assert sw.evaluate(snn, list(loader)).as_dict() == whole.as_dict()
     assert (whole.confusion.accuracy, whole.agreement) == (0.75, 1)
     assert whole.costs.total.synops == snn.run_sequence(x).synops.mean()
 

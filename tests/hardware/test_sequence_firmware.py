@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 from firmware import Board, build_natively
-from sequences import chain, dense, number, random_circuit, random_frames
+from sequences import chain, dense, number, random_circuit, random_frames, slow_circuit
 
 from spikewright.conversion.sequence import from_float
 from spikewright.exporters.c.folder import write_folder
@@ -23,6 +23,15 @@ def test_the_c_gives_the_engines_outputs(seed, tmp_path):
     example = build_natively(tmp_path)
     assert example().endswith(" 0 wrong outputs\n")
     assert np.array_equal(outputs_of(example, tmp_path, x[1]), snn.run_sequence(x).outputs[1].ravel())
+
+
+def test_the_c_of_a_current_with_a_finer_unit(tmp_path):
+    snn = from_float(slow_circuit(np.geomspace(2, 1000, 12), 500), weight_bits=8)
+    x = random_frames(snn.circuit, 3, samples=1, steps=400) * 40
+    write_folder(tmp_path, sequence_to_c(snn, x))
+    expected = snn.run_sequence(x).outputs
+    assert expected.sum() > 20
+    assert np.array_equal(outputs_of(build_natively(tmp_path), tmp_path, x), expected.ravel())
 
 
 @pytest.mark.parametrize("sign", [1, -1])

@@ -66,3 +66,11 @@ def test_the_papers_recurrent_network_keeps_its_hard_reset(data, is_object):
     path = data / "nir/braille_noDelay_bias_zero.nir"
     network = sw.load(nir.read(path, type_check=False) if is_object else path, dt=1e-4)
     assert [each.reset for each in network.circuit.layers] == ["hard", "hard"]
+
+
+@pytest.mark.parametrize("name", ["sinabs-iaf", "sinabs-conv", "rockpool-lif"])
+def test_narrow_weights_keep_the_bursts(name):
+    writer = name.partition("-")[0]
+    network = sw.load(RECORDED / f"{name}.nir", dt=STEPS[writer], written_by=writer, weight_bits=8)
+    counts = network.run_sequence(X.reshape(*X.shape[:2], *network.input_shape)).logits
+    assert np.abs(counts - OUTPUTS[name].sum(1)).sum() < 0.03 * counts.sum()

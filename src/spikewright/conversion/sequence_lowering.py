@@ -71,7 +71,11 @@ class _Lowering:
             ordered.append(replace(layers[name], connections=_merged(list(heard))))
             earlier.add(name)
         order = output.order.astype(np.int32)
-        return SequenceCircuit(graph.input_shape, tuple(ordered), output.terms[0].source, order, graph.dt)
+        multiplies = sum(_multiplies(graph.operations[node], shape) for node, shape in self._heard_shapes.items())
+        readout = output.terms[0].source
+        return SequenceCircuit(
+            graph.input_shape, tuple(ordered), readout, order, graph.dt, graph_multiplies=multiplies or None
+        )
 
     def _is_a_layer(self, value: Linear) -> bool:
         (term, *others), kernel = _terms(value), value.terms[0].kernel
@@ -199,6 +203,13 @@ def _sent_shape(operation: Operation, heard: Shape) -> Shape:
         case Reshape() | Slice():
             return operation.shape
     return heard
+
+
+def _multiplies(operation: Operation, heard: Shape) -> int:
+    """In a step. A pool, which is a convolution whose weights are all the same, has none."""
+    if isinstance(operation, Conv) and (operation.weight.shape[1] > 1 or np.ptp(operation.weight)):
+        return operation.weight.size * prod(operation.window.output_size(heard))
+    return operation.weight.size if isinstance(operation, Dense) else 0
 
 
 def _heard_shapes(graph: SequenceGraph, listeners: dict[str, list[str]]) -> dict[str, Shape]:

@@ -16,7 +16,7 @@ from spikewright.evaluation.neurobench import NeuroBenchCounts, sparsity, weight
 from spikewright.evaluation.prices import Prices
 from spikewright.evaluation.work import Accesses, Adds, FloatMultiplyAdds, MultiplyAdds, Work, signed_bits
 from spikewright.models.sequence import SequenceNetwork
-from spikewright.network.sequence import NeuronLayer
+from spikewright.network.sequence import NeuronLayer, SequenceCircuit
 from spikewright.network.sequence_numbers import FULL_LEAK, LEAK_BITS
 
 _STATE_BITS, _INTEGRATOR_BITS, _VALUE_BITS = 32, 64, 32
@@ -91,19 +91,24 @@ class SequenceCosts(Costs):
         accesses = Accesses(4 * neurons * self._steps, neurons * bits)
         return [Adds(additions, bits), accesses], MultiplyAdds(leaks, LEAK_BITS, bits, bits)
 
-    def _dense_multiplies(self, layer: NeuronLayer) -> float:
-        kernels = ((each.kernel, self.snn.circuit.grids[each.source]) for each in layer.connections)
-        full = (replace(kernel, weight=np.ones(kernel.weight.shape, bool)).fan_out(grid) for kernel, grid in kernels)
-        return sum(int(each.sum()) for each in full) * self._steps
+    @cached_property
+    def _dense_multiplies(self) -> dict[NeuronLayer, float]:
+        """For a sample. Together they are no more than the imported graph's, whose pools and delays cost none."""
+        circuit = self.snn.circuit
+        synapses = {layer: _synapse_count(circuit, layer) for layer in circuit.layers}
+        total = max(sum(synapses.values()), 1)
+        share = min((circuit.graph_multiplies or total) / total, 1)
+        return {layer: count * share * self._steps for layer, count in synapses.items()}
 
     @cached_property
     def ann_multiplies(self) -> int:
-        return round(sum(map(self._dense_multiplies, self.snn.circuit.layers)))
+        return round(sum(self._dense_multiplies.values()))
 
     def _baseline_work(self, is_int8: bool, skips_zeros: bool) -> list[Work]:
         work, bits = list[Work](), 8 if is_int8 else 32
         for layer, counts in self._synapse_counts.items():
-            count = sum(counts) if skips_zeros else self._dense_multiplies(layer)
+            dense = self._dense_multiplies[layer]
+            count = min(sum(counts), dense) if skips_zeros else dense
             heard = sum(prod(self.snn.circuit.grids[each.source]) for each in layer.connections)
             updates, leaks = self._neuron_work(layer)
             work += [MultiplyAdds(count, 8, 8, _STATE_BITS) if is_int8 else FloatMultiplyAdds(count), *updates, leaks]
@@ -126,6 +131,13 @@ class SequenceCosts(Costs):
         """The same counts, with each spike multiplied like any other value."""
         own = self.neurobench
         return replace(own, effective_macs=own.effective_macs + own.effective_acs, effective_acs=0.0)
+
+
+def _synapse_count(circuit: SequenceCircuit, layer: NeuronLayer) -> int:
+    """With those whose weight is zero."""
+    kernels = ((each.kernel, circuit.grids[each.source]) for each in layer.connections)
+    full = (replace(kernel, weight=np.ones(kernel.weight.shape, bool)).fan_out(grid) for kernel, grid in kernels)
+    return sum(int(each.sum()) for each in full)
 
 
 def _weight_count(layer: NeuronLayer) -> int:

@@ -1,6 +1,6 @@
 """A network that lives in time beside its float form, on the same sequences."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from functools import partial
 from math import prod
 from typing import Any
@@ -19,6 +19,7 @@ from spikewright.evaluation.sequence_costs import SequenceCosts
 from spikewright.evaluation.tasks import CLASSIFICATION, MULTI_LABEL
 from spikewright.models.sequence import SequenceNetwork
 from spikewright.network.batches import as_numbers, spans, split_batch
+from spikewright.network.streams import is_lazy
 from spikewright.runtime.parallel import Workers
 
 _NEURONS_A_TASK = 1 << 16
@@ -54,8 +55,9 @@ def evaluate_sequences(snn: SequenceNetwork, x: Any, y: Any, prices: Prices, wor
 
 
 def _batches(snn: SequenceNetwork, x: Any) -> Iterator[tuple[np.ndarray, Any]]:
-    """An array is one batch. Those of a DataLoader may bring their labels, and differ in their steps."""
-    if hasattr(x, "shape") or isinstance(x, list | tuple | str) or not isinstance(x, Iterable):
+    """An array is one batch. Those of a DataLoader or a list may bring their labels, and differ in their steps."""
+    first = split_batch(x[0])[0] if isinstance(x, list | tuple) and x else None
+    if not is_lazy(x) and getattr(first, "ndim", 0) <= len(snn.input_shape) + 1:
         yield snn.checked_input(x), None
         return
     for samples, truth in map(split_batch, x):

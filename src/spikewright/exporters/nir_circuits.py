@@ -112,7 +112,8 @@ def from_sequences(network: SequenceNetwork, sums_outputs: bool) -> SequenceCirc
     for layer, whole in zip(circuit.layers, integers.layers, strict=True):
         if network.weight_bits:
             heard = (
-                replace(c, kernel=c.kernel.scaled(whole.unit.ravel() * gains[c.source])) for c in whole.connections
+                replace(c, kernel=c.kernel.scaled(whole.weight_unit.ravel() * gains[c.source]))
+                for c in whole.connections
             )
         else:
             heard = (

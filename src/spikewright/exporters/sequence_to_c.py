@@ -1,7 +1,6 @@
 """A network that lives in time as C99: one step a call, with its state in a struct."""
 
 from dataclasses import dataclass, replace
-from functools import reduce
 from math import prod
 from typing import Any
 
@@ -20,7 +19,7 @@ from spikewright.network.synapses import by_position
 
 _UINT8, _INT32, _INT64 = np.dtype(np.uint8), np.dtype(np.int32), np.dtype(np.int64)
 _PARAMETERS = "potential_leak", "current_leak", "bias", "drive", "start", "floor"
-_FIRING_PARAMETERS = "threshold", "reset_value"
+_FIRING_PARAMETERS = "threshold", "reset_value", "current_shift"
 # Upper bounds at -O2 and -Os on a Cortex-M4. The code is for each layer and each connection.
 _CODE_BYTES, _STACK_BYTES = 800, 300
 _MOST_TEST_STEPS, _MOST_TEST_NUMBERS = 256, 8192
@@ -86,26 +85,28 @@ def _layer(layer: NeuronLayer, sources: dict[str, _Source], tables: Tables) -> d
         else:
             by_channel = np.broadcast_to(values, (layer.grid[0], *values.shape[1:]))
             parameters[name] = tables.add_grid(f"{own.name}_{name}", by_channel)
-    # Narrow weights are multiples of a power of two in each channel, which is stored once.
-    bits = (np.bitwise_or.reduce(np.abs(each.kernel.weight), axis=(1, 2, 3)) for each in layer.connections)
-    lowest = reduce(np.bitwise_or, bits)
-    steps = np.maximum(lowest & -lowest, 1)
     connections = [
-        vars(each)
-        | {"source": sources[each.source], "weights": tables.add(f"{own.name}_weights{number}", _weights(each, steps))}
+        vars(each) | {"source": sources[each.source]} | _weights(each, own.name, number, tables)
         for number, each in enumerate(layer.connections, 1)
     ]
     return parameters | {
         "layer": layer,
         "own": own,
         "connections": connections,
-        "steps": tables.add(f"{own.name}_steps", steps) if steps.max() > 1 else None,
         "hears_values": any(sources[each.source].sends_values for each in layer.connections),
     }
 
 
-def _weights(connection: Connection, steps: np.ndarray) -> np.ndarray:
-    return replace(connection.kernel, weight=connection.kernel.weight // steps[:, None, None, None]).by_source()
+def _weights(connection: Connection, layer: str, number: int, tables: Tables) -> dict[str, str | None]:
+    """The names of its tables. Narrow weights are multiples of a power of two in each channel, which is stored once."""
+    kernel = connection.kernel
+    bits = np.bitwise_or.reduce(np.abs(kernel.weight), axis=(1, 2, 3))
+    steps = np.maximum(bits & -bits, 1)
+    multiples = replace(kernel, weight=kernel.weight // steps[:, None, None, None])
+    return {
+        "weights": tables.add(f"{layer}_weights{number}", multiples.by_source()),
+        "steps": tables.add(f"{layer}_steps{number}", steps) if steps.max() > 1 else None,
+    }
 
 
 def _state_fields(circuit: SequenceCircuit, sources: dict[str, _Source]) -> list[Array]:

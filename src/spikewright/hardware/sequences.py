@@ -52,7 +52,10 @@ def sequence_workload(snn: SequenceNetwork, x: Any, chip: Chip, chips: int) -> W
 def _require_spikes_between_layers(circuit: SequenceCircuit, chip: Chip) -> None:
     for name in circuit.longest_delays:
         if name != INPUT and circuit.sends_values(name):
-            raise SpikewrightError(f"{chip.name} carries only spikes, and layer {name!r} sends its potentials on")
+            raise SpikewrightError(
+                f"{chip.name} carries only spikes, and layer {name!r} sends its potentials on. If it stands for "
+                "neurons that send several spikes a step, import the graph with spikes_a_step=1 (--spikes-a-step 1)"
+            )
 
 
 def _for_loihi(layer: NeuronLayer) -> NeuronLayer:

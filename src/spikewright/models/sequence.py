@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from math import prod
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NoReturn
 
 import numpy as np
 
@@ -105,6 +105,14 @@ class SequenceNetwork:
         chosen = self._engine(engine, device)
         return chosen.run(self.checked_input(x), threads if device == "cpu" else 1, record)
 
+    def run(self, *_: Any, **__: Any) -> NoReturn:
+        """Raises, as only a converted network answers a sample at once. Use `run_sequence`."""
+        raise SpikewrightError(
+            "this network lives in time, so it takes a frame for each step: use run_sequence(x), where x is "
+            f"(samples, steps, {', '.join(map(str, self.input_shape))}). To hold each sample for some steps, pass "
+            "np.repeat(x[:, None], steps, axis=1)"
+        )
+
     def _engine(self, name: str, device: str) -> SequenceEngine:
         require_choice("engine", name, ("cpu", "tensor", "float"))
         if name == "tensor":
@@ -114,7 +122,7 @@ class SequenceNetwork:
             return TensorSequences(self.circuit, device)
         if device != "cpu":
             raise SpikewrightError(f'only engine="tensor" runs on the device {device!r}')
-        return self.compiled if name == "cpu" else ReferenceEngine(self.float_circuit)
+        return self.compiled if name == "cpu" else ReferenceEngine(self.float_circuit, self.circuit)
 
     def start(self) -> "Live":
         """A fresh state to feed live data to, a `step` at a time. Each call gives one of its own."""

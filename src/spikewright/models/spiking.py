@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from math import prod
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal, overload
+from typing import TYPE_CHECKING, Any, Literal, NoReturn, overload
 
 import numpy as np
 
@@ -165,6 +165,16 @@ class SpikingNetwork:
             result = Result(np.concatenate([p.logits for p in parts]), np.concatenate([p.counts for p in parts]))
         result.shapes = self._several_shapes
         return result
+
+    def run_sequence(self, *_: Any, **__: Any) -> NoReturn:
+        """Raises, as `start` does: only a `SequenceNetwork` takes an input that changes every step."""
+        raise SpikewrightError(
+            "a converted network holds each sample for all its steps and keeps no state: use run(x). For an input "
+            'that changes every step, convert with code="rate" and neuron="binary", write the graph with '
+            "`spikewright export MODEL --to nir -o model.nir`, and open that with sw.load"
+        )
+
+    start = run_sequence
 
     def to_torch(self) -> "SpikingModule":
         """A `torch.nn.Module` that gives the same logits, and whose layers NeuroBench's hooks can count."""

@@ -34,7 +34,7 @@ class Connection:
 @stored_as(
     "neuron-layer",
     "name connections threshold potential_leak current_leak bias drive reset reset_value is_strict start floor unit "
-    "shift",
+    "shift current_shift",
 )
 @dataclass(frozen=True, eq=False)
 class NeuronLayer:
@@ -66,6 +66,8 @@ class NeuronLayer:
     floor: np.ndarray | None = None
     unit: np.ndarray = field(default_factory=_ONE)  # the float potential that an integer one of 1 stands for
     shift: int = 0  # the bits that an integer integrator drops from v as it sends it to another layer
+    # For each channel of integer neurons that fire: the bits by which its weights, bias and i are finer than v.
+    current_shift: np.ndarray = field(default_factory=partial(np.zeros, (1, 1, 1), np.int32))
 
     def __repr__(self) -> str:
         sources = ", ".join(map(repr, dict.fromkeys(each.source for each in self.connections)))
@@ -88,6 +90,11 @@ class NeuronLayer:
         return self.bias.dtype.kind == "i"
 
     @property
+    def weight_unit(self) -> np.ndarray:
+        """As `unit`, for the weights, the bias and i."""
+        return self.unit / 2.0**self.current_shift
+
+    @property
     def has_current(self) -> bool:
         """Whether i outlasts its step."""
         return bool((self.current_leak != (FULL_LEAK if self.is_integer else 1)).any())
@@ -103,7 +110,7 @@ class NeuronLayer:
         return "current-based " * self.has_current + "leaky " + ("neuron" if self.fires else "integrator")
 
 
-@stored_as("sequence-circuit", "input_shape layers output output_order dt input_gain")
+@stored_as("sequence-circuit", "input_shape layers output output_order dt input_gain graph_multiplies")
 @dataclass(frozen=True, eq=False)
 class SequenceCircuit:
     """In each step the layers are updated in order. The output is what one of them sends: spikes or potentials."""
@@ -114,6 +121,8 @@ class SequenceCircuit:
     output_order: np.ndarray  # indices into that layer's flattened grid, in the shape of one step's output
     dt: float  # the seconds that a step stands for
     input_gain: float = 1.0  # A frame is multiplied by this first.
+    # A step's multiply-adds in the graph that it was imported from. Folding pools and delays into kernels adds more.
+    graph_multiplies: int | None = None
 
     def __post_init__(self) -> None:
         check_sequence_circuit(self)

@@ -7,7 +7,14 @@ import numpy as np
 
 from spikewright.network.checks import check_kernel, indexes, require
 from spikewright.network.float_network import INPUT
-from spikewright.network.sequence_numbers import ARRIVAL_LIMIT, FULL_LEAK, MOST_DELAY, MOST_REMEMBERED, STATE_LIMIT
+from spikewright.network.sequence_numbers import (
+    ARRIVAL_LIMIT,
+    FULL_LEAK,
+    LEAK_BITS,
+    MOST_DELAY,
+    MOST_REMEMBERED,
+    STATE_LIMIT,
+)
 
 if TYPE_CHECKING:
     from spikewright.network.sequence import NeuronLayer, SequenceCircuit
@@ -45,12 +52,15 @@ def _check_numbers(layer: "NeuronLayer", is_integer: bool, where: str) -> None:
     leaks = [layer.potential_leak, layer.current_leak]
     given = [layer.threshold, layer.bias, layer.drive, layer.reset_value, layer.start, layer.floor]
     states = [each for each in given if each is not None]
-    for each in (*leaks, *states, layer.unit):
+    for each in (*leaks, *states, layer.unit, layer.current_shift):
         fits = each.ndim == 3 and all(have in (1, want) for have, want in zip(each.shape, layer.grid, strict=True))
         require(fits, f"bad shapes {where}")
     numbers = [*leaks, *states, *(each.kernel.weight for each in layer.connections)]
     require(all(np.isfinite(each).all() for each in (*numbers, layer.unit)), f"NaN or infinite numbers {where}")
     require(layer.reset in ("soft", "hard") and 0 <= layer.shift < 60, f"a bad reset or shift {where}")
+    shifts = range(LEAK_BITS if is_integer and layer.fires and layer.has_current else 1)
+    is_sound = layer.current_shift.dtype == np.int32 and bool(np.isin(layer.current_shift, shifts).all())
+    require(is_sound, f"a bad shift of the current {where}")
     full_leak = FULL_LEAK if is_integer else 1
     require(all(0 <= each.min() <= each.max() <= full_leak for each in leaks), f"a leak outside 0 to 1 {where}")
     if is_integer:

@@ -1,6 +1,7 @@
 """The integer form of a network that lives in time. Every engine, and exported C, follows it exactly.
 
-- Weights, biases, thresholds, currents and potentials are in their layer's `unit`.
+- Weights, biases, thresholds, currents and potentials are in their layer's `unit`. But the weights, bias and current
+  are `current_shift` bits finer, and the current is rounded (halves up) as it is added to the potential.
 - A leak is a multiple of 1 / FULL_LEAK, and what it takes is rounded to the nearest, halves up.
 - The input, and what an integrator sends, are values with VALUE_BITS bits after the point; the input is rounded to the
   nearest, ties to even. A value of one or minus one is a spike, which adds or takes its weight. A layer adds up all

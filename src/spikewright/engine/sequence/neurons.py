@@ -32,9 +32,11 @@ def _fire_vector(own: Pointer, arrivals: Pointer, potentials: Pointer, reset_kee
         potential = potential + bias
     else:
         current, carried = load(arrivals, LANES), bias
-        if kind == fields.CURRENT_BASED:
+        if kind != fields.LEAKY:
             current = _held(current, -STATE_LIMIT)
             carried = bias + leaked(current, load(at(own, fields.CURRENT_LEAK), LANES))
+        if kind == fields.FINE_CURRENT:  # Keeping one bit more at first rounds it, also with a shift of zero.
+            current = (((current + current) >> load(at(own, fields.CURRENT_SHIFT), LANES)) + 1) >> 1
         store(arrivals, carried)
         potential = leaked(potential, load(at(own, fields.POTENTIAL_LEAK), LANES))
         potential = potential + load(at(own, fields.DRIVE), LANES) + current
@@ -125,6 +127,8 @@ def update(table: Pointer, states: Pointer, group: int, layer: Pointer, sent: in
         _fire(table, states, group, layer, sent, fields.LEAKY)
     elif kind == fields.NO_LEAK:
         _fire(table, states, group, layer, sent, fields.NO_LEAK)
+    elif kind == fields.FINE_CURRENT:
+        _fire(table, states, group, layer, sent, fields.FINE_CURRENT)
     else:
         for member in range(group):
             state = at(states, member * table[fields.STATE_SIZE])

@@ -29,10 +29,12 @@ READOUT, OUTPUT_COUNT, OUTPUT_NEURONS, OUTPUT_UNITS, IS_IN_ORDER, _HEADER_FIELDS
 KIND, NEURONS, PARAMETERS, PERIOD, RESET_KEEPS, COUNTS, SHIFT = range(RING_FIELDS, RING_FIELDS + 7)
 ARRIVALS, PRODUCTS, CURRENTS, POTENTIALS, CONNECTION_COUNT, CONNECTIONS, LAYER_FIELDS = range(SHIFT + 1, SHIFT + 8)
 # A layer is ALIKE if it is large and without a leak, and its neurons fill whole words and have the same parameters.
-ALIKE, NO_LEAK, LEAKY, CURRENT_BASED, INTEGRATOR = range(5)
+# A FINE_CURRENT layer is a current-based one with a `current_shift`.
+ALIKE, NO_LEAK, LEAKY, CURRENT_BASED, FINE_CURRENT, INTEGRATOR = range(6)
 _FEWEST_ALIKE = 512
 # The parameters of a vector of neurons are these rows. A neuron fires above its THRESHOLD.
-BIAS, THRESHOLD, RESET_ADDS, FLOOR, POTENTIAL_LEAK, CURRENT_LEAK, DRIVE, PARAMETER_SIZE = range(0, 8 * LANES, LANES)
+BIAS, THRESHOLD, RESET_ADDS, FLOOR, POTENTIAL_LEAK, CURRENT_LEAK, DRIVE, CURRENT_SHIFT = range(0, 8 * LANES, LANES)
+PARAMETER_SIZE = 8 * LANES
 NO_FLOOR = -(2**31)  # of an integrator
 # A connection opens with its source's ring. WORDS counts the 64-bit words of a slot's bits.
 DELAY, WORDS, HAS_VALUES, CELLS, IS_DENSE, CONNECTION_FIELDS = range(RING_FIELDS, RING_FIELDS + 6)
@@ -166,6 +168,8 @@ class _Planner:
 def _kind(layer: NeuronLayer, parameters: np.ndarray) -> int:
     if not layer.fires:
         return INTEGRATOR
+    if layer.current_shift.any():
+        return FINE_CURRENT
     if layer.has_current or layer.leaks or layer.drive.any():
         return CURRENT_BASED if layer.has_current else LEAKY
     size, are_alike = prod(layer.grid), (parameters == parameters[:1, :, :1]).all()
@@ -177,7 +181,8 @@ def _parameters(layer: NeuronLayer) -> np.ndarray:
     threshold = 0 if layer.threshold is None else layer.threshold - (not layer.is_strict)
     floor = (-STATE_LIMIT if layer.fires else NO_FLOOR) if layer.floor is None else layer.floor
     reset_adds = layer.reset_value if layer.reset == "hard" else -layer.reset_value
-    rows = layer.bias, threshold, reset_adds, floor, layer.potential_leak, layer.current_leak, layer.drive
+    leaks = layer.potential_leak, layer.current_leak
+    rows = layer.bias, threshold, reset_adds, floor, *leaks, layer.drive, layer.current_shift
     is_shared = all(np.shape(each)[1:] in ((), (1, 1)) for each in rows)
     grid = (layer.grid[0], 1, 1) if is_shared else layer.grid
     return np.stack([_in_engine_order(each, grid).reshape(-1, LANES) for each in rows], 1)

@@ -14,7 +14,7 @@ import numpy as np
 from spikewright.engine.sequence.base import SequenceEngine, require_frames_in_range
 from spikewright.engine.sequence.result import SequenceResult
 from spikewright.network.float_network import INPUT
-from spikewright.network.sequence import Connection, NeuronLayer
+from spikewright.network.sequence import Connection, NeuronLayer, SequenceCircuit
 
 Array = Any
 """A batch of grids, in NumPy or PyTorch."""
@@ -30,6 +30,11 @@ class _State:
 class ReferenceEngine(SequenceEngine):
     spike_value = 1  # in the input, or from an integrator
 
+    def __init__(self, circuit: SequenceCircuit, integers: SequenceCircuit) -> None:
+        """Whichever `circuit` runs, it takes the same range of input as the `integers`."""
+        super().__init__(circuit)
+        self._integers = integers
+
     def batch_size(self, steps: int) -> int:
         circuit = self.circuit
         kept = sum(prod(grid) * (circuit.longest_delays.get(name, 0) + 1) for name, grid in circuit.grids.items())
@@ -37,7 +42,7 @@ class ReferenceEngine(SequenceEngine):
 
     def run_batch(self, x: np.ndarray, into: SequenceResult, rows: slice) -> None:
         circuit, x = self.circuit, x[rows]
-        require_frames_in_range(circuit, x, rows.start)
+        require_frames_in_range(self._integers, x, rows.start)
         fan_outs = {each: each.kernel.fan_out(circuit.grids[each.source]).ravel() for each in circuit.connections}
         for step, (layer, heard, potential, sent) in self._updates(x):
             counts = into.counts[rows, circuit.layers.index(layer)]
@@ -79,8 +84,8 @@ class ReferenceEngine(SequenceEngine):
         """Returns what the layer sends."""
         current = self._leaked(state.current, layer.current_leak) + self._array(layer.bias) + arrivals
         state.current = self._held(current, layer)
-        potential = self._leaked(state.potential, layer.potential_leak) + self._array(layer.drive) + state.current
-        potential = self._held(potential, layer)
+        potential = self._leaked(state.potential, layer.potential_leak) + self._array(layer.drive)
+        potential = self._held(potential + self._in_potential_units(state.current, layer), layer)
         state.potential = potential = (
             potential if layer.floor is None else potential.clip(self._array(layer.floor), None)
         )
@@ -110,6 +115,9 @@ class ReferenceEngine(SequenceEngine):
 
     def _held(self, state: Array, layer: NeuronLayer) -> Array:
         return state
+
+    def _in_potential_units(self, current: Array, layer: NeuronLayer) -> Array:
+        return current
 
     def _value_of(self, potential: Array, layer: NeuronLayer) -> Array:
         return potential

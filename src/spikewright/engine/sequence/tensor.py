@@ -24,7 +24,7 @@ class TensorSequences(ReferenceEngine):
     spike_value = SPIKE_VALUE
 
     def __init__(self, circuit: SequenceCircuit, device: str = "cpu") -> None:
-        super().__init__(circuit)
+        super().__init__(circuit, circuit)
         self._device = checked_device(device)
         self._weights = {each: exact(each.kernel.weight, self._device) for each in circuit.connections}
 
@@ -63,6 +63,10 @@ class TensorSequences(ReferenceEngine):
     def _held(self, state: Tensor, layer: NeuronLayer) -> Tensor:
         limit = STATE_LIMIT if layer.fires else INTEGRATOR_LIMIT
         return state.clip(-limit, limit)
+
+    def _in_potential_units(self, current: Tensor, layer: NeuronLayer) -> Tensor:
+        shift = self._array(layer.current_shift)
+        return (current + 2**shift // 2) >> shift
 
     def _value_of(self, potential: Tensor, layer: NeuronLayer) -> Tensor:
         return (potential >> layer.shift).clip(-VALUE_LIMIT, VALUE_LIMIT)
