@@ -37,6 +37,20 @@ def test_each_crossing_of_a_level_is_one_spike():
     assert np.flatnonzero(frame).tolist() == [24, 60, 61, 84, 85, 86]
 
 
+def test_a_32_bit_converters_offset_changes_no_crossing():
+    counts = np.rint(1e6 * np.sin(np.arange(2000) / 9))
+    plain, raised = (LevelCrossingEncoder(FS).push(counts + offset) for offset in (0, 2**31))
+    assert plain.any()
+    assert np.array_equal(raised, plain)
+
+
+def test_a_flushed_listener_takes_no_more():
+    listener = SpikeListener(FS)
+    listener.flush()
+    with pytest.raises(sw.SpikewrightError, match="ended"):
+        listener.push(0.0)
+
+
 @pytest.mark.parametrize("fs", [100, 128, 257.3, 360, 8000])
 def test_the_spikes_add_up_to_the_signal_at_any_rate(fs):
     crossings = LevelCrossingEncoder(fs, 0.05).push(np.sin(2 * np.pi * np.arange(round(4 * fs)) / fs))

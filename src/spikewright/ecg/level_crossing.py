@@ -15,6 +15,8 @@ MOST_CROSSINGS = 12
 LEVELS_A_PEAK = 20
 
 _FRACTION_BITS, _LARGEST_SAMPLE = 20, 2.0**25  # These keep the sums below within 63 bits.
+_LARGEST_OFFSET = 2.0**41  # The limit above holds for a sample's distance from the first, which may be this large.
+_LARGEST_HELD = int(2 * _LARGEST_SAMPLE) << _FRACTION_BITS
 _MOST_BEHIND = 4 * MOST_CROSSINGS  # levels; the rest of a larger jump is dropped
 _PEAK_REACH = 3  # ticks
 _BLOCK_TICKS, _BLOCKS = 2 * TICK_RATE, 15
@@ -88,10 +90,10 @@ def _encode(states: np.ndarray, samples: np.ndarray, crossings: np.ndarray) -> i
     state, count = states[0], 0
     for sample in samples:
         if np.isfinite(sample):
-            whole = np.int64(np.rint(min(max(sample, -_LARGEST_SAMPLE), _LARGEST_SAMPLE) * 2**_FRACTION_BITS))
+            whole = np.int64(np.rint(min(max(sample, -_LARGEST_OFFSET), _LARGEST_OFFSET) * 2**_FRACTION_BITS))
             if not state.has_begun:
                 state.has_begun, state.offset = 1, whole
-            state.held = whole - state.offset
+            state.held = min(max(whole - state.offset, -_LARGEST_HELD), _LARGEST_HELD)
         left = state.sample_length
         while left:
             part = min(left, state.tick_length - state.filled)

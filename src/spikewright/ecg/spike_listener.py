@@ -65,13 +65,17 @@ class SpikeListener:
         self._live = self.model.start()
         self._waiting = np.zeros(0, np.int8)  # the ticks of a step that is not yet whole
         self._outputs = np.zeros((0, len(CLASSES)), np.float32)  # of the latest steps
+        self._has_ended = False
 
     def push(self, samples: Any) -> None:
         """Take one sample or many. NaN marks a missing one."""
+        if self._has_ended:  # Its silence would shift all later beats.
+            raise SpikewrightError("flush() ended this recording; make a new SpikeListener for the next")
         self._hear(self._encoder.push(samples), self._outputs[-_REMEMBERED_STEPS:])
 
     def flush(self) -> None:
         """End the recording with enough silence that its last beats can be read."""
+        self._has_ended = True
         self._hear(closing_silence(), self._outputs)
 
     def _hear(self, crossings: np.ndarray, earlier_outputs: np.ndarray) -> None:
