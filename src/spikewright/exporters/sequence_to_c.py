@@ -97,7 +97,7 @@ def _layer(layer: NeuronLayer, sources: dict[str, _Source], tables: Tables) -> d
     }
 
 
-def _weights(connection: Connection, layer: str, number: int, tables: Tables) -> dict[str, str | None]:
+def _weights(connection: Connection, layer: str, number: int, tables: Tables) -> dict[str, Array | None]:
     """The names of its tables. Narrow weights are multiples of a power of two in each channel, which is stored once."""
     kernel = connection.kernel
     bits = np.bitwise_or.reduce(np.abs(kernel.weight), axis=(1, 2, 3))
