@@ -46,8 +46,8 @@ def test_a_long_recording_gets_a_timeline_without_torch(tmp_path):
     np.save(tmp_path / "long.npy", events)
     done = python("-X", "importtime", "-m", "spikewright", "events", "classify", tmp_path / "long.npy", "--json")
     timeline = [(round(line["time_s"] % 1e6, 2), line["label"] is not None) for line in lines(done)]
-    assert timeline == [(0.1, True), (0.2, True), (0.3, True), (0.4, False), (0, False), (0.1, True), (0.15, True)]
-    assert "640x480 pixels are shrunk by 5.33" in done.stderr
+    assert timeline == [(0.1, True), (0.2, True), (0.3, True), (0.4, False), (0, True), (0.1, True), (0.15, True)]
+    assert {line["label"] for line in lines(done) if not line["boxes"]} == {"background", None}
     assert " torch\n" not in done.stderr
 
 

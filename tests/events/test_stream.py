@@ -195,8 +195,8 @@ def test_a_large_sensor_is_shrunk_and_thinned_and_a_region_is_cut_out():
     assert np.array_equal(after_each(stream, events, [4000]), recomputed(model, [seen], 10**7))
     assert (stream.counts.outside, stream.counts.kept) == (4000 - len(inside), len(seen))
 
-    whole = Stream("ncars", sensor=(1280, 720))
-    whole.push(make_events([0], [1279], [719], [1]))
+    whole = Stream("ncars", sensor=(1280, 720), finds=False)
+    whole.push(make_events([0] * 115, [1279] * 114 + [1268], [719] * 115, [1] * 115))
     assert (whole.keep_every, whole.counts.kept) == (114, 1)
 
 

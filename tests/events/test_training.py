@@ -5,7 +5,7 @@ from torch import nn
 
 import spikewright as sw
 from spikewright.events.arrays import make_events
-from spikewright.events.dataset import find_dataset
+from spikewright.events.dataset import Dataset, find_dataset
 from spikewright.events.evaluation import evaluate_events
 from spikewright.events.learn import dataset_of
 from spikewright.events.presets import EventRecipe
@@ -48,6 +48,22 @@ def test_the_default_preset_learns_order():
     pairs = [spots(index % 2) for index in range(84)]
     model = sw.events.train(pairs[:64], epochs=12, validation=0)
     assert evaluate_events(model, dataset_of(pairs[64:]).train).confusion.accuracy == 1
+
+
+def test_training_goes_on_from_a_model_of_the_same_classes(data):
+    recordings = find_dataset(data / "nmnist").test[::3]
+    model = train_events(Dataset(recordings, [], True), EventRecipe(epochs=1, validation=0, start_from="nmnist"))
+    before = sw.load("nmnist").network
+    assert model.network.rule == before.rule
+    assert not np.array_equal(model.network.detector.head.bias, before.detector.head.bias)
+    assert evaluate_events(model, recordings).confusion.accuracy > 0.85
+    for settings, message in (
+        ({"start_from": "ncars"}, "in the classes background, cars"),
+        ({"start_from": "ncars-paper"}, "no detector"),
+        ({"start_from": "nmnist", "radius": 2}, "sets radius"),
+    ):
+        with pytest.raises(sw.SpikewrightError, match=message):
+            train_events(Dataset(recordings, [], True), EventRecipe(**settings))
 
 
 def test_101_classes_on_a_240_by_180_sensor_train_and_stream(tmp_path):

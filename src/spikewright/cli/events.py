@@ -203,6 +203,9 @@ def train(
         str | None, Option(help="The class that holds no object.  [default: one whose name says so]")
     ] = None,
     noise_filter: Annotated[bool, Option(help="Drop bursts, hot pixels and background activity.")] = True,
+    start_from: Annotated[
+        str | None, Option(metavar="MODEL", help="Train this model further; it sets the network and the graph.")
+    ] = None,
     seed: int = 0,
     device: Device = "cpu",
     as_json: AsJson = False,
@@ -215,9 +218,8 @@ def train(
 
     path = checked_output(model, "events.safetensors")
     named = tuple(re.findall(r"[^\s,]+", symmetries.lower()))
-    recipe = EventRecipe(
-        preset, epochs, timesteps, keep_every, radius, regions, named, validation, seed, background, noise_filter
-    )
+    sizes = epochs, timesteps, keep_every, radius, regions
+    recipe = EventRecipe(preset, *sizes, named, validation, seed, background, noise_filter, start_from)
     dataset, checkpoint = find_dataset(folder), checkpoint_beside(path)
     network = train_events(dataset, recipe, checkpoint, device)
     save_trained(network, path, checkpoint)

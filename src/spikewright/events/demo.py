@@ -11,7 +11,7 @@ from spikewright.events.simulate import from_image
 from spikewright.events.stream import Stream
 
 _OVERSAMPLING = 4
-_INK, _CONTRAST = 64, 0.45
+_INK = 64
 
 
 def draw_digit(digit: str, size: tuple[int, int]) -> np.ndarray:
@@ -26,7 +26,7 @@ def run_demo() -> dict[str, Any]:
     stream = Stream("nmnist")
     digits, labels, seconds, events, operations = stream.model.class_names, [], 0.0, 0, Operations()
     for digit in digits:
-        clip = from_image(draw_digit(digit, (stream.sensor[0], stream.sensor[1])), contrast=_CONTRAST)
+        clip = from_image(draw_digit(digit, (stream.sensor[0], stream.sensor[1])))
         stream.reset()
         start = perf_counter()
         for index in range(len(clip)):

@@ -8,7 +8,7 @@ import numpy as np
 from PIL import Image, ImageDraw, ImageFilter
 
 from spikewright.events.augment import merged, noise, taken
-from spikewright.events.simulate import from_frames
+from spikewright.events.simulate import from_levels
 from spikewright.network.event_graph import LARGEST_SENSOR
 
 _OVERSAMPLING, _FRAMES = 2, 8
@@ -23,13 +23,16 @@ def distractor(sizes: tuple[int, int], duration: int, typical_events: int, rng: 
     side = min(log_uniform(0.8 * sizes[0], 1.3 * sizes[1], rng), LARGEST_SENSOR)
     size = np.maximum(side * rng.permutation([1, rng.uniform(0.6, 1)]), 8).astype(int)
     picture = _drawing(size * _OVERSAMPLING, rng)
-    frames = _moving(picture, rng)
+    levels = np.log(np.array(_moving(picture, rng)) / 255 + 0.05)
     # The contrast threshold is set to give about this many events, within what cameras offer.
-    change = np.abs(np.diff(np.log(np.array(frames) / 255 + 0.05), axis=0)).sum()
-    wanted = typical_events * log_uniform(0.3, 4, rng)
+    change = np.abs(np.diff(levels, axis=0)).sum()
+    wanted = typical_events * log_uniform(0.15, 4, rng)
     span = duration * (1 if rng.random() < 0.8 else log_uniform(0.08, 1, rng))
-    events = from_frames(frames, min(_FRAMES * 1e6 / span, 1e6), float(np.clip(change / wanted / 1.5, 0.04, 0.7)))
-    # Real pixels differ in their gain and their latency, and may be deaf to one polarity.
+    # Real pixels differ in their threshold, and in how near it they start. That makes faint, slow edges grainy.
+    thresholds = np.clip(change / wanted / 1.3, 0.04, 1.5) * rng.lognormal(0, rng.uniform(0, 0.3), levels.shape[1:])
+    charge = rng.uniform(-1, 1, levels.shape[1:]) * (rng.random() < 0.85)
+    events = from_levels(iter(levels / thresholds), min(_FRAMES * 1e6 / span, 1e6), charge)
+    # They also miss events, more so of one polarity, and send them late.
     gains = (
         rng.uniform(rng.uniform(0.2, 1), 1, (2, size[1], size[0])) * rng.permutation([1, rng.beta(3, 1)])[:, None, None]
     )
@@ -64,7 +67,7 @@ def _drawing(size: np.ndarray, rng: np.random.Generator) -> Image.Image:
         else:
             corners = centre + reach * rng.uniform(-1.3, 1.3, (rng.integers(3, 7), 2))
             pen.polygon(corners.ravel().tolist(), fill, grey)
-    return picture.filter(ImageFilter.GaussianBlur(log_uniform(0.3, 3.5, rng)))
+    return picture.filter(ImageFilter.GaussianBlur(log_uniform(0.3, 5, rng)))
 
 
 def _stroke(rng: np.random.Generator) -> np.ndarray:
@@ -76,8 +79,8 @@ def _stroke(rng: np.random.Generator) -> np.ndarray:
 def _moving(picture: Image.Image, rng: np.random.Generator) -> list[np.ndarray]:
     """Frames of the picture as it drifts, turns and nears, on a straight path or one that bends."""
     centre, travel = np.array(picture.size) / 2, _OVERSAMPLING * log_uniform(0.7, max(picture.size) / 6, rng)
-    heading = rng.integers(4) * np.pi / 2 + rng.normal(0, rng.choice([0.1, 2]))
-    headings = heading + np.linspace(0, rng.choice([0, 0, 1, 4]) * rng.normal(), _FRAMES + 1)
+    heading = rng.choice([0, 0, 1, 2, 2, 3]) * np.pi / 2 + rng.normal(0, rng.choice([0.1, 2]))
+    headings = heading + np.linspace(0, rng.choice([0, 0, 0, 1, 4]) * rng.normal(), _FRAMES + 1)
     path = np.cumsum([np.cos(headings), np.sin(headings)], axis=1).T * travel / _FRAMES
     spin, ground = complex(*rng.normal(0, 0.06, 2)) * (rng.random() < 0.5), picture.getpixel((0, 0))
     frames = []

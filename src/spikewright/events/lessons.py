@@ -12,11 +12,11 @@ from spikewright.events.presets import Survey
 from spikewright.network.event_graph import LARGEST_SENSOR, MOST_NODES, GraphRule
 from spikewright.training.trainable_graph import Architecture
 
-_NONE_SHARE = 0.25  # clips of no class, for each recording
+_NONE_SHARE = 0.35  # clips of no class, for each recording
 _SCENE_SHARE, _MOST_IN_A_SCENE = 0.4, 5
 _PATCH_CHANCE, _NOISE_CHANCE, _ROAMING_CHANCE = 0.2, 0.22, 0.3
 _MOST_NOISE = 9e-6  # events a pixel and microsecond: 9 Hz
-_MOST_DISTRACTORS = 3000
+_MOST_DISTRACTORS = 6000
 _MOST_CACHED = 1 << 30  # bytes of recordings
 
 
@@ -110,9 +110,9 @@ class Lessons:
         look like another class, that class's own recordings far outnumber it.
         """
         kind, none = rng.random(), self._one_hot[self._none]
-        if kind < 0.2:
+        if kind < 0.14:
             return replace(turned(real, rng.choice([-1, 1]) * rng.uniform(0.9, 2.2)), target=none)
-        if kind < 0.28:
+        if kind < 0.2:
             box = np.r_[0, 0, np.minimum(self._area, self._sizes[1] * rng.uniform(0.5, 1.5, 2) + 1)]
             density = min(log_uniform(0.05, 10, rng), 3 * self._typical_events / box[2:].prod())
             return Clip(noise(box, density, self._rule.window - 1, rng), box, none)

@@ -36,6 +36,7 @@ class EventRecipe:
     seed: int = 0
     background: str | None = None
     noise_filter: bool = True
+    start_from: str | None = None
 
     def __post_init__(self) -> None:
         require_choice("preset", self.preset, ("default", "paper"))

@@ -58,8 +58,13 @@ def from_frames(frames: Iterable[np.ndarray], fps: float, contrast: float = 0.3)
             f"contrast must be 0.01 to 10 and the frame rate up to a million, not {contrast} and {fps}"
         )
     levels = (np.log(brightness(frame).astype(np.float64) + _DARK_LEVEL) / contrast for frame in frames)
+    return from_levels(levels, fps)
+
+
+def from_levels(levels: Iterator[np.ndarray], fps: float, charge: np.ndarray | float = 0.0) -> np.ndarray:
+    """From log brightness in thresholds. `charge`, from -1 to 1, is how far each pixel starts from its last event."""
     before = next(levels, np.zeros((0, 0)))
-    reference, parts, total = before.copy(), [], 0
+    reference, parts, total = before - charge, [], 0
     for index, after in enumerate(levels):
         if after.shape != before.shape:
             raise SpikewrightError(f"frame {index + 1} has the shape {after.shape}, unlike the first's {before.shape}")

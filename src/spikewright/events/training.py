@@ -19,9 +19,11 @@ from spikewright.events import paper_preset
 from spikewright.events.dataset import Dataset, Labelled, hold_out, spread
 from spikewright.events.lessons import Lesson, Lessons
 from spikewright.events.paper_preset import Resampling
-from spikewright.events.presets import Designer, EventRecipe, design, survey
+from spikewright.events.presets import Designer, EventRecipe, Survey, design, survey
 from spikewright.models.events import EventModel
+from spikewright.models.loading import load_as
 from spikewright.network.batches import spans
+from spikewright.network.graph_network import GraphNetwork
 from spikewright.runtime.ranks import own_share
 from spikewright.training.detection_loss import detection_loss, with_none
 from spikewright.training.loop import Schedule, Task, seeded, train
@@ -76,6 +78,22 @@ def _lesson_loss(model: TrainableGraphNetwork, lesson: Lesson) -> Tensor:
     return loss + _SPIKE_PENALTY * model.spike_cost
 
 
+def _starting_network(recipe: EventRecipe, data: Survey) -> GraphNetwork:
+    model = load_as(EventModel, str(recipe.start_from))
+    network, (width, height) = model.network, (model.network.rule.width, model.network.rule.height)
+    fixed = ("preset", "timesteps", "keep_every", "radius", "regions", "background", "noise_filter")
+    if given := [name for name in fixed if getattr(recipe, name) != getattr(EventRecipe, name)]:
+        raise SpikewrightError(f"the model to start from sets {' and '.join(given)}: leave that out")
+    if network.detector is None:
+        raise SpikewrightError(f"{recipe.start_from} has no detector to train further: fine-tune it, or start afresh")
+    if model.class_names != data.class_names or data.width > width or data.height > height:
+        raise SpikewrightError(
+            f"{recipe.start_from} needs recordings of up to {width}x{height} pixels in the classes "
+            f"{', '.join(model.class_names)}; these reach {data.width}x{data.height}, in {', '.join(data.class_names)}"
+        )
+    return network
+
+
 def train_events(
     dataset: Dataset, recipe: EventRecipe | None = None, checkpoint: Path | None = None, device: str = "cpu"
 ) -> EventModel:
@@ -91,9 +109,12 @@ def train_and_convert(
         raise SpikewrightError(f"training needs at least two classes, and found {list(dataset.class_names)}")
     fitted, validation = hold_out(dataset.train, recipe.validation)
     data = survey(dataset.train)
-    rule, architecture = designer(recipe, data)
     with seeded(recipe.seed):
-        model = TrainableGraphNetwork(rule, architecture, len(dataset.class_names))
+        if recipe.start_from is None:
+            model = TrainableGraphNetwork(*designer(recipe, data), len(dataset.class_names))
+        else:
+            model = TrainableGraphNetwork.resuming(_starting_network(recipe, data))
+    rule, architecture, is_resumed = model.rule, model.architecture, model.through_spikes
     is_paper, loader = recipe.preset == "paper", _Loader(model, dataset.class_names)
     has_rates = architecture.activation == "rate"
     epochs = recipe.epochs or (paper_preset.EPOCHS if is_paper else int(np.clip(600_000 // len(fitted), 20, 150)))
@@ -101,7 +122,7 @@ def train_and_convert(
     lessons = Lessons(rule, architecture, data, recipe.symmetries, len(fitted))
 
     def batches(epoch: int, rng: np.random.Generator) -> Iterator[tuple[Graphs, Tensor] | Lesson]:
-        model.through_spikes = has_rates and epoch > max(epochs * (1 - _SHARE_THROUGH_SPIKES), 1)
+        model.through_spikes = is_resumed or (has_rates and epoch > max(epochs * (1 - _SHARE_THROUGH_SPIKES), 1))
         order = rng.permutation(len(fitted))
         groups = ([fitted[index] for index in own_share(order[rows])] for rows in spans(len(order), _BATCH))
         if is_paper:
@@ -125,8 +146,10 @@ def train_and_convert(
         schedule = Milestones(paper_preset.LEARNING_RATE, epochs, paper_preset.MILESTONES)
         optimizer = adam_with_centralisation(model, paper_preset.L2)
     else:
-        schedule = Trapezoid(_LEARNING_RATE, epochs, rise=min(_RISING_BATCHES * _BATCH / len(fitted), epochs / 10))
-        optimizer = MuonAndAdam(model, model.hidden_kernels(), _DECAY)
+        # A resumed network's batch norm is frozen, so nothing would make up for decayed weights.
+        rate, decay = (_LEARNING_RATE / 3, 0.0) if is_resumed else (_LEARNING_RATE, _DECAY)
+        schedule = Trapezoid(rate, epochs, rise=min(_RISING_BATCHES * _BATCH / len(fitted), epochs / 10))
+        optimizer = MuonAndAdam(model, model.hidden_kernels(), decay)
     task = Task(batches, -(-len(fitted) // _BATCH), loss, accuracy, str(recipe), dataset.train)
     with announcing_compilation("the graph convolution"):
         train(model, optimizer, schedule, task, seed=recipe.seed, checkpoint=checkpoint, device=device)

@@ -17,6 +17,8 @@ from spikewright.network.graph_network import BOX_OUTPUTS, GraphDetector
 
 # A row for a vote or a proposal. A vote's row goes on with the logits.
 LEFT, TOP, RIGHT, BOTTOM, QUALITY, SCORE, LABEL, FIELDS = range(8)
+NONE_ODDS = 3.0
+"""How much likelier "none of these" is taken to be than in training: most of a scene holds no object."""
 _LEAST_VOTE = 0.1
 _AGREEING = 0.5  # the overlap of two boxes, over their union, from which they are votes for one object
 _COVERED = 0.6  # the share of the smaller of two boxes in the other, from which only one is kept
@@ -35,7 +37,10 @@ class Head(NamedTuple):
         head = detector.head
         weights = np.ascontiguousarray(np.pad(head.table[0, 0], [(0, 0), (0, -len(head.bias) % BLOCK)]))
         background = plan.NO_CLASS if head.background is None else head.background
-        return Head(weights, head.unit.astype(float) / timesteps, head.bias.astype(float), background)
+        outputs = np.arange(len(head.bias))
+        is_object = (outputs < len(outputs) - BOX_OUTPUTS) & (outputs != background)
+        biases = head.bias - np.log(NONE_ODDS) * is_object
+        return Head(weights, head.unit.astype(float) / timesteps, biases, background)
 
 
 @inlined
