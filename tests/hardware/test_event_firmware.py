@@ -1,5 +1,6 @@
 """Event models as C, against the Python stream."""
 
+import os
 import subprocess
 from dataclasses import replace
 from pathlib import Path
@@ -187,3 +188,14 @@ def test_a_cortex_m4_gives_the_same_logits_within_the_stated_flash_and_ram(prese
     assert board.static_ram == made.ram_bytes
     assert board.stack <= made.stack_bytes
     assert not {"malloc", "calloc"} & {*board.undefined}
+
+
+def test_ncars_fits_in_256_kb_and_is_exact_on_the_busiest_test_recordings(data, tmp_path):
+    stream, files = sw.events.Stream("ncars"), sorted((data / "ncars").glob("*test*/*/*.dat"), key=os.path.getsize)
+    firmware = exported(tmp_path, stream)
+    assert firmware.export.ram_bytes + firmware.export.stack_bytes <= 256_000
+    example = build_natively(tmp_path, ["-O1"])
+    for path in files[-3:]:
+        stream.reset()
+        assert_same_timeline(example, stream, sw.events.read(path), every=10_000)
+        assert stream.counts.kept > firmware.most_nodes
