@@ -1,4 +1,4 @@
-"""Every timing of docs/performance.md, in about ten minutes. Run it on a quiet machine."""
+"""Every timing of docs/performance.md, in about a quarter of an hour. Run it on a quiet machine."""
 
 import argparse
 import os
@@ -21,9 +21,15 @@ for script, *options in (
     ("codes", data, "--only", "speed"),
     ("shapes",),
     ("sequences", data),
+    ("sequences", data),
+    ("sequences", data, "--endure", "100000000"),
+    ("training_in_time",),
     ("events", data / "ncars"),
+    ("event_scenes", "speed", data / "ncars"),
     ("events", data / "ncars", "--endurance", "100000000"),
     ("monitor", data / "mitdb"),
+    ("monitor_learning", data),
+    ("heartbeat_spikes", data / "mitdb"),
     ("monitor_folds", data),
     ("readers", data / "event-files"),
 ):

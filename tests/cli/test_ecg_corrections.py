@@ -43,13 +43,13 @@ def edited(rows, path, separator=","):
 
 def test_an_edited_table_teaches_as_the_monitor_does_and_the_learning_is_kept(recording, untaught, tmp_path):
     table, common = edited(untaught, tmp_path / "edited.csv", ";"), ("ecg", "classify", recording, "--fs", FS)
-    done = spikewright(
-        *common, "--corrections", table, "--save-learning", "out/anna.st", "--out", "out", "--json", cwd=tmp_path
-    )
     monitor = sw.ecg.Monitor(FS)
     mistakes = [beat for beat in monitor.push(np.load(recording)) if beat.label == "V" and beat.sample < LESSON]
     for beat in mistakes:
-        monitor.teach(beat.sample, "F")
+        monitor.teach(beat.sample, "F")  # This compiles too, which leaves the command nothing to announce.
+    done = spikewright(
+        *common, "--corrections", table, "--save-learning", "out/anna.st", "--out", "out", "--json", cwd=tmp_path
+    )
     assert (done.returncode, done.stderr, json.loads(done.stdout)["corrections"]) == (0, "", len(mistakes))
     saved = sw.ecg.Learning.load(tmp_path / "out/anna.st", monitor.model)
     np.testing.assert_array_equal(saved.weights, monitor.learning.weights)
