@@ -59,17 +59,27 @@ def test_the_example_checks_its_vectors(example):
     assert count > 40
 
 
-@pytest.mark.parametrize(("start", "form"), [("", "{}\n"), ("\ufeffECG\r\n\r\n", ' "{}"\r\n')])
+@pytest.mark.parametrize(
+    ("start", "form"), [("", "{}\n"), ("\ufeffECG\r\n\r\n", ' "{}"\r\n'), ("\n# lead\n", "{}.0\n")]
+)
 def test_the_example_prints_the_beats(example, ecg, start, form):
     signal = ecg[:9000].copy()
     signal[4000:4200] = np.nan
     expected = in_python(signal, 360)
-    done = example(start + "".join(form.format(f"{each:.0f}") for each in signal))
+    done = example(start + "".join(form.format(f"{each:.0f}") for each in signal).replace("nan.0", ""))
     assert done.stdout.decode() == "".join(f"{beat.sample} {beat.label}\n" for beat in expected.beats) != ""
     assert "unreadable gap from {} to {}\n".format(*expected.unreadable[0]) in done.stderr.decode()
 
 
-@pytest.mark.parametrize("line", ["0.25", "1,2", "lost", "4294967296", "1" + " " * 300 + "2"])
+def test_the_example_takes_neither_a_rail_nor_empty_lines_at_the_end_for_a_gap(example, ecg):
+    signal = (ecg[:9000] - 1024) * 2**16
+    signal[4000:5000] = -(2**31)
+    expected = ["unreadable {2} from {0} to {1}".format(*span) for span in in_python(signal, 360).unreadable]
+    done = example("".join(f"{each:.0f}\n" for each in signal) + "\n" * 400)
+    assert re.findall("unreadable .*", done.stderr.decode()) == expected != []
+
+
+@pytest.mark.parametrize("line", ["0.25", "2.05", "1,2", "lost", "4294967296", "1" + " " * 300 + "2"])
 def test_the_example_names_a_line_that_is_no_sample(example, line):
     done = example(f"1\n{line}\n3\n")
     assert (done.returncode, done.stdout) == (1, b"")
