@@ -1,3 +1,5 @@
+import re
+import shlex
 from dataclasses import replace
 
 import pytest
@@ -21,10 +23,12 @@ def test_it_builds_with_make_here_and_for_a_cortex_m4(tmp_path):
     write_folder(tmp_path, TINY)
     run("make", cwd=tmp_path)
     assert run("./example", cwd=tmp_path, stdin="21") == "42\n"
-    run("make", "clean", cwd=tmp_path)
     run(CORTEX_M4[0], "--version", cwd=tmp_path)
-    run("make", "library", f"CC={' '.join(CORTEX_M4)}", "AR=arm-none-eabi-ar", cwd=tmp_path)
-    assert "T twice" in run("arm-none-eabi-nm", "libtiny.a", cwd=tmp_path)
+    (advised,) = re.findall("make .*CC=.*", (tmp_path / "Makefile").read_text())
+    run(*shlex.split(advised), cwd=tmp_path)
+    assert "VFP registers" in run("arm-none-eabi-readelf", "-A", "libtiny.a", cwd=tmp_path)
+    run("make", "clean", cwd=tmp_path)
+    assert not list(tmp_path.glob("*.[ao]"))
 
 
 @pytest.mark.parametrize("is_alone", [True, False])
