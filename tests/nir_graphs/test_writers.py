@@ -1,6 +1,7 @@
 """Exports of other frameworks' default neurons, beside their own outputs. `benchmarks/record_nir.py` records them."""
 
 import warnings
+from itertools import pairwise
 from pathlib import Path
 
 import nir
@@ -74,3 +75,52 @@ def test_narrow_weights_keep_the_bursts(name):
     network = sw.load(RECORDED / f"{name}.nir", dt=STEPS[writer], written_by=writer, weight_bits=8)
     counts = network.run_sequence(X.reshape(*X.shape[:2], *network.input_shape)).logits
     assert np.abs(counts - OUTPUTS[name].sum(1)).sum() < 0.03 * counts.sum()
+
+
+def traced(*nodes, batch=(1,)):
+    """A chain of three neurons a layer, in the form that NIRTorch writes."""
+    named = {"input": nir.Input(np.array([*batch, 3]))} | {str(index): node for index, node in enumerate(nodes)}
+    named["output"] = nir.Output(np.array([*batch, 3]))
+    return nir.NIRGraph(named, list(pairwise(named)), type_check=False)
+
+
+ONES = np.ones(3, np.float32)
+COPY = nir.Affine(np.eye(3, dtype=np.float32), 0 * ONES)
+
+
+@pytest.mark.parametrize(
+    ("dt", "exporters_dt", "tau"), [(1e-4, 1e-3, 1e-2), (2e-3, 1e-3, 1e-2), (1e-4, 1e-4, 5e-2), (1, 1e-3, 5)]
+)
+def test_norses_exporter_may_have_another_step_than_the_cells(dt, exporters_dt, tau):
+    with pytest.warns(UserWarning, match=f"taken as exported with dt={exporters_dt:g},"):
+        network = sw.load(traced(COPY, nir.LI(exporters_dt * tau * ONES, ONES, 0 * ONES)), dt=dt)
+    assert network.start().step(ONES) == pytest.approx(dt / tau * ONES, rel=1e-2)
+
+
+def test_sinabs_may_learn_a_time_constant_below_a_step():
+    taus = np.array([0.5, 4, 9], np.float32)
+    network = sw.load(traced(COPY, nir.LI(taus, ONES, 0 * ONES), batch=()), dt=1)
+    assert network.run_sequence([[ONES, 0 * ONES]]).outputs[0, 1] == pytest.approx(np.exp(-1 / taus), abs=1e-3)
+
+
+def test_sinabs_sends_dozens_of_spikes_at_once():
+    with pytest.warns(UserWarning, match="reset 'hard'.*min_v_mem.*IAFCell"):
+        network = sw.load(traced(COPY, nir.IF(ONES, ONES), batch=()), dt=1)
+    assert network.start().step([20.5, 41.5, 3.5]).tolist() == [20, 41, 3]
+
+
+def test_numbered_nodes_in_float32_may_be_made_by_hand():
+    leaky = nir.CubaLIF(5e-3 * ONES, 1e-2 * ONES, ONES, 0 * ONES, ONES)
+    for nodes in (COPY, leaky), (nir.Linear(COPY.weight), nir.IF(ONES, ONES)):
+        assert sw.load(traced(*nodes, batch=()), dt=1e-3).provenance["written_by"] == "nir"
+
+
+def test_the_warning_names_the_reset_that_matches_snntorchs_reset_to_zero():
+    with pytest.warns(UserWarning, match="give the reset 'refractory'"):
+        sw.load(RECORDED / "snntorch-zero.nir", dt=1e-4)
+
+
+def test_a_module_that_the_exporter_left_out_is_named():
+    (graph := traced(COPY, COPY)).nodes["1"] = None
+    with pytest.raises(sw.SpikewrightError, match="node '1' is None"):
+        sw.load(graph, dt=1e-3)

@@ -31,7 +31,7 @@ def load(
             more step, as snnTorch's delayed reset to zero does. By default, the writer's.
         written_by: Whose neurons they are: "snntorch", "norse", "sinabs", "rockpool" or "spikingjelly"; or "nir" for
             NIR's own equations. By default, told from the graph.
-        spikes_a_step: The most that a neuron sends at once. By default 15 for Sinabs and Rockpool, and else 1.
+        spikes_a_step: The most that a neuron sends at once. By default 63 for Sinabs and Rockpool, and else 1.
         floor: The lowest potential, as Sinabs's `min_v_mem`.
         weight_bits: Narrows the weights to this width.
     """

@@ -86,6 +86,9 @@ def graph_of(node: Any) -> NirGraph:
         shapes = [each for each in (own.pop("input_type", None) or {}).values() if each is not None]
         if shapes and type(node).__name__ in ("Input", "Flatten"):
             own["shape" if type(node).__name__ == "Input" else "input_type"] = shapes[0]
+        for name, each in own.get("nodes", {}).items():
+            if each is None:
+                raise SpikewrightError(f"its node {name!r} is None: the exporter has no NIR node for that module")
         nodes = {name: fields(each) for name, each in own.pop("nodes", {}).items()}
         return {name: _plain(value) for name, value in own.items()} | {"type": type(node).__name__, "nodes": nodes}
 

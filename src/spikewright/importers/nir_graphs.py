@@ -14,11 +14,12 @@ from spikewright.importers.nir_neurons import Reading, add_neurons, add_threshol
 from spikewright.importers.nir_writers import (
     FIRING,
     NEURONS,
+    NORSE_DT,
     WRITERS,
     dynamics,
     floor_of_converted_sinabs,
-    has_scaled_taus,
     likely_writer,
+    tau_scale,
 )
 from spikewright.network.float_network import INPUT
 from spikewright.network.layers import Add, Affine, Conv, Dense, Reshape, Shape, Slice, Window
@@ -37,7 +38,7 @@ class ImportedGraph:
     graph: SequenceGraph
     writer: str
     assumptions: list[str]  # sentences
-    doubt: str | None  # the guess, if any, that departs from NIR's equations and that the file cannot confirm
+    doubt: str | None  # the guesses, if any, that depart from NIR's equations and that the file cannot confirm
 
 
 def import_graph(
@@ -76,11 +77,19 @@ def import_graph(
     if spikes_a_step > 1 and (reading.reset != "soft" or writer == "snntorch"):
         raise SpikewrightError("several spikes a step need a soft reset that subtracts at once")
     graph = builder.build(reading)
-    if has_scaled_taus(nir, writer, dt):
-        builder.notes.append(f"Its time constants are taken as exported with dt={dt:g}, and so multiplied by that.")
-    habits, doubt = _habits(reading, bool(nir.named(*FIRING)), is_told=not stated), None
+    habits, doubts = _habits(reading, bool(nir.named(*FIRING)), is_told=not stated), []
     if not stated and reset is None and reading.reset == "soft" and nir.named(*FIRING):
-        doubt = f"{habits} NIR does not record the reset: if the network resets to zero, give the reset 'hard'."
+        to_zero = "refractory" if writer == "snntorch" else "hard"
+        doubts.append(f"NIR does not record the reset: if the network resets to zero, give the reset {to_zero!r}.")
+        if writer == "sinabs" and floor is None:
+            doubts.append("Nor does it record min_v_mem, which from_model sets to -1: give that as the floor.")
+        if writer == "sinabs" and not nir.named("LIF", "LI"):
+            doubts.append("Norse's IAFCell can be exported alike: give 'norse' as its writer.")
+    if (scale := tau_scale(nir, writer, dt)) != 1:
+        builder.notes.append(f"Its time constants are taken as exported with dt={scale:g}, and so multiplied by that.")
+        if not stated and not np.isclose(dt, NORSE_DT):
+            doubts += [builder.notes[-1], "If to_nir had another dt, export the network again with dt=1."]
+    doubt = " ".join([habits, *doubts]) if doubts else None
     return ImportedGraph(graph, writer, [habits] * (not is_own) + builder.notes, doubt)
 
 

@@ -14,6 +14,9 @@ from spikewright.importers.nir_files import NirGraph, Node
 FIRING = ("IF", "LIF", "CubaLIF")
 NEURONS = ("I", "LI", "CubaLI", *FIRING)
 _SNNTORCH_DT = 1e-4  # snnTorch has no unit of time, and its exporter always takes this step.
+NORSE_DT = 1e-3  # the default step of Norse's cells, and of its exporter
+_NORSE_TAUS = {"tau": 1e-2, "tau_mem": 1e-2, "tau_syn": 5e-3}  # its default time constants
+_NEVER_EXPORTED = ("Linear", "Scale", "Delay", "Threshold", "I", "CubaLI")  # by Norse or Sinabs
 
 
 @dataclass(frozen=True)
@@ -26,7 +29,8 @@ class Writer:
     spikes_a_step: int = 1
 
 
-_BURST = 15  # Sinabs and Rockpool have no limit. What is left over here is sent in the next steps.
+# Sinabs and Rockpool have no limit. What is left over here is sent in the next steps, and more would cost precision.
+_BURST = 63
 WRITERS = {
     "nir": Writer("NIR"),
     "snntorch": Writer("snnTorch", "soft"),
@@ -62,7 +66,7 @@ def dynamics(graph: NirGraph, node: Node, writer: str, dt: float) -> Dynamics:
     if writer == "rockpool":  # The current decays before it reaches the potential.
         kept = np.exp(-dt / (tau if tau_syn is None else tau_syn))
         return Dynamics(1.0 if node.kind == "LIF" else kept, -np.expm1(-dt / tau), 1 - kept * has_current)
-    step = dt**2 if has_scaled_taus(graph, writer, dt) else dt
+    step = dt * tau_scale(graph, writer, dt)
     leak, current_leak = _euler_leak(tau, step), 1.0 if tau_syn is None else _euler_leak(tau_syn, step)
     if writer == "norse":  # A spike adds its whole weight to the current.
         return Dynamics(leak * r, leak, current_leak, node["v_leak"])
@@ -70,9 +74,14 @@ def dynamics(graph: NirGraph, node: Node, writer: str, dt: float) -> Dynamics:
     return Dynamics(leak * r * current_leak * node.get("w_in", 1), leak, current_leak, start)
 
 
-def has_scaled_taus(graph: NirGraph, writer: str, dt: float) -> bool:
-    """Norse's exporter multiplies time constants by its `dt` argument, which shows unless that is set to one."""
-    return writer == "norse" and _shortest_tau(graph) < dt * (1 - 1e-6)
+def tau_scale(graph: NirGraph, writer: str, dt: float) -> float:
+    """Norse's exporter multiplies time constants by its own `dt` argument: one, the cells' step, or its default."""
+    if writer != "norse" or not (taus := _taus(graph)):
+        return 1.0
+    if all(np.allclose(values, _NORSE_TAUS[name] * NORSE_DT, 1e-5, 0) for name, values in taus):
+        return NORSE_DT
+    shortest = min(values.min() for _, values in taus)
+    return next((scale for scale in (1.0, dt, NORSE_DT) if shortest / scale >= dt * (1 - 1e-6)), dt)
 
 
 def _euler_leak(tau: np.ndarray, dt: float) -> np.ndarray:
@@ -88,9 +97,9 @@ def _tau(node: Node) -> np.ndarray:
     return node["tau_mem" if node.kind.startswith("Cuba") else "tau"]
 
 
-def _shortest_tau(graph: NirGraph) -> float:
-    names = ("tau", "tau_mem", "tau_syn")
-    return min(float(node.get(name, np.inf).min()) for node in graph.nodes.values() for name in names)
+def _taus(graph: NirGraph) -> list[tuple[str, np.ndarray]]:
+    """Every field of time constants, with its name."""
+    return [(name, node[name].ravel()) for node in graph.nodes.values() for name in _NORSE_TAUS if name in node.fields]
 
 
 def likely_writer(graph: NirGraph, dt: float, has_extra_axes: bool) -> str:
@@ -113,8 +122,13 @@ def likely_writer(graph: NirGraph, dt: float, has_extra_axes: bool) -> str:
         return "rockpool"
     if not all((node["r"] == 1).all() and (node.get("w_in", 1) == 1).all() for node in neurons.values()):
         return "nir"
-    if (tau := _shortest_tau(graph)) < np.inf:
-        return "sinabs" if tau >= 1 and not graph.named("CubaLIF", "CubaLI") else "norse"
+    if not graph.holds_tensors and graph.named(*_NEVER_EXPORTED):
+        return "nir"
+    if taus := _taus(graph):
+        # Sinabs counts in steps. Training may take a few of its time constants below one.
+        if np.median(np.concatenate([values for _, values in taus])) >= 1 and not graph.named("CubaLIF", "CubaLI"):
+            return "sinabs"
+        return "norse" if graph.holds_tensors or has_extra_axes else "nir"
     # Only IF nodes: Sinabs gives each neuron a threshold, and leaves the batch out of the input's shape.
     has_batch_of_one = has_extra_axes and graph.nodes["input"]["shape"][0] == 1
     return "norse" if has_batch_of_one or has_lone_numbers else "sinabs"
