@@ -164,6 +164,6 @@ if __name__ == "__main__":
             alone(model, pick, given.count, rng, sensor, zoom, is_faint=given.faint)
     elif given.task == "noise":
         alone(model, pick, given.count, rng, None, hertz=5)
-        alone(model, pick, given.count // 4, rng, VGA, hertz=5)
+        alone(model, pick, given.count // 10, rng, VGA, hertz=5)
     else:
         speed(model, pick, rng)
