@@ -1,4 +1,4 @@
-"""Heartbeat classification. Training is in `spikewright.ecg.training.thesis`, which imports torch."""
+"""Monitoring raw ECGs, and classifying heartbeats. The command `spikewright ecg train` trains the networks."""
 
 from spikewright.ecg.aami import aami_metrics
 from spikewright.ecg.beats import CLASSES, cut_beats, cut_centred_beats

@@ -25,10 +25,19 @@ _MOST_IN_A_CLIP = 1 << 23
 
 @dataclass(frozen=True)
 class Verdict:
-    time: int | None  # microseconds since the first event; None for a whole clip
+    """A prediction with its time, as one entry of a timeline.
+
+    Attributes:
+        time: The microseconds since the first event, or None for a whole clip.
+        prediction: The label and the logits.
+        confidence: The probability of the label, or None for an empty window.
+        detections: The objects that were found, or None if the view is not a scene.
+    """
+
+    time: int | None
     prediction: Prediction
-    confidence: float | None = None  # None for an empty window
-    detections: list[Detection] | None = None  # None unless the view is a scene
+    confidence: float | None = None
+    detections: list[Detection] | None = None
 
     @staticmethod
     def of(stream: Stream, time: int | None, now: int | None = None) -> "Verdict":

@@ -17,7 +17,13 @@ _SIZE_MARGINS = 0.6, 1.6  # A box may be this much smaller or larger than the tr
 
 
 class Detection(NamedTuple):
-    """A `score` from 0 to 1 for both the label and the box: (left, top, width, height) in the sensor's pixels."""
+    """An object that `Stream.detect` found.
+
+    Attributes:
+        label: The name of its class.
+        score: The probability that both the label and the box are right, from 0 to 1.
+        box: Its (left, top, width, height), in the sensor's pixels.
+    """
 
     label: str
     score: float

@@ -27,9 +27,12 @@ _FAINT_SCORE, _UNFOUND_SCORE = 0.1, 1e-4  # the least that a scene's logits heed
 
 
 class Prediction(NamedTuple):
-    """The label is None for an empty window, and for "none of these" unless the model has a background class.
+    """What `Stream.predict` returns.
 
-    With no nodes in the window, the logits are zero.
+    Attributes:
+        label: The name of the class. It is None for an empty window, and for "none of these" unless the model has a
+            background class.
+        logits: A score for each class, as float32 of shape (classes,). They are zero if the window has no nodes.
     """
 
     label: str | None
@@ -38,10 +41,20 @@ class Prediction(NamedTuple):
 
 @dataclass(frozen=True)
 class StreamCounts:
-    events: int  # all that were pushed
-    outside: int  # of those, not in the region
-    kept: int  # that became nodes
-    in_window: int  # nodes as of the last prediction or kept event
+    """What a stream has seen since it was made or reset.
+
+    Attributes:
+        events: All the events that were pushed.
+        outside: Those that lay outside the region.
+        kept: Those that became nodes.
+        in_window: The nodes in the window, as of the last prediction or kept event.
+        predictions: The predictions that were made.
+    """
+
+    events: int
+    outside: int
+    kept: int
+    in_window: int
     predictions: int
 
 
@@ -121,7 +134,12 @@ class Stream:
                 self._whole.reset()
 
     def push(self, events: Any) -> None:
-        """Take a structured array with fields t, x, y and p. If any event is refused, none is taken."""
+        """Take the next events. If any of them is refused, none is taken.
+
+        Args:
+            events: A structured array with the fields t (microseconds), x and y (pixels from the top left), and p (1
+                for brighter).
+        """
         if not (type(events) is np.ndarray and events.dtype is EVENT and events.ndim == 1 and events.flags.carray):
             events = as_events(events)
         with self._lock:
@@ -218,6 +236,7 @@ class Stream:
 
     @property
     def counts(self) -> StreamCounts:
+        """The numbers of events, nodes and predictions so far."""
         with self._lock:
             state = self._state[: plan.PREDICTIONS + 1].tolist()
         kept, in_window = state[plan.NEXT_NODE] - 1, state[plan.NEXT_NODE] - state[plan.OLDEST]

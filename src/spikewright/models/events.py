@@ -35,9 +35,14 @@ def _plan(network: GraphNetwork, rule: GraphRule) -> "StreamPlan":
 @stored_as("event-network", "network float_network class_names provenance predates_turned_aedat2")
 @dataclass(frozen=True, eq=False, repr=False)
 class EventModel:
-    """What `load` and training give and `Stream` runs: an integer network, and the float one that it came from.
+    """A trained model for event cameras, which `load` and `train` return and `Stream` runs.
 
-    `predates_turned_aedat2` marks a model from release 0.1.0, which read AEDAT 2.0 files upside down.
+    Attributes:
+        network: The spiking graph network, in integers.
+        float_network: The float network that it came from.
+        class_names: A name for each class, in the order of the logits.
+        provenance: How the model was trained.
+        predates_turned_aedat2: Whether it is from release 0.1.0, which read AEDAT 2.0 files upside down.
     """
 
     network: GraphNetwork
