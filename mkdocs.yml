@@ -30,7 +30,7 @@ plugins:
             merge_init_into_class: true
             docstring_section_style: list
             # Members that only the package itself uses.
-            filters: ["!^_", "!^(checked_input|exiting|work)$"]
+            filters: ["!^_", "!^(checked_input|exiting|rule_for|work)$"]
 nav:
   - Start:
       - index.md
@@ -55,10 +55,13 @@ nav:
       - teaching.md
       - monitor-training.md
       - heartbeats.md
+      - heartbeat-spikes.md
       - events.md
+      - event-training.md
   - Devices:
       - firmware.md
       - monitor-firmware.md
+      - event-firmware.md
       - hardware.md
       - benchmarking.md
   - Reference:
@@ -74,11 +77,15 @@ nav:
       - codes.md
       - counting.md
       - monitor-design.md
+      - event-design.md
       - loihi.md
       - architecture.md
   - Results:
       - results/conversion.md
+      - results/training-in-time.md
+      - results/heartbeats.md
       - results/monitor.md
+      - results/events.md
       - results/firmware.md
       - results/hardware.md
       - results/nir.md
