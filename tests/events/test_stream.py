@@ -132,6 +132,18 @@ def test_an_empty_window_has_no_label(preset):
     assert stream.counts.in_window == 0
 
 
+def test_a_fresh_or_reset_stream_is_empty_rather_than_background():
+    stream = Stream(untrained("scenes with background")[1])
+    assert (stream.predict().label, stream.is_empty) == (None, True)
+    stream.push(random_events(50))
+    stream.reset()
+    assert (stream.predict().label, stream.is_empty) == (None, True)
+
+
+def test_a_region_may_be_an_array():
+    assert Stream(untrained("default")[1], region=np.array([1, 2, 3, 4])).region == (1, 2, 3, 4)
+
+
 @pytest.mark.parametrize("preset", PRESETS)
 @pytest.mark.parametrize("is_hot_pixel", [True, False])
 def test_a_burst_at_one_time_keeps_the_latest_nodes(preset, is_hot_pixel):

@@ -11,7 +11,7 @@ import numpy as np
 from spikewright.engine.events import neighbours
 from spikewright.engine.memory import aligned, round_up
 from spikewright.engine.rate.layout import BLOCK
-from spikewright.network.event_graph import DIRECTIONS, GraphRule
+from spikewright.network.event_graph import DIRECTIONS, LATEST_TIME, GraphRule
 from spikewright.network.graph_network import ClusterPool, GraphNetwork, cell_counts, regions_of
 
 # The network: sizes, and where its tables and the readout's arrays are.
@@ -115,7 +115,8 @@ def _describe_network(network: GraphNetwork, memory: _Memory, header: np.ndarray
     header[[LOGIT_UNITS, LOGIT_BIASES]] = [memory.put(each.astype(np.float64)) for each in (readout.unit, readout.bias)]
     header[[REJECTS, BACKGROUND]] = readout.rejects, NO_CLASS if readout.background is None else readout.background
     header[SENSOR_WIDTH : DENOMINATOR + 1] = rule.width, rule.height, 0, 0, rule.width, rule.height, 1, 1
-    header[[NOW, LAST_EVENT, NEXT_DUE, OLDEST, NEXT_NODE]] = NO_TIME, NO_TIME, NEVER, 1, 1
+    # The present starts long after the last event, so that a fresh window is empty.
+    header[[NOW, LAST_EVENT, NEXT_DUE, OLDEST, NEXT_NODE]] = -LATEST_TIME, NO_TIME, NEVER, 1, 1
 
 
 def _reserve_for_layers(memory: _Memory, layers: np.ndarray, levels: np.ndarray) -> None:
