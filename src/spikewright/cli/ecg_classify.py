@@ -79,6 +79,7 @@ def classify(
 ) -> None:
     """Find the episodes of a raw recording, and label its beats."""
     from spikewright.ecg.annotations import wfdb_annotations
+    from spikewright.ecg.formats.beat_labels import require_unedited
     from spikewright.ecg.formats.recordings import recording_name, recordings_in
     from spikewright.ecg.learning import Learning
     from spikewright.ecg.networks import beat_network
@@ -109,6 +110,8 @@ def classify(
         kinds = {".spk": BEAT_ANNOTATIONS, "_beats.csv": BEAT_TABLE}
         outputs = {out / f"{name}{ending}": kind for name in sorted(names) for ending, kind in kinds.items()}
         check_outputs(outputs, reads, make_folders=True)
+        for name in sorted(names):
+            require_unedited(out / f"{name}_beats.csv", out / f"{name}.spk")
     live = LiveInput() if _STDIN in files else None
 
     def show(path: Path, outcome: _Labelled) -> None:

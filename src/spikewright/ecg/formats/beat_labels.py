@@ -41,6 +41,19 @@ def read_beat_labels(path: Path, fs: float) -> BeatLabels:
     return labelled
 
 
+def require_unedited(table: Path, annotations: Path) -> None:
+    """Before `ecg classify` replaces its table. The annotations that it wrote beside that hold its own labels."""
+    if not all(path.is_file() and path.stat().st_size for path in (table, annotations)):
+        return
+    with table.open(encoding="utf-8-sig", errors="replace", newline="") as file:
+        labels = [row.get("label") for row in csv.DictReader(file)]
+    if labels and labels != [BEAT_CLASSES[each] for each in _read_annotations(annotations, 1).labels]:
+        raise SpikewrightError(
+            f"{table} has been edited, as its labels differ from those in {annotations.name}: name another place to "
+            "write, or move it away"
+        )
+
+
 def _read_annotations(path: Path, fs: float) -> BeatLabels:
     import wfdb
 
