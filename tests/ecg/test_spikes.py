@@ -44,6 +44,16 @@ def test_a_32_bit_converters_offset_changes_no_crossing():
     assert np.array_equal(raised, plain)
 
 
+@pytest.mark.parametrize("fs", [FS, 7999])
+def test_the_encoder_follows_a_signal_far_from_its_first_sample(fs):
+    steps = np.arange(10 * fs) / fs
+    counts = np.rint(2e7 * np.sin(9 * steps) + 3e7 * steps)
+    small = LevelCrossingEncoder(fs, 2**14).push(counts / 64)
+    assert np.array_equal(LevelCrossingEncoder(fs, 2**20).push(counts), small)
+    after_a_rail = LevelCrossingEncoder(fs, 2**14).push(np.r_[-(2**31), counts[1:] / 64])
+    assert np.abs(after_a_rail).sum() == pytest.approx(np.abs(small).sum(), 0.01)
+
+
 def test_a_flushed_listener_takes_no_more():
     listener = SpikeListener(FS)
     listener.flush()

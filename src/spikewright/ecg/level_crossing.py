@@ -15,7 +15,7 @@ MOST_CROSSINGS = 12
 LEVELS_A_PEAK = 20
 
 _FRACTION_BITS, _LARGEST_SAMPLE = 20, 2.0**25  # These keep the sums below within 63 bits.
-_LARGEST_OFFSET = 2.0**41  # The limit above holds for a sample's distance from the first, which may be this large.
+_LARGEST_OFFSET = 2.0**41  # The limit above holds for a sample's distance from an offset, which may be this large.
 _LARGEST_HELD = int(2 * _LARGEST_SAMPLE) << _FRACTION_BITS
 _MOST_BEHIND = 4 * MOST_CROSSINGS  # levels; the rest of a larger jump is dropped
 _PEAK_REACH = 3  # ticks
@@ -84,6 +84,25 @@ def _end_tick(state: Any) -> int:
     return state.sign * np.sign(gap) * crossings
 
 
+@inlined
+def _shifted(total: int, shift: int, length: int) -> int:
+    """An area of that length under samples from which `shift` is taken."""
+    return min(max(total - shift * length, -_LARGEST_HELD * length), _LARGEST_HELD * length)
+
+
+@inlined
+def _move_offset(state: Any, whole: int) -> None:
+    """Measure from the last sample, as this one is out of range. A jump that is still too large is dropped."""
+    shift, length = state.held, state.tick_length
+    state.area, state.last_area = _shifted(state.area, shift, state.filled), _shifted(state.last_area, shift, length)
+    state.reference = _shifted(state.reference, shift, 2 * length)
+    for index in range(len(state.recent)):
+        state.recent[index] = _shifted(state.recent[index], shift, 2 * length)
+    state.offset += shift
+    if abs(whole - state.offset) > _LARGEST_HELD:
+        state.offset = whole
+
+
 @entry
 def _encode(states: np.ndarray, samples: np.ndarray, crossings: np.ndarray) -> int:
     """Each sample holds until the next, and a tick adds up the area under them. Returns how many ticks ended."""
@@ -93,7 +112,9 @@ def _encode(states: np.ndarray, samples: np.ndarray, crossings: np.ndarray) -> i
             whole = np.int64(np.rint(min(max(sample, -_LARGEST_OFFSET), _LARGEST_OFFSET) * 2**_FRACTION_BITS))
             if not state.has_begun:
                 state.has_begun, state.offset = 1, whole
-            state.held = min(max(whole - state.offset, -_LARGEST_HELD), _LARGEST_HELD)
+            if abs(whole - state.offset) > _LARGEST_HELD:
+                _move_offset(state, whole)
+            state.held = whole - state.offset
         left = state.sample_length
         while left:
             part = min(left, state.tick_length - state.filled)
