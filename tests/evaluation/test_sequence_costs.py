@@ -117,3 +117,10 @@ def test_a_page_without_labels():
     snn = from_float(random_circuit(4))
     page = sw.report.network_page(snn, random_frames(snn.circuit, 4))
     assert "first sample&#39;s spikes" in page
+
+
+def test_time_as_the_first_axis_is_named():
+    snn = from_float(random_circuit(4))
+    x = random_frames(snn.circuit, 4)
+    with pytest.raises(sw.SpikewrightError, match="if time is its first axis"):
+        sw.evaluate(snn, x.swapaxes(0, 1), np.zeros(len(x), int))

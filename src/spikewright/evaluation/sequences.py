@@ -41,6 +41,11 @@ def evaluate_sequences(snn: SequenceNetwork, x: Any, y: Any, prices: Prices, wor
     found, expected = np.concatenate(logits, axis=1)
     task = CLASSIFICATION if snn.has_classes and y is None else None
     if y is not None:
+        if getattr(y, "ndim", 0) and len(y) != len(found) and len(y) * len(found) == tally.steps:
+            raise SpikewrightError(
+                f"the input has {len(found):,} samples of {len(y):,} steps, and there are {len(y):,} labels: if time "
+                "is its first axis, as in snnTorch and Norse, pass x.swapaxes(0, 1)"
+            )
         task, y = checked_truth(y, len(found), found[0].size, None)
     comparison, labels = Comparison(task, None), (labels_of(found), labels_of(expected))
     comparison.add(found, expected, y)
