@@ -139,10 +139,11 @@ def test_the_design_follows_the_data():
     rng = np.random.default_rng(0)
     dense, sparse = (noise(np.array([90, 90, 120, 120]), density, 9999, rng) for density in (8, 0.1))
     rule, architecture = design(EventRecipe(), survey(dataset_of([dense] * 2, ["BACKGROUND_Google", "ant"]).train))
-    assert (rule.noise_filter, architecture.background) == (NoiseFilter(1000, 2000), 0)
+    assert (rule.noise_filter, architecture.background) == (NoiseFilter(100, 0), 0)
     assert architecture.pool_sizes[0] == 2  # by the objects' size, not the area's
     data = survey(dataset_of([sparse] * 2, ["road", "wheel"]).train)
-    assert (design(EventRecipe(), data)[0].noise_filter.support, design(EventRecipe(), data)[1].background) == (0, None)
+    rule, architecture = design(EventRecipe(noise_filter="background"), data)
+    assert (rule.noise_filter.support, architecture.background) == (rule.window // 5, None)
     assert design(EventRecipe(background="road"), data)[1].background == 0
     with pytest.raises(sw.SpikewrightError, match="wheel"):
         design(EventRecipe(background="sky"), data)

@@ -59,7 +59,7 @@ def test_training_goes_on_from_a_model_of_the_same_classes(data):
     assert evaluate_events(model, recordings).confusion.accuracy > 0.85
     for settings, message in (
         ({"start_from": "ncars"}, "in the classes background, cars"),
-        ({"start_from": "ncars-paper"}, "no detector"),
+        ({"start_from": "ncars-paper"}, "paper's preset"),
         ({"start_from": "nmnist", "radius": 2}, "sets radius"),
     ):
         with pytest.raises(sw.SpikewrightError, match=message):

@@ -202,7 +202,10 @@ def train(
     background: Annotated[
         str | None, Option(help="The class that holds no object.  [default: one whose name says so]")
     ] = None,
-    noise_filter: Annotated[bool, Option(help="Drop bursts, hot pixels and background activity.")] = True,
+    noise_filter: Annotated[
+        Literal["hot-pixels", "background", "none"],
+        Option(help="What the model's filter drops. Dropping background activity too is quicker, but less accurate."),
+    ] = "hot-pixels",
     start_from: Annotated[
         str | None, Option(metavar="MODEL", help="Train this model further; it sets the network and the graph.")
     ] = None,

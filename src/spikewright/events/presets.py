@@ -2,15 +2,14 @@
 
 import re
 from collections.abc import Callable
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from math import ceil
 
 import numpy as np
 
-from spikewright.engine.events.batch import build_graphs
 from spikewright.errors import SpikewrightError, describe, require_choice, require_count
 from spikewright.events.augment import SYMMETRIES, object_box
-from spikewright.events.dataset import Labelled, spread
+from spikewright.events.dataset import Labelled
 from spikewright.events.paper_preset import paper_architecture, paper_rule
 from spikewright.network.event_graph import AGE_LEVELS, MOST_NODES, TYPICAL_NODES, GraphRule, NoiseFilter, PastEdges
 from spikewright.network.graph_network import MOST_GRAPH_STEPS
@@ -35,11 +34,12 @@ class EventRecipe:
     validation: float = 0.125
     seed: int = 0
     background: str | None = None
-    noise_filter: bool = True
+    noise_filter: str = "hot-pixels"
     start_from: str | None = None
 
     def __post_init__(self) -> None:
         require_choice("preset", self.preset, ("default", "paper"))
+        require_choice("noise_filter", self.noise_filter, ("hot-pixels", "background", "none"))
         for name, most in (
             ("epochs", 10_000),
             ("timesteps", MOST_GRAPH_STEPS),
@@ -70,7 +70,6 @@ class Survey:
     typical_events: int
     object_sizes: tuple[int, int]  # pixels along the longer side: the least and the most, of nearly all
     class_names: tuple[str, ...]
-    examples: list[Labelled] = field(repr=False)
 
 
 Designer = Callable[[EventRecipe, Survey], tuple[GraphRule, Architecture]]
@@ -100,7 +99,6 @@ def survey(recordings: list[Labelled]) -> Survey:
         int(np.median(counts)),
         (smallest, largest),
         tuple(dict.fromkeys(recording.label for recording in recordings)),
-        spread(recordings, 32),
     )
 
 
@@ -116,7 +114,7 @@ def design(recipe: EventRecipe, data: Survey) -> tuple[GraphRule, Architecture]:
     rule = GraphRule(
         data.width, data.height, keep_every, data.duration, nodes, past, age_step=data.duration // AGE_LEVELS
     )
-    return _filtered(rule, data.examples) if recipe.noise_filter else rule, Architecture(
+    return replace(rule, noise_filter=_noise_filter(recipe.noise_filter, data.duration)), Architecture(
         widths=((16, 16), (32,), (48,), (64, 64)),
         pool_sizes=(max(ceil(data.object_sizes[1] / 32), 2), 2, 2),
         regions=recipe.regions,
@@ -126,16 +124,11 @@ def design(recipe: EventRecipe, data: Survey) -> tuple[GraphRule, Architecture]:
     )
 
 
-def _filtered(rule: GraphRule, examples: list[Labelled]) -> GraphRule:
-    """With a noise filter. It asks for no support if the recordings are so sparse that they would lose most nodes."""
-    strict, lenient = (
-        replace(rule, noise_filter=NoiseFilter(rule.window // 10, support)) for support in (rule.window // 5, 0)
-    )
-    shares = [
-        len(build_graphs([events], strict, ()).features) / len(build_graphs([events], lenient, ()).features)
-        for events in (example.events() for example in examples)
-    ]
-    return strict if np.median(shares) >= 0.5 else lenient
+def _noise_filter(kind: str, window: int) -> NoiseFilter | None:
+    """Asking for a neighbour's support also drops a faint object's events, which costs accuracy."""
+    if kind == "none":
+        return None
+    return NoiseFilter(window // 10, window // 5) if kind == "background" else NoiseFilter(window // 100, 0)
 
 
 def _background(given: str | None, class_names: tuple[str, ...]) -> int | None:

@@ -1,7 +1,7 @@
 """Training an event-camera classifier from a folder of recordings."""
 
 from collections.abc import Iterator
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from importlib.metadata import version
 from math import prod
 from pathlib import Path
@@ -23,14 +23,15 @@ from spikewright.events.presets import Designer, EventRecipe, Survey, design, su
 from spikewright.models.events import EventModel
 from spikewright.models.loading import load_as
 from spikewright.network.batches import spans
-from spikewright.network.graph_network import GraphNetwork
+from spikewright.network.event_graph import AGE_LEVELS, GraphRule
+from spikewright.network.graph_network import BOX_OUTPUTS, GraphDetector, GraphNetwork
 from spikewright.runtime.ranks import own_share
 from spikewright.training.detection_loss import detection_loss, with_none
 from spikewright.training.loop import Schedule, Task, seeded, train
 from spikewright.training.muon import MuonAndAdam
 from spikewright.training.optimizers import adam_with_centralisation
 from spikewright.training.schedules import Milestones, Trapezoid
-from spikewright.training.trainable_graph import TrainableGraphNetwork
+from spikewright.training.trainable_graph import Architecture, TrainableGraphNetwork
 
 _BATCH = 32
 _MOST_WATCHED = 512  # validation recordings scored after each epoch
@@ -84,14 +85,29 @@ def _starting_network(recipe: EventRecipe, data: Survey) -> GraphNetwork:
     fixed = ("preset", "timesteps", "keep_every", "radius", "regions", "background", "noise_filter")
     if given := [name for name in fixed if getattr(recipe, name) != getattr(EventRecipe, name)]:
         raise SpikewrightError(f"the model to start from sets {' and '.join(given)}: leave that out")
-    if network.detector is None:
-        raise SpikewrightError(f"{recipe.start_from} has no detector to train further: fine-tune it, or start afresh")
+    if network.rule.edges.is_undirected:
+        raise SpikewrightError(f"{recipe.start_from} is of the paper's preset: fine-tune it, or start afresh")
     if model.class_names != data.class_names or data.width > width or data.height > height:
         raise SpikewrightError(
             f"{recipe.start_from} needs recordings of up to {width}x{height} pixels in the classes "
             f"{', '.join(model.class_names)}; these reach {data.width}x{data.height}, in {', '.join(data.class_names)}"
         )
-    return network
+    return network if network.detector else _with_detector(network, *design(recipe, data))
+
+
+def _with_detector(network: GraphNetwork, rule: GraphRule, architecture: Architecture) -> GraphNetwork:
+    """A plain classifier with the filter, the ages of clusters and the detector of a new design, all still to learn."""
+    assert architecture.object_sizes
+    layers, pool = list(network.layers), network.levels.index(1)
+    operation, readout = layers[pool].operation, network.readout
+    layers[pool] = replace(layers[pool], operation=replace(operation, bias=np.tile(operation.bias, (AGE_LEVELS, 1))))
+    readout = replace(readout, rejects=architecture.background is None, background=architecture.background)
+    outputs = len(readout.bias) + BOX_OUTPUTS
+    table = np.zeros((1, 1, readout.table.shape[2], outputs), readout.table.dtype)
+    head = replace(readout, table=table, bias=np.zeros(outputs, readout.bias.dtype), unit=np.ones(outputs, np.float32))
+    rule = replace(network.rule, noise_filter=rule.noise_filter, age_step=rule.age_step, most_nodes=rule.most_nodes)
+    detector = GraphDetector(head, *architecture.object_sizes)
+    return replace(network, rule=rule, layers=tuple(layers), readout=readout, detector=detector)
 
 
 def train_events(
@@ -122,7 +138,7 @@ def train_and_convert(
     lessons = Lessons(rule, architecture, data, recipe.symmetries, len(fitted))
 
     def batches(epoch: int, rng: np.random.Generator) -> Iterator[tuple[Graphs, Tensor] | Lesson]:
-        model.through_spikes = is_resumed or (has_rates and epoch > max(epochs * (1 - _SHARE_THROUGH_SPIKES), 1))
+        model.through_spikes = has_rates and epoch > max(epochs * (1 - _SHARE_THROUGH_SPIKES), not is_resumed)
         order = rng.permutation(len(fitted))
         groups = ([fitted[index] for index in own_share(order[rows])] for rows in spans(len(order), _BATCH))
         if is_paper:

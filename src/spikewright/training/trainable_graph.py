@@ -187,6 +187,7 @@ class TrainableGraphNetwork(nn.Module):
         super().__init__()
         self.rule, self.architecture = rule, architecture
         self.through_spikes, self.spike_cost = False, torch.zeros(())
+        self._is_resumed = False
         self._has_rates = architecture.activation == "rate"
         channels, aggregation, stages = len(rule.features.units), architecture.aggregation, []
         for level, widths in enumerate(architecture.widths):
@@ -236,7 +237,8 @@ class TrainableGraphNetwork(nn.Module):
             model = TrainableGraphNetwork(network.rule, architecture, len(readout.bias))
         if network.layers[-1].cap is None:  # Its readout was trained on ReLUs.
             model._readout_gain = 1.0
-        model.through_spikes, units = True, network.rule.features.units
+        model.through_spikes = model._is_resumed = True
+        units = network.rule.features.units
         for stage, layer in zip(model._stages, network.layers, strict=True):
             stage.resume(layer, units)
             units = np.ones(layer.channels)
@@ -258,8 +260,8 @@ class TrainableGraphNetwork(nn.Module):
         spikes: list[Tensor] = []
         self.spike_cost = torch.zeros(())
         for stage in self._stages:
-            if self.through_spikes:
-                stage.eval()  # Every step must see the same normalisation.
+            if self.through_spikes or self._is_resumed:
+                stage.eval()  # Every step must see the same normalisation, and a resumed one holds fixed gains.
             current = stage(x, graphs)
             if not self._has_rates:
                 x = current.relu()
