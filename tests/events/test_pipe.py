@@ -135,7 +135,9 @@ def test_memory_does_not_grow_with_the_pipe():
 
 def test_the_command_answers_while_the_pipe_is_open_and_ends_on_ctrl_c():
     command = [sys.executable, "-m", "spikewright", "events", "classify", "-", "--every", "20", "--json"]
-    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, bufsize=0) as process:
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "bufsize": 0}
+    # A test run in the background ignores Ctrl-C, and the command would inherit that.
+    with subprocess.Popen(command, preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL), **pipes) as process:
         process.stdin.write(event_files.evt3(EVENTS[EVENTS["t"] < EVENTS["t"][0] + 30_000], b""))
         assert json.loads(process.stdout.readline())["time_s"] == 0.02
         process.send_signal(signal.SIGINT)

@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 import torch
@@ -8,8 +10,8 @@ from spikewright.events.arrays import make_events
 from spikewright.events.dataset import Dataset, find_dataset
 from spikewright.events.evaluation import evaluate_events
 from spikewright.events.learn import dataset_of
-from spikewright.events.presets import EventRecipe
-from spikewright.events.training import train_events
+from spikewright.events.presets import EventRecipe, design
+from spikewright.events.training import train_and_convert, train_events
 from spikewright.training.optimizers import adam_with_centralisation
 from spikewright.training.schedules import Milestones
 
@@ -64,6 +66,22 @@ def test_training_goes_on_from_a_model_of_the_same_classes(data):
     ):
         with pytest.raises(sw.SpikewrightError, match=message):
             train_events(Dataset(recordings, [], True), EventRecipe(**settings))
+
+
+def test_a_plain_classifier_gains_a_detector_and_starts_from_its_own_weights(data, tmp_path):
+    def plain(recipe, found):
+        rule, architecture = design(recipe, found)
+        return replace(rule, age_step=0, noise_filter=None), replace(architecture, object_sizes=None)
+
+    dataset = Dataset(find_dataset(data / "nmnist").test[:20], [], True)
+    before = train_and_convert(dataset, EventRecipe(epochs=1, validation=0), None, designer=plain)[1]
+    before.save(tmp_path / "plain")
+    after = train_events(dataset, EventRecipe(epochs=2, validation=0, seed=1, start_from=str(tmp_path / "plain")))
+    assert before.network.detector is None
+    assert after.network.detector.head.table.any()
+    assert after.network.rule.age_step
+    kernels = (each.network.layers[-1].operation.table.ravel() for each in (before, after))
+    assert np.corrcoef(*kernels)[0, 1] > 0.95
 
 
 def test_101_classes_on_a_240_by_180_sensor_train_and_stream(tmp_path):
