@@ -1,6 +1,8 @@
 /* Runs an exported monitor on the int32 samples in the file `samples`, and prints every event in full.
+ * Two arguments give the ticks and the samples that have passed before them.
  * On the board it ends with the timer's ticks in the busiest second, and in the busiest ten. */
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 
 #include "ecg.h"
@@ -34,7 +36,7 @@ extern struct { uint32_t others[4]; uint64_t ticks; } ecg_push_tally; /* of boar
 #define TICKS 0
 #endif
 
-int main(void)
+int main(int argc, char **argv)
 {
     static int32_t second[8400];
     static uint64_t earlier[10];
@@ -42,6 +44,7 @@ int main(void)
     FILE *samples = fopen("samples", "rb");
     size_t count;
     ecg_init(&monitor, keep, NULL);
+    if (argc > 2) monitor.front_end.tick = atoll(argv[1]), monitor.front_end.samples = atoll(argv[2]);
     for (int now = 0; (count = fread(second, sizeof *second, (size_t)ECG_SAMPLING_RATE, samples)) > 0; now++) {
         const uint64_t before = TICKS;
         for (size_t i = 0; i < count; i++) ecg_push(&monitor, second[i]);

@@ -1,5 +1,6 @@
 """An exported ECG monitor beside Python's, on the same samples. The benchmark shares this."""
 
+import math
 import shutil
 from pathlib import Path
 from typing import NamedTuple
@@ -30,8 +31,17 @@ class Load(NamedTuple):
     longest_call: int
 
 
-def in_python(signal, fs, **options):
-    monitor = sw.ecg.Monitor(fs, **options)
+def age(monitor, years):
+    """Moves a fresh monitor's clocks on, and returns their ticks and samples."""
+    state = monitor._front.state
+    samples, ticks = int(state["period_samples"][0]), int(state["period_ticks"][0])
+    periods = 30_720 * math.ceil(years * 365 * 86_400 * 160 / ticks / 30_720)  # All of its cycles divide that.
+    state["tick"], state["samples"], monitor._front.sample_count = periods * ticks, *[periods * samples] * 2
+    return periods * ticks, periods * samples
+
+
+def in_python(signal, fs, years=0, **options):
+    age(monitor := sw.ecg.Monitor(fs, **options), years)
     return Results(monitor.push(signal) + monitor.flush(), monitor.episodes, monitor.unreadable)
 
 
@@ -66,9 +76,10 @@ class Exported:
         """A function from a signal to its `Results`."""
         program = firmware.build_natively(self.folder, flags, PROGRAM)
 
-        def run(signal):
+        def run(signal, years=0):
             self._store(signal)
-            return _results(program().splitlines()[:-1])
+            clocks = map(str, age(sw.ecg.Monitor(self.fs), years) if years else ())
+            return _results(program(*clocks).splitlines()[:-1])
 
         return run
 

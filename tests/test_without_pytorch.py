@@ -50,6 +50,8 @@ def test_only_training_and_the_tensor_engine_need_it(data, tmp_path):
         ["convert", tiny / "kws_ref_model.tflite", "--calibration", "words.npy", "-o", "c.safetensors"],
         ["report", "a.safetensors", "digits.npy"],
         ["export", "a.safetensors", "--to", "c", "-o", "dense"],
+        ["export", "ncars", "--to", "c", "-o", "stream"],
+        ["ecg", "export", "--fs", "250", "-o", "monitor"],
         ["ecg", "classify", data / "ecg-files/data_101_6.hea"],
         ["events", "classify", next(data.glob("ncars/**/*.dat"))],
     ]

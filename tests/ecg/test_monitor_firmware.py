@@ -3,6 +3,7 @@
 import json
 import re
 import subprocess
+from dataclasses import replace
 from fractions import Fraction
 from pathlib import Path
 
@@ -11,7 +12,9 @@ import made_up_ecg as made
 import numpy as np
 import pytest
 import sleepecg
-from monitor_firmware import Exported, in_python
+from helpers import convert_roughly, normal
+from monitor_firmware import Exported, age, in_python
+from torch import nn
 from typer.testing import CliRunner
 
 import spikewright as sw
@@ -97,6 +100,7 @@ def test_every_kind_of_signal_under_the_sanitisers(odd_rate):
     expected = in_python(signal, odd_rate.fs)
     assert {"af", "vt", "vf", "asystole", "signal-lost", "bradycardia"} <= {each.kind for each in expected.episodes}
     assert run(signal) == expected
+    assert run(signal, years=10) == in_python(signal, odd_rate.fs, years=10)  # Both clocks are then past 32 bits.
     full_scale = np.random.default_rng(0).choice([1 - 2.0**31, 2.0**31 - 1], 12_000)
     for hard in (signal[:0], signal[300:301], signal[:3000], 900_000 * signal[:30_000], full_scale):
         assert run(hard) == in_python(hard, odd_rate.fs)
@@ -107,7 +111,7 @@ def test_there_is_no_double_and_no_heap(odd_rate):
     assert not re.findall(r"\b(?:double|[mc]alloc|realloc|alloca)\b", text)
 
 
-@pytest.mark.parametrize("flags", [["-O2"], ["-Os", "-std=gnu11"]])  # GNU's dialect would fuse multiply-adds.
+@pytest.mark.parametrize("flags", [["-O2", "-std=gnu11"], ["-Os"]])  # GNU's dialect would fuse multiply-adds.
 def test_a_cortex_m4_gives_the_same_within_its_budget(odd_rate, flags):
     board, stated, signal = odd_rate.board(flags), odd_rate.export, eventful(odd_rate.fs)[:150_000]
     found, load = odd_rate.on(board, signal)
@@ -117,6 +121,27 @@ def test_a_cortex_m4_gives_the_same_within_its_budget(odd_rate, flags):
     assert board.stack <= stated.stack_bytes
     assert load.busiest_ten < 2e6
     assert set(board.undefined) <= {"__aeabi_l2f", "__aeabi_ldivmod", "memcpy", "memmove", "memset"}
+    # Fusing changes the last bits of features, which seldom shows in a short signal's events.
+    assert not re.findall(r"\bvfn?m[as]\b", firmware.run("arm-none-eabi-objdump", "-d", "ecg.o", cwd=odd_rate.folder))
+
+
+def test_the_bounds_hold_for_shallow_networks_and_a_wide_one_that_was_taught(tmp_path):
+    def like(name, width):
+        shipped = sw.load(name)
+        inputs, outputs = shipped.input_shape[-1], len(shipped.class_names)
+        model = nn.Sequential(nn.Flatten(), nn.Linear(inputs, width), nn.ReLU(), nn.Linear(width, outputs))
+        snn = convert_roughly(model, normal(30, *shipped.input_shape), timesteps=8)
+        return replace(snn, class_names=shipped.class_names, preprocessing=shipped.preprocessing)
+
+    models = {"model": like("heartbeat", 800), "rhythm_model": like("heart-rhythm", 4), "af_model": like("heart-af", 4)}
+    blank = sw.ecg.Monitor(360, **models).learning
+    arrays = {name: it for name, it in vars(blank).items() if isinstance(it, np.ndarray)}
+    one_prototype = {name: np.ones((1, *it.shape[1:]), it.dtype) for name, it in arrays.items()}
+    exported = Exported(tmp_path, 360, **models, learning=replace(blank, **one_prototype))
+    board, stated = exported.board(), exported.export
+    assert board.flash <= stated.flash_bytes
+    assert board.static_ram <= stated.ram_bytes
+    assert 1200 < board.stack <= stated.stack_bytes
 
 
 def test_a_model_of_version_0_1_and_what_it_was_taught(ecg, tmp_path):
@@ -134,6 +159,7 @@ def test_a_model_of_version_0_1_and_what_it_was_taught(ecg, tmp_path):
     [
         (["--fs", 50], "from 100 to 8,000 Hz"),
         (["--fs", 250, "--model", "heartbeat-fast"], "already cut out"),
+        (["--fs", 250, "--model", "heartbeat-spikes"], "firmware cannot hold a network that lives in time"),
         (["--fs", 250, "--name", "a_name_that_is_too_long"], "up to 17 characters"),
         (["--fs", 250, "--name", "2lead"], "C identifier"),
     ],
@@ -171,13 +197,10 @@ def test_ten_years_on_the_beats_are_still_placed_to_the_sample(ecg, fs):
     """A float32 would have lost the time within hours."""
     signal = np.interp(np.arange(0, 12_000, 360 / fs), np.arange(len(ecg)), ecg)
     fresh, aged = sw.ecg.Monitor(fs), sw.ecg.Monitor(fs)
-    state = aged._front.state
-    samples, ticks = int(state["period_samples"][0]), int(state["period_ticks"][0])
+    ticks, samples = age(aged, years=10)
     assert abs(Fraction(samples, ticks) * 160 / Fraction(fs) - 1) < 1e-11
-    periods = 30_720 * max(round(10 * 365 * 86_400 * 160 / ticks / 30_720), 1)  # All of its cycles divide that.
-    state["tick"], state["samples"], aged._front.sample_count = periods * ticks, *[periods * samples] * 2
     early, late = ([beat.sample for beat in each.push(signal)][-20:] for each in (fresh, aged))
-    assert [each - periods * samples for each in late] == early != []
+    assert [each - samples for each in late] == early != []
 
 
 def test_the_named_columns_fill_their_groups(ecg):

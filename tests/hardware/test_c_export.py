@@ -2,7 +2,7 @@ import re
 import tempfile
 import warnings
 from dataclasses import replace
-from itertools import product
+from itertools import pairwise, product
 from pathlib import Path
 
 import models
@@ -270,6 +270,13 @@ def test_every_code_keeps_to_its_stated_memory_on_a_cortex_m4(build, code, optim
     stated_for_a_cortex_m4(converted(model, shape, code), normal(5, *shape) / 2, tmp_path, optimisation)
 
 
+@pytest.mark.parametrize("widths", [(40, 3), (9, 300, 3), (40, 30, 300, 7, 30, 2, 30, 30, 300)])
+def test_a_chain_of_dense_layers_keeps_to_its_closer_bound(widths, tmp_path):
+    layers = [layer for sizes in pairwise(widths) for layer in (nn.Linear(*sizes), nn.ReLU())]
+    snn = converted(nn.Sequential(*layers[:-1]), widths[:1], "signed rates")
+    stated_for_a_cortex_m4(snn, normal(2, widths[0]) / 2, tmp_path)
+
+
 @pytest.mark.parametrize("build", [activations, gates, upsampling])
 def test_activations_gates_and_upsampling_on_a_cortex_m4(build, tmp_path):
     model, shape = build()
@@ -301,6 +308,14 @@ def test_the_kernels_are_exact_in_assembly_and_in_c(code, bits, optimisation, tm
     for processor in ("cortex-m0plus", "cortex-a9") * (bits == 8):  # The second has the pairs, but cannot divide.
         run("arm-none-eabi-gcc", f"-mcpu={processor}", "-mthumb", "-c", "snn.c", "-o", "other.o", cwd=tmp_path)
     assert "smlad" in run("arm-none-eabi-objdump", "-d", "snn.o", cwd=tmp_path)
+
+
+def test_an_older_gcc_keeps_nothing_in_registers_that_the_assembly_changes(tmp_path):
+    """It reads a naked function's use of registers from its C, as today's does for any other function."""
+    model, shape = every_kernel()
+    written(snn := converted(model, shape, "first-spike", 200, weight_bits=8), x := normal(1, *shape) / 2, tmp_path)
+    Board(tmp_path, flags=["-O2", "-U__GNUC__", "-D__GNUC__=7", "-Dnaked=noclone"]).run("x", "logits")
+    assert np.array_equal(np.fromfile(tmp_path / "logits", np.float32), logits_of(snn, x).ravel())
 
 
 def test_sums_of_weights_that_share_16_bits_cannot_overflow(tmp_path):

@@ -54,8 +54,7 @@ def export(
 ) -> None:
     from spikewright.events.firmware import export_stream
     from spikewright.events.stream import Stream
-    from spikewright.exporters.c.folder import check_folder, write_folder
-    from spikewright.exporters.events_to_c import file_names
+    from spikewright.exporters.c.folder import check_folder, file_names, write_folder
 
     if to != "c":
         raise SpikewrightError(f"an event model's graph changes with every event, which {to} cannot hold: use --to c")

@@ -205,8 +205,7 @@ def export(
         return
     options.require_none(snn)
     if to == "c":
-        from spikewright.exporters.c.folder import check_folder
-        from spikewright.exporters.to_c import file_names
+        from spikewright.exporters.c.folder import check_folder, file_names
 
         check_folder(output, file_names(name).values(), (snn, data))
     else:

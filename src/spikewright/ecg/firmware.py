@@ -19,14 +19,15 @@ from spikewright.ecg.live.teaching import RESPONSES, add_learning
 from spikewright.ecg.monitor import Monitor
 from spikewright.ecg.networks import Model
 from spikewright.errors import SpikewrightError
-from spikewright.exporters.c.folder import Export, checked_name
+from spikewright.exporters.c.folder import Export, file_names
 from spikewright.exporters.c.inputs import inputs_of
 from spikewright.exporters.c.layers import c_name
 from spikewright.exporters.c.render import render
 from spikewright.exporters.to_c import to_c
 from spikewright.exporters.translator.program import kind_of, table, translate
 from spikewright.exporters.translator.values import BOOL, FLOAT, INT8, INT32, Array, Kind, Record, literal
-from spikewright.models.loading import load_as
+from spikewright.models.loading import load_as, load_network
+from spikewright.models.sequence import SequenceNetwork
 from spikewright.models.spiking import SpikingNetwork
 from spikewright.network.populations import INPUT_LIMIT
 
@@ -34,9 +35,9 @@ _ROLES = ("beats", "rhythm", "af")
 _LONGEST_NAME = 17  # leaves room for a role in a network's name
 _BLOCKS_A_SECOND = 100  # Samples wait this short a time, as each call of the front end has a fixed cost.
 _OFFSET_BITS, _LARGEST_OFFSET = 56, 63
-# Bounds on a Cortex-M4 with its FPU at -O2 and -Os, which a test checks. The first is what the code, its constants and
-# library routines need beyond the room that is left in the bounds of three networks of three layers.
-_CODE_BYTES, _STACK_BYTES = 32_000, 1200
+# Bounds on a Cortex-M4 with its FPU at -O2 and -Os, which tests check. The code is with its constants and library
+# routines, and without the networks.
+_CODE_BYTES, _LEARNING_CODE_BYTES, _STACK_BYTES = 39_400, 700, 1200
 _SMALL_FIELDS_BYTES = 64  # of a monitor, with its padding
 
 
@@ -80,18 +81,13 @@ class _Network:
 
 def source_names(name: str) -> list[str]:
     """Of all the files but the example and the build files."""
-    if len(checked_name(name)) > _LONGEST_NAME:
+    if len(name) > _LONGEST_NAME:
         raise SpikewrightError(f"the monitor's name may have up to {_LONGEST_NAME} characters, not {len(name)}")
     return [*_own_sources(name).values(), *(f"{name}_{role}.{ending}" for role in _ROLES for ending in "hc")]
 
 
 def _own_sources(name: str) -> dict[str, str]:
-    return {
-        "monitor.h": f"{name}.h",
-        "monitor.c": f"{name}.c",
-        "state.h": f"{name}_state.h",
-        "vectors.h": f"{name}_vectors.h",
-    }
+    return file_names(name, "monitor") | {"state.h": f"{name}_state.h"}
 
 
 def monitor_to_c(
@@ -104,8 +100,13 @@ def monitor_to_c(
     name: str = "ecg",
 ) -> Export:
     """C that gives the results of a `Monitor` with these arguments. `name` starts its files' and identifiers' names."""
-    wanted, front = source_names(name), FrontEnd(fs)
-    models = [load_as(SpikingNetwork, each) for each in (model, rhythm_model, af_model)]
+    wanted = source_names(name)
+    if isinstance(model := load_network(model), SequenceNetwork):
+        raise SpikewrightError(
+            "the monitor's firmware cannot hold a network that lives in time, such as `heartbeat-spikes`: use one like "
+            "`heartbeat`, or write that network alone with `spikewright export MODEL --to c`"
+        )
+    front, models = FrontEnd(fs), [load_as(SpikingNetwork, each) for each in (model, rhythm_model, af_model)]
     monitor = Monitor(fs, models[0], rhythm_model=models[1], af_model=models[2], learning=learning)
     taught = _taught_tables(monitor) if learning is not None else {}
     networks = []
@@ -118,8 +119,11 @@ def monitor_to_c(
     layouts = {"front_end": STATE, "decisions": DECISIONS, "finding": FINDING, "notice": NOTICE, "beat": BEAT}
     records = {part: Record(f"{name}_{part}", dtype) for part, dtype in layouts.items()}
     block = int(np.ceil(front.fs / _BLOCKS_A_SECOND))
-    flash = _CODE_BYTES + sum(each.nbytes for each in tables.values()) + sum(n.export.flash_bytes for n in networks)
-    sizes = {"flash_bytes": flash, "ram_bytes": _ram_bytes(networks, block), "stack_bytes": _STACK_BYTES}
+    counted_layers = _counted_layers(models[0]) if taught else []
+    flash = _CODE_BYTES + _LEARNING_CODE_BYTES * bool(taught) + sum(each.nbytes for each in tables.values())
+    flash += sum(each.export.flash_bytes for each in networks)
+    stack = _STACK_BYTES + sum(each["size"] for each in counted_layers)  # A neuron's count takes a byte there.
+    sizes = {"flash_bytes": flash, "ram_bytes": _ram_bytes(networks, block), "stack_bytes": stack}
     values: dict[str, Any] = sizes | {
         "name": name,
         "NAME": name.upper(),
@@ -138,14 +142,14 @@ def monitor_to_c(
         "input_limit": INPUT_LIMIT,
         "translated": _translated(records, networks, tables),
         "tables": [table(*each) for each in tables.items()],
-        "counted_layers": _counted_layers(models[0]) if taught else [],
+        "counted_layers": counted_layers,
         "starting_state": {field: front.state[field][0] for field in STATE.names or () if front.state[field].any()},
         "vector": raw_vector(monitor),
         "c_number": lambda number: literal(number).text,
     }
     sources = {file: render(f"monitor/{template}", values) for template, file in _own_sources(name).items()}
     sources |= {file: text for each in networks for file, text in each.export.sources.items() if file in wanted}
-    return Export(name, sources, render("monitor/main.c", values), flash, sizes["ram_bytes"], _STACK_BYTES)
+    return Export(name, sources, render("monitor/main.c", values), flash, sizes["ram_bytes"], stack)
 
 
 def _taught_tables(monitor: Monitor) -> dict[str, np.ndarray]:

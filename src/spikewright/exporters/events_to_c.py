@@ -9,7 +9,7 @@ import numpy as np
 
 from spikewright.errors import SpikewrightError
 from spikewright.exporters.c.event_layout import LANES, Layout, filter_memory, layout_of
-from spikewright.exporters.c.folder import Export, checked_name
+from spikewright.exporters.c.folder import Export, file_names
 from spikewright.exporters.c.render import render
 from spikewright.models.events import EventModel
 from spikewright.network.event_graph import (
@@ -49,11 +49,6 @@ class Vectors:
     ends: np.ndarray
     labels: np.ndarray
     logits: np.ndarray
-
-
-def file_names(prefix: str) -> dict[str, str]:
-    """The name of the source that each template becomes."""
-    return {"stream.h": f"{checked_name(prefix)}.h", "stream.c": f"{prefix}.c", "vectors.h": f"{prefix}_vectors.h"}
 
 
 def ram_for(network: GraphNetwork, nodes: int) -> int:
@@ -112,7 +107,8 @@ def events_to_c(model: EventModel, view: View, vectors: Vectors, prefix: str, *,
         "most_lateness": MOST_LATENESS,
         "furthest_back": _FURTHEST_BACK,
     }
-    sources = {name: render(f"events/{template}", values) for template, name in file_names(prefix).items()}
+    names = file_names(prefix, "stream")
+    sources = {name: render(f"events/{template}", values) for template, name in names.items()}
     return Export(prefix, sources, render("events/main.c", values), flash, ram, STACK_BYTES)
 
 

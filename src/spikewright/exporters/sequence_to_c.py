@@ -6,10 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from spikewright.exporters.c.folder import Export
+from spikewright.exporters.c.folder import Export, file_names
 from spikewright.exporters.c.render import render
 from spikewright.exporters.c.tables import Array, Tables, require_few_weights
-from spikewright.exporters.to_c import file_names
 from spikewright.models.sequence import SequenceNetwork
 from spikewright.network import sequence_numbers
 from spikewright.network.float_network import INPUT

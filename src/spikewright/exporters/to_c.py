@@ -7,7 +7,7 @@ from math import prod
 import numpy as np
 
 from spikewright.errors import SpikewrightError
-from spikewright.exporters.c.folder import Export, checked_name
+from spikewright.exporters.c.folder import Export, file_names
 from spikewright.exporters.c.inputs import coded_inputs, inputs_of
 from spikewright.exporters.c.layers import Layer, layers_of
 from spikewright.exporters.c.memory import Memory, memory_for_levels, memory_for_rates
@@ -23,11 +23,7 @@ from spikewright.network.synapses import by_position
 TEST_VECTORS = 8
 STACK_BYTES = 300
 _CODE_BYTES = 600  # for each layer and each projection; an upper bound at -O2 and -Os on a Cortex-M4
-
-
-def file_names(prefix: str) -> dict[str, str]:
-    """The name of the source that each template becomes."""
-    return {"network.h": f"{checked_name(prefix)}.h", "network.c": f"{prefix}.c", "vectors.h": f"{prefix}_vectors.h"}
+_DENSE_CODE_BYTES = 240  # the same for each layer and each helper of a chain of dense layers in the rate code
 
 
 def to_c(
@@ -54,15 +50,11 @@ def to_c(
     class_scores = prod(output_shapes[0]) * snn.has_classes  # Of several outputs, the first gives the class.
     _add_outputs(circuit, class_scores, tables)
     helpers = _helpers(layers, memory, circuit.is_rate_coded)
-    # In the rate code a helper takes the place of a layer's own loops.
-    parts = len(helpers) * (not circuit.is_rate_coded) + sum(
-        1 + len(each.from_input) + len(each.heard) for each in layers
-    )
     export = Export(
         prefix,
         {},
         "",
-        tables.bytes + _CODE_BYTES * parts,
+        tables.bytes + _code_bytes(layers, helpers, circuit.is_rate_coded),
         memory.bytes + 2 * input_size + 4 * circuit.output_order.size,
         STACK_BYTES,
     )
@@ -121,6 +113,17 @@ def _helpers(layers: list[Layer], memory: Memory, is_rate_coded: bool) -> list[t
         plain = (link for link in layer.from_spikes if not (link.packing or link.is_depthwise))
         found |= {("add_rows", link.weights.type, memory.levels[link.source.name].type) for link in plain}
     return sorted(found)
+
+
+def _code_bytes(layers: list[Layer], helpers: list[tuple[str, ...]], is_rate_coded: bool) -> int:
+    parts = sum(1 + len(each.from_input) + len(each.heard) for each in layers)
+    if not is_rate_coded:
+        return _CODE_BYTES * (parts + len(helpers))
+    links = [link for each in layers for link in each.from_input + each.from_spikes]
+    if parts == 2 * len(layers) == 2 * len(links) and all(link.is_dense for link in links):
+        # `dot` is short, and shares its part with the function that runs the layers.
+        return _DENSE_CODE_BYTES * (len(layers) + len({*helpers, ("dot",)}))
+    return _CODE_BYTES * parts  # In the rate code a helper takes the place of a layer's own loops.
 
 
 def _add_windows(code: TemporalCode, layers: list[Layer], tables: Tables) -> None:

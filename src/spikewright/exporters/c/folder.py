@@ -38,10 +38,11 @@ class Written:
         return f"Wrote {', '.join(self.files)} to {folder}.{kept}"
 
 
-def checked_name(name: str) -> str:
+def file_names(name: str, stem: str = "network") -> dict[str, str]:
+    """The source that each of the templates STEM.h, STEM.c and vectors.h becomes, in an export of this name."""
     if not re.fullmatch(r"[A-Za-z]\w{0,23}", name, re.ASCII) or name.lower() == "main":
         raise SpikewrightError(f"the name must be a C identifier of up to 24 characters other than main, not {name!r}")
-    return name
+    return {f"{stem}.h": f"{name}.h", f"{stem}.c": f"{name}.c", "vectors.h": f"{name}_vectors.h"}
 
 
 def check_folder(folder: Path, sources: Iterable[str], reads: Iterable[str | Path | None] = ()) -> None:
