@@ -78,7 +78,7 @@ def test_a_plain_classifier_gains_a_detector_and_starts_from_its_own_weights(dat
     before.save(tmp_path / "plain")
     after = train_events(dataset, EventRecipe(epochs=2, validation=0, seed=1, start_from=str(tmp_path / "plain")))
     assert before.network.detector is None
-    assert after.network.detector.head.table.any()
+    assert after.network.detector.head.bias.any()
     assert after.network.rule.age_step
     kernels = (each.network.layers[-1].operation.table.ravel() for each in (before, after))
     assert np.corrcoef(*kernels)[0, 1] > 0.95
