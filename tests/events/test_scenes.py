@@ -16,10 +16,12 @@ from spikewright.engine.events.halving import fresh_sums, halve
 from spikewright.events import Stream
 from spikewright.events.arrays import make_events
 from spikewright.events.augment import merged, noise
+from spikewright.events.classify import View
 from spikewright.events.dataset import find_dataset
 from spikewright.events.learn import dataset_of
 from spikewright.events.presets import EventRecipe, design, survey
 from spikewright.network.event_graph import NoiseFilter
+from spikewright.report.events import events_page
 
 SENSOR, ANY_SCORE = (70, 45), 1e-9
 
@@ -188,3 +190,11 @@ def test_the_command_prints_boxes_and_the_report_draws_them(data, tmp_path):
         b64decode(each).decode() for each in re.findall(r'base64,([^"]+)"', (tmp_path / "page.html").read_text())
     ]
     assert sum(f"cars {box['score']:.0%}</text>" in figure for figure in figures) == 1
+
+
+def test_the_report_names_the_given_sensor_and_leaves_silence_out_of_its_share(tmp_path):
+    hot = make_events(np.r_[0:3000:10, 90_000:93_000:10], 4, 3, 1)
+    np.save(tmp_path / "hot.npy", hot)
+    page = events_page(tmp_path / "hot.npy", untrained("scenes with background")[1], View(sensor=SENSOR))
+    assert re.search(r"as b at 100% of \d+ moments with events", page)
+    assert "70x45" in page

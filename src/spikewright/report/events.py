@@ -102,7 +102,7 @@ def _summary(timeline: Sequence[Verdict], is_clip: bool) -> str:
     if not seen:
         return "No events lay in the window at the moments shown."
     label = max(dict.fromkeys(seen), key=seen.count)
-    return f"Model-labelled as {label} at {seen.count(label) / len(timeline):.0%} of {len(timeline)} moments."
+    return f"Model-labelled as {label} at {seen.count(label) / len(seen):.0%} of {len(seen)} moments with events."
 
 
 def events_page(path: Path, model: EventModel, view: View) -> str:
@@ -114,7 +114,8 @@ def events_page(path: Path, model: EventModel, view: View) -> str:
     end, boxes = (best.time or 0, best.detections or []) if best else (stream.window - 1, [])
     events, verdict = _events_until(path, end, stream.window), _summary(timeline, is_clip=every is None)
     facts = [("Events", f"{found['events']:,}"), ("Length", f"{found['duration_s']:,.3f} s")]
-    facts += [("Sensor", f"{found['width']}x{found['height']}"), ("Window", f"{stream.window / 1000:g} ms")]
+    width, height = view.sensor or (found["width"], found["height"])
+    facts += [("Sensor", f"{width}x{height}"), ("Window", f"{stream.window / 1000:g} ms")]
     page = Page(path.name, verdict + " The events are simulated." * found["simulated"], facts)
     page.section("Confidence over time", "Each point is the prediction for the window that ends there.")
     page.figure("The likeliest classes", confidence(timeline, model.class_names, model.network.readout.rejects))
