@@ -36,7 +36,7 @@ _FEWEST_ALIKE = 512
 BIAS, THRESHOLD, RESET_ADDS, FLOOR, POTENTIAL_LEAK, CURRENT_LEAK, DRIVE, CURRENT_SHIFT = range(0, 8 * LANES, LANES)
 PARAMETER_SIZE = 8 * LANES
 NO_FLOOR = -(2**31)  # of an integrator
-# A connection opens with its source's ring. WORDS counts the 64-bit words of a slot's bits.
+# A connection opens with its source's ring. WORDS counts the 64-bit words of a slot's bits, without the padding.
 DELAY, WORDS, HAS_VALUES, CELLS, IS_DENSE, CONNECTION_FIELDS = range(RING_FIELDS, RING_FIELDS + 6)
 # CELLS has these for each source neuron. Its RUNS are a count, and then that many stretches of targets whose weights
 # lie together too, each as the first target, the first weight, and the length. In a dense layer, one run covers all.
@@ -160,7 +160,7 @@ class _Planner:
         is_dense = kernel.size == (1, 1) and kernel.groups == 1 and bool((runs[run_starts] == 1).all())
         if is_dense:
             cells[self._numbers[name], FIRST_WEIGHT] += runs[run_starts + 2].astype(np.int32)
-        words = self._rings[name][VALUES] // 2
+        words = round_up(self._sizes[name], 64) // 64
         has_values = self._circuit.sends_values(name)
         return [*self._rings[name], connection.delay, words, has_values, self._table.add(cells), is_dense]
 

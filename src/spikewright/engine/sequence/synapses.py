@@ -9,7 +9,7 @@ from spikewright.engine.jit import Pointer, inlined
 from spikewright.engine.sequence import plan as fields
 from spikewright.engine.sequence.bits import ALL_BITS, next_bit, occupied_words
 from spikewright.engine.sequence.lanes import LANES, wide_products
-from spikewright.engine.vectors import at, keep_rolled, load, resize, store, view, where
+from spikewright.engine.vectors import at, keep_rolled, load, lowest_bit, resize, store, view, where
 from spikewright.network.sequence_numbers import ARRIVAL_LIMIT, SPIKE_VALUE, VALUE_BITS
 
 
@@ -49,36 +49,51 @@ def _add_cell(table: Pointer, cell: Pointer, sums: Pointer, dense_length: int, f
 
 
 @inlined
+def _carry(table: Pointer, state: Pointer, layer: Pointer, cell: Pointer, value: int, dense_length: int) -> bool:
+    """Carry one sender's value to its targets, and count that. Returns whether it was multiplied."""
+    counts = view(at(state, layer[fields.COUNTS]), np.int64)
+    if abs(value) == SPIKE_VALUE:
+        counts[fields.ADDITIONS] += cell[fields.FAN_OUT]
+        _add_cell(table, cell, at(state, layer[fields.ARRIVALS]), dense_length, value >> VALUE_BITS, False)
+        return False
+    counts[fields.MULTIPLICATIONS] += cell[fields.FAN_OUT]
+    _add_cell(table, cell, at(state, layer[fields.PRODUCTS]), dense_length, value, True)
+    return True
+
+
+@inlined
 def _deliver(
     table: Pointer, states: Pointer, group: int, layer: Pointer, connection: Pointer, step: int, has_values: bool
 ) -> bool:
     """Returns whether anything was multiplied."""
     first_word, cells = slot(connection, step - connection[fields.DELAY]), at(table, connection[fields.CELLS])
     first_value, words = first_word + connection[fields.VALUES], connection[fields.WORDS]
-    first_arrival, first_product, first_count = layer[fields.ARRIVALS], layer[fields.PRODUCTS], layer[fields.COUNTS]
     dense_length, size = connection[fields.IS_DENSE] * layer[fields.NEURONS], table[fields.STATE_SIZE]
     has_multiplied = False
+    if words == 1 and dense_length:  # A small dense layer is over in less time than the general walk takes to start.
+        for member in range(group):
+            keep_rolled()
+            state = at(states, member * size)
+            senders = view(at(state, first_word), np.int64)[0]
+            while senders:
+                sender = lowest_bit(senders)
+                senders &= senders - 1
+                value = state[first_value + sender] if has_values else SPIKE_VALUE
+                cell = at(cells, sender * fields.CELL_FIELDS)
+                has_multiplied |= _carry(table, state, layer, cell, value, dense_length)
+        return has_multiplied
     for member in range(group):
-        state, additions, word = at(states, member * size), 0, 0
-        arrivals, counts = at(state, first_arrival), view(at(state, first_count), np.int64)
-        while word < words:
+        state = at(states, member * size)
+        for word in range(0, words, 64):
             keep_rolled()
             bits = at(view(at(state, first_word), np.int64), word)
             occupied, unvisited = occupied_words(bits, words - word), ALL_BITS
             while occupied:
                 sender, occupied, unvisited = next_bit(bits, occupied, unvisited)
                 sender += 64 * word
-                cell = at(cells, sender * fields.CELL_FIELDS)
                 value = state[first_value + sender] if has_values else SPIKE_VALUE
-                if abs(value) == SPIKE_VALUE:
-                    _add_cell(table, cell, arrivals, dense_length, value >> VALUE_BITS, False)
-                    additions += cell[fields.FAN_OUT]
-                else:
-                    _add_cell(table, cell, at(state, first_product), dense_length, value, True)
-                    counts[fields.MULTIPLICATIONS] += cell[fields.FAN_OUT]
-                    has_multiplied = True
-            word += 64
-        counts[fields.ADDITIONS] += additions
+                cell = at(cells, sender * fields.CELL_FIELDS)
+                has_multiplied |= _carry(table, state, layer, cell, value, dense_length)
     return has_multiplied
 
 
