@@ -90,8 +90,8 @@ class Stream:
         self._is_sensor_given = sensor is not None or region is not None
         default = (rule.width, rule.height) if region is None else (LARGEST_SENSOR, LARGEST_SENSOR)
         self.sensor = _pixels("sensor (width, height)", default if sensor is None else sensor, (1, 1))
-        region = (0, 0, *self.sensor) if region is None else region
-        self.region = _pixels("region (left, top, width, height)", region, (0, 0, 1, 1))
+        view = (0, 0, *self.sensor) if region is None else region
+        self.region = _pixels("region (left, top, width, height)", view, (0, 0, 1, 1))
         if np.any(np.add(self.region[:2], self.region[2:]) > self.sensor):
             raise SpikewrightError(f"the region {self.region} reaches past the sensor {self.sensor}")
         width, height = self.region[2:]
