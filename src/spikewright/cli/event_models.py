@@ -6,7 +6,7 @@ from typing import Annotated, Any
 
 from typer import Option
 
-from spikewright.cli.events import _microseconds, _numbers
+from spikewright.cli.event_options import microseconds_of, region_of, sensor_of
 from spikewright.cli.output import emit, percent, save_trained
 from spikewright.errors import SpikewrightError, warn
 
@@ -61,8 +61,9 @@ def export(
     if options.ram is not None and not 0 < options.ram <= 1e6:
         raise SpikewrightError(f"--ram must be above 0 and at most a million kB, not {options.ram}")
     check_folder(folder, file_names(name).values(), [recording])
-    sensor, region = _numbers(options.sensor, 2, "640x480"), _numbers(options.region, 4, "LEFT,TOP,WIDTH,HEIGHT")
-    stream = Stream(model, window=_microseconds(options.window, "--window"), sensor=sensor, region=region, finds=False)
+    sensor, region = sensor_of(options.sensor), region_of(options.region)
+    window = microseconds_of(options.window, "--window")
+    stream = Stream(model, window=window, sensor=sensor, region=region, finds=False)
     firmware = export_stream(stream, None if options.ram is None else round(options.ram * 1000), recording, name)
     made, nodes = firmware.export, firmware.most_nodes
     written = write_folder(folder, made)

@@ -10,6 +10,7 @@ from typing import Annotated, Any, Literal
 import typer
 from typer import Argument, Option
 
+from spikewright.cli.event_options import microseconds_of, region_of, sensor_of
 from spikewright.cli.output import (
     AsJson,
     Cluster,
@@ -63,20 +64,6 @@ def _opened_pipe(path: Path) -> Iterator[Any]:
         if live.status <= 1:  # Otherwise the fault is only that the input was cut short.
             raise
     raise typer.Exit(live.status)
-
-
-def _numbers(text: str | None, count: int, form: str) -> Any:
-    if text is None:
-        return None
-    if not re.fullmatch(r"\s*[x,]\s*".join([r"\d{1,9}"] * count), text.lower()):
-        raise SpikewrightError(f"{text!r} is not of the form {form}")
-    return tuple(map(int, re.findall(r"\d+", text)))
-
-
-def _microseconds(milliseconds: float | None, option: str) -> int | None:
-    if milliseconds is not None and not 0.001 <= milliseconds <= 1e9:
-        raise SpikewrightError(f"{option} must be from 0.001 to a billion milliseconds, not {milliseconds}")
-    return None if milliseconds is None else round(milliseconds * 1000)
 
 
 def _expanded(paths: list[Path]) -> list[Path]:
@@ -155,8 +142,8 @@ def classify(
     from spikewright.runtime.parallel import Workers
     from spikewright.runtime.progress import note
 
-    place = _numbers(sensor, 2, "640x480"), _numbers(region, 4, "LEFT,TOP,WIDTH,HEIGHT")
-    view = View(*place, _microseconds(window, "--window"), _microseconds(every, "--every"))
+    place = sensor_of(sensor), region_of(region)
+    view = View(*place, microseconds_of(window, "--window"), microseconds_of(every, "--every"))
     network, files, workers = load_as(EventModel, model), _expanded(files), Workers(threads, cluster)
     report = checked_report(report, files, model)
     pipes = [path for path in files if path == _STDIN or path.is_fifo() or path.is_char_device()]
@@ -309,7 +296,7 @@ def simulate(
     """Simulate an event camera looking at still images, or at a film."""
     from spikewright.events.images import simulate_files
 
-    size, microseconds = _numbers(sensor, 2, "640x480"), _microseconds(duration, "--duration") or 0
+    size, microseconds = sensor_of(sensor), microseconds_of(duration, "--duration") or 0
     written = simulate_files(
         source, output, size, fps=fps, contrast=contrast, amplitude=amplitude, duration=microseconds
     )
