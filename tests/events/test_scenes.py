@@ -13,11 +13,12 @@ import spikewright as sw
 from spikewright.engine.events import boxes, tensor
 from spikewright.engine.events.batch import build_graphs
 from spikewright.engine.events.halving import fresh_sums, halve
-from spikewright.events import Stream
+from spikewright.events import Stream, baselines
 from spikewright.events.arrays import make_events
 from spikewright.events.augment import merged, noise
 from spikewright.events.classify import View
 from spikewright.events.dataset import find_dataset
+from spikewright.events.evaluation import evaluate_events
 from spikewright.events.learn import dataset_of
 from spikewright.events.presets import EventRecipe, design, survey
 from spikewright.network.event_graph import NoiseFilter
@@ -67,6 +68,13 @@ def test_a_hot_pixel_makes_no_node_and_a_window_of_noise_is_not_empty():
         stream = shown(Stream(untrained(preset)[1]), hot)
         assert (stream.predict().label, stream.counts.kept, stream.is_empty) == (label, 0, False)
         assert (stream.predict(4999 + 2000).label, stream.is_empty) == (None, True)
+
+
+def test_recordings_of_nothing_but_noise_are_scored():
+    model, hot = untrained("scenes with background")[1], make_events(np.arange(500), 4, 3, np.ones(500))
+    recordings = dataset_of([hot], ["b"]).train
+    figures = evaluate_events(model, recordings).as_dict() | baselines.compare(model, recordings)
+    assert (figures["kept_events"], figures["accuracy"], figures["ann_accuracy"]) == (0, 1, 1)
 
 
 @pytest.mark.parametrize("preset", ["scenes", "undirected ages"])
@@ -176,6 +184,30 @@ def test_the_shipped_models_find_their_objects_and_nothing_in_noise(data, name, 
         for density in (0.1, 0.5, 2):
             shown(view, noise(np.array([0, 0, *view.sensor]), density, view.window - 1, rng))
             assert (view.predict().label, view.detect()) == (background, [])
+
+
+def test_other_objects_in_a_scene_do_not_lower_the_confidence(data):
+    digits = [each.events() for each in find_dataset(data / "nmnist").test[::25]]
+    row = merged([placed(events, 10 + 45 * index, 50) for index, events in enumerate(digits)])
+    stream = shown(Stream("nmnist", sensor=(200, 160)), row)
+    found, prediction = stream.detect(), stream.predict()
+    assert len({each.label for each in found}) > 1
+    assert (prediction.label, stream.confidence(prediction)) == (found[0].label, pytest.approx(found[0].score))
+    assert stream.probabilities(np.array([prediction.logits] * 2))[:, -1] == pytest.approx(1 - found[0].score, abs=1e-6)
+
+
+def test_a_view_that_is_also_seen_whole_gives_the_more_confident_answer(data):
+    stream, whole = (Stream("nmnist", sensor=(60, 60), finds=finds) for finds in (True, False))
+    wins = 0
+    for recording in find_dataset(data / "nmnist").test[::5]:
+        events = placed(recording.events(), 0, 0, zoom=2)
+        events = events[(events["x"] < 60) & (events["y"] < 60)]
+        answer, boxed = shown(whole, events).predict(), shown(stream, events).detect(least_score=0.1)
+        if answer.label and whole.confidence(answer) > max((each.score for each in boxed), default=0):
+            wins, prediction = wins + 1, stream.predict()
+            assert prediction.label == answer.label
+            assert stream.confidence(prediction) == pytest.approx(whole.confidence(answer), abs=1e-3)
+    assert wins
 
 
 def test_the_command_prints_boxes_and_the_report_draws_them(data, tmp_path):

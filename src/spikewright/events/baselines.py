@@ -72,7 +72,8 @@ def energies(spiking: dict[str, float], dense: float, sparse: float) -> dict[str
 
 def compare(model: EventModel, recordings: list[Labelled], first: int | None = None) -> dict[str, float]:
     """For recordings inside the model's area. The formula and the share of zeros come from a sample of them."""
-    network = model.float_network
+    network, readout = model.float_network, model.float_network.readout
+    none = model.class_count if readout.background is None else readout.background
 
     def graphs_of(members: list[Labelled]) -> Graphs:
         return build_graphs([each.events()[:first] for each in members], network.rule, network.pool_sizes)
@@ -81,7 +82,8 @@ def compare(model: EventModel, recordings: list[Labelled], first: int | None = N
     for rows in progress(spans(len(recordings), _BATCH), "Running the float network"):
         graphs = graphs_of(recordings[rows])
         logits = tensor.logits(network, graphs)
-        labels.append(np.where(network.readout.rejects & (logits.max(axis=1) <= 0), -1, logits.argmax(axis=1)))
+        is_none = ~logits.any(axis=1) | (readout.rejects & (logits.max(axis=1) <= 0))  # Zeros stand for no nodes.
+        labels.append(np.where(is_none, none, logits.argmax(axis=1)))
         multiplies += float_multiplies(network, graphs)
     sample, formula, nodes = spread(recordings, _MOST_FOR_FORMULA), 0.0, 0
     dense = sparse = 0
@@ -95,5 +97,5 @@ def compare(model: EventModel, recordings: list[Labelled], first: int | None = N
         "ann_sparse_multiplies": multiplies / len(recordings) * sparse / dense,
         "ann_energy_nj": multiplies / len(recordings) * MULTIPLY_PJ / 1000,
         "formula_per_recording": formula / len(sample),
-        "formula_per_kept_event": formula / nodes,
+        "formula_per_kept_event": formula / max(nodes, 1),
     }

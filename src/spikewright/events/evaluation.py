@@ -31,7 +31,8 @@ class EventEvaluation:
 
     def as_dict(self) -> dict[str, Any]:
         total, recordings = sum(self.layers.values(), Operations()), int(self.confusion.counts.sum())
-        counts = {"recording": recordings, "event": self.events, "kept_event": self.kept_events}
+        kept = max(self.kept_events, 1)  # The noise filter may have dropped them all.
+        counts = {"recording": recordings, "event": self.events, "kept_event": kept}
         return {
             "recordings": recordings,
             "accuracy": self.confusion.accuracy,
@@ -41,7 +42,7 @@ class EventEvaluation:
             "kept_events": self.kept_events,
             **{f"per_{name}": (total / count).as_dict() for name, count in counts.items()},
             "faults": self.faults,
-            "layers": {name: (each / self.kept_events).as_dict() for name, each in self.layers.items()},
+            "layers": {name: (each / kept).as_dict() for name, each in self.layers.items()},
         }
 
 

@@ -192,8 +192,20 @@ class Stream:
         """The probability of a prediction's label, from its logits. It is 1 where there were no nodes to judge."""
         if not prediction.logits.any():
             return 1.0
-        shares = probabilities(prediction.logits, self.model.network.readout.rejects)
-        return float(shares[self._names.index(prediction.label)])
+        return float(self.probabilities(prediction.logits)[self._names.index(prediction.label)])
+
+    def probabilities(self, logits: np.ndarray) -> np.ndarray:
+        """Of each class along the last axis, and then of "none of these" if that is not a class.
+
+        A scene may hold objects of several classes, so there each has its best box's score, and "none of these" has
+        what the best of all leaves.
+        """
+        readout = self.model.network.readout
+        if not self.is_scene:
+            return probabilities(logits, readout.rejects)
+        scores, none = 1 / (1 + np.exp(-np.asarray(logits, float))), self._names.index(self.model.background)
+        scores = scores if readout.rejects else np.delete(scores, none, axis=-1)
+        return np.insert(scores, none, 1 - scores.max(axis=-1), axis=-1)
 
     @property
     def is_empty(self) -> bool:
@@ -220,20 +232,22 @@ class Stream:
         return (self._finder.states if self._finder else [self._state]) + (self._whole._states if self._whole else [])
 
     def _predict_scene(self) -> Prediction:
-        """A class's logit is the log odds of its best box, and that of "none of these" is zero."""
+        """A class's logit is the log odds of its best box, or of the whole view. That of "none of these" is zero."""
         found, scores = self._detector().detections(_FAINT_SCORE), np.full(self.model.class_count, _UNFOUND_SCORE)
         if self.is_empty:
             return Prediction(None, np.zeros(len(scores), _FLOAT32))
         for each in reversed(found):
-            scores[self._names.index(each.label)] = min(each.score, 1 - _UNFOUND_SCORE)
-        best = scores.max()
-        whole = self._whole.predict() if self._whole else None
-        if whole and whole.label not in (None, self.model.background) and self.confidence(whole) > best:
-            return whole
+            scores[self._names.index(each.label)] = each.score
+        label = found[0].label if scores.max() >= LEAST_SCORE else self.model.background
+        if self._whole and (whole := self._whole.predict()).label not in (None, self.model.background):
+            shares = self._whole.probabilities(whole.logits)[: len(scores)]
+            if shares.max() > scores.max():
+                label, scores = whole.label, np.maximum(scores, shares)
+        scores = np.minimum(scores, 1 - _UNFOUND_SCORE)
         logits = np.log(scores / (1 - scores)).astype(_FLOAT32)
         if self.model.background is not None:
             logits[self._names.index(self.model.background)] = 0
-        return Prediction(found[0].label if best >= LEAST_SCORE else self.model.background, logits)
+        return Prediction(label, logits)
 
     @property
     def counts(self) -> StreamCounts:

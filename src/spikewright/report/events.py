@@ -67,10 +67,14 @@ def event_graph(events: np.ndarray, stream: Stream) -> Figure:
     return figure
 
 
-def confidence(timeline: Sequence[Verdict], class_names: Sequence[str], rejects: bool = False) -> Figure:
-    """The probabilities of the likeliest few classes. It has gaps where the window has no nodes."""
+def confidence(timeline: Sequence[Verdict], class_names: Sequence[str], stream: Stream | None = None) -> Figure:
+    """The probabilities of the likeliest few classes. It has gaps where the window has no nodes.
+
+    With the `stream` that made the predictions, they are its own: those of a scene, and of "none of these".
+    """
     logits, class_names = np.array([each.prediction.logits for each in timeline]), (*class_names, _NONE)
-    shares, times = 100 * probabilities(logits, rejects), np.array([each.time or 0 for each in timeline])
+    shares = 100 * (stream.probabilities(logits) if stream else probabilities(logits, rejects=False))
+    times = np.array([each.time or 0 for each in timeline])
     shares[~logits.any(axis=1)] = np.nan
     unit, name = (1e6, "s") if times[-1] > 5e6 else (1e3, "ms")
     shown = np.argsort(-np.nan_to_num(shares).sum(axis=0))[:_MOST_CLASSES]
@@ -118,7 +122,7 @@ def events_page(path: Path, model: EventModel, view: View) -> str:
     facts += [("Sensor", f"{width}x{height}"), ("Window", f"{stream.window / 1000:g} ms")]
     page = Page(path.name, verdict + " The events are simulated." * found["simulated"], facts)
     page.section("Confidence over time", "Each point is the prediction for the window that ends there.")
-    page.figure("The likeliest classes", confidence(timeline, model.class_names, model.network.readout.rejects))
+    page.figure("The likeliest classes", confidence(timeline, model.class_names, stream))
     title = f"Objects found at {end / 1e6:,.3f} s" if boxes else "The first window"
     page.section(title, f"The model keeps 1 event in {stream.keep_every}." * (stream.keep_every > 1))
     sensor = min(stream.sensor[0], found["width"]), min(stream.sensor[1], found["height"])
