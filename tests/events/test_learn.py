@@ -39,6 +39,30 @@ def test_a_tonic_style_data_set_is_learned():
     assert labels == ["lying", "standing"] * 5
 
 
+def test_a_random_transform_may_move_events_off_the_surveyed_area():
+    class Shifting(TonicStyle):
+        reads = 0
+
+        def __getitem__(self, index):
+            events, label = super().__getitem__(index)
+            self.reads += 1
+            if self.reads > 2 * len(self):  # after the labels and the survey
+                events["x"] += 5 if index % 3 else -5
+            return events, label
+
+    assert sw.events.train(Shifting(), epochs=1, validation=0).network.rule.width <= 20
+
+
+def test_settings_may_be_paths_and_numpy_scalars(tmp_path):
+    given, path = ([bar(seed, seed) for seed in range(4)], list("abab")), tmp_path / "model.safetensors"
+    first = sw.events.train(*given, epochs=np.int64(1), regions=1)
+    first.save(path)
+    sw.events.train(*given, epochs=1, start_from=path).save(path)
+    assert sw.load(path).provenance["training"]["start_from"] == str(path)
+    with pytest.raises(sw.SpikewrightError, match="save"):
+        sw.events.train(*given, start_from=first)
+
+
 def test_arrays_paths_and_pairs_give_the_same_model(tmp_path):
     arrays, labels = [bar(seed, seed) for seed in range(6)], [10, 2] * 3
     paths = [str(tmp_path / f"{index}.npy") for index in range(6)]

@@ -53,6 +53,13 @@ class LabelledArray:
 Labelled = LabelledFile | LabelledArray
 
 
+def events_within(recording: Labelled, width: int, height: int) -> np.ndarray:
+    """A data set with a random transform gives other events each time, so some may miss the area that was surveyed."""
+    events = recording.events()
+    is_inside = (events["x"] >= 0) & (events["x"] < width) & (events["y"] >= 0) & (events["y"] < height)
+    return events if is_inside.all() else events[is_inside]
+
+
 @dataclass(frozen=True)
 class Dataset:
     """Events are read when they are needed."""

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence, Sized
 from dataclasses import replace
 from functools import partial
 from itertools import count
-from os import PathLike
+from os import PathLike, fspath
 from pathlib import Path
 from typing import Any
 
@@ -48,6 +48,9 @@ def train(
 
     symmetries = settings.pop("symmetries", ())
     symmetries = symmetries.replace(",", " ").split() if isinstance(symmetries, str) else symmetries
+    if isinstance(settings.get("start_from"), EventModel):
+        raise SpikewrightError("start_from takes the path or name of a stored model: save this one first")
+    settings = {name: _storable(value) for name, value in settings.items()}
     recipe = EventRecipe(**settings, symmetries=tuple(symmetries))
     dataset = dataset_of(recordings, labels, class_names)
     return train_events(dataset, recipe, Path(checkpoint) if checkpoint else None, device)
@@ -73,6 +76,13 @@ def dataset_of(recordings: Any, labels: Iterable[Any] | None = None, class_names
     name_of = _namer(class_names)
     members: list[Labelled] = [replace(member, label=name_of(label)) for label, member in found]
     return Dataset(members, [], has_own_split=True)
+
+
+def _storable(setting: Any) -> Any:
+    """A model's file records its settings as JSON, which has neither paths nor NumPy's scalars."""
+    if isinstance(setting, PathLike):
+        return fspath(setting)
+    return setting.item() if isinstance(setting, np.generic) else setting
 
 
 def _is_path(value: Any) -> bool:

@@ -6,7 +6,7 @@ import numpy as np
 
 from spikewright.engine.events.batch import Graphs, build_graphs
 from spikewright.events.augment import SYMMETRIES, Clip, merged, noise, object_box, patched, resized, turned, varied
-from spikewright.events.dataset import Labelled
+from spikewright.events.dataset import Labelled, events_within
 from spikewright.events.distractors import distractor, log_uniform
 from spikewright.events.presets import Survey
 from spikewright.network.event_graph import LARGEST_SENSOR, MOST_NODES, GraphRule
@@ -87,7 +87,8 @@ class Lessons:
 
     def _read(self, recording: Labelled) -> Clip:
         if (clip := self._cache.get(recording)) is None:
-            events = merged([recording.events()])  # a copy, as a view would hold on to the reader's whole buffer
+            # A copy, as a view would hold on to the reader's whole buffer.
+            events = merged([events_within(recording, *self._area)])
             clip = Clip(events, object_box(events), self._one_hot[self._class_names.index(recording.label)])
             if self._cached_bytes + events.nbytes <= _MOST_CACHED:
                 self._cache[recording] = clip
