@@ -50,7 +50,8 @@ def test_a_random_transform_may_move_events_off_the_surveyed_area():
                 events["x"] += 5 if index % 3 else -5
             return events, label
 
-    assert sw.events.train(Shifting(), epochs=1, validation=0).network.rule.width <= 20
+    for preset in ("default", "paper"):
+        assert sw.events.train(Shifting(), epochs=1, preset=preset).network.rule.width <= 20
 
 
 def test_settings_may_be_paths_and_numpy_scalars(tmp_path):
@@ -58,9 +59,11 @@ def test_settings_may_be_paths_and_numpy_scalars(tmp_path):
     first = sw.events.train(*given, epochs=np.int64(1), regions=1)
     first.save(path)
     sw.events.train(*given, epochs=1, start_from=path).save(path)
-    assert sw.load(path).provenance["training"]["start_from"] == str(path)
-    with pytest.raises(sw.SpikewrightError, match="save"):
-        sw.events.train(*given, start_from=first)
+    record = sw.load(path).provenance["training"]
+    assert (record["start_from"], record.get("regions")) == (str(path), None)
+    for settings, message in (({"start_from": first}, "save"), ({"preset": "paper", "background": "a"}, "background")):
+        with pytest.raises(sw.SpikewrightError, match=message):
+            sw.events.train(*given, **settings)
 
 
 def test_arrays_paths_and_pairs_give_the_same_model(tmp_path):

@@ -53,6 +53,8 @@ class EventRecipe:
             require_choice("a symmetry", symmetry, SYMMETRIES)
         if {*self.symmetries} - {"mirror"} and self.preset == "paper":
             raise SpikewrightError("of the symmetries, the paper's preset takes only mirror")
+        if self.background and self.preset == "paper":
+            raise SpikewrightError('the paper\'s preset has no "none of these", and so takes no background class')
         if not 0 <= self.validation <= 0.5:
             raise SpikewrightError(f"the validation share must be from 0 to 0.5, not {self.validation}")
 

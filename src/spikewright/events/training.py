@@ -16,7 +16,7 @@ from spikewright.engine.events.batch import Graphs, build_graphs
 from spikewright.engine.jit import announcing_compilation
 from spikewright.errors import SpikewrightError
 from spikewright.events import paper_preset
-from spikewright.events.dataset import Dataset, Labelled, hold_out, spread
+from spikewright.events.dataset import Dataset, Labelled, events_within, hold_out, spread
 from spikewright.events.lessons import Lesson, Lessons
 from spikewright.events.paper_preset import Resampling
 from spikewright.events.presets import Designer, EventRecipe, Survey, design, survey
@@ -42,6 +42,7 @@ _SPIKE_PENALTY = 0.04
 _DETECTION_WEIGHT = 0.7
 _LEARNING_RATE, _DECAY = 6e-3, 0.04
 _RISING_BATCHES = 60
+_SET_BY_A_MODEL = ("preset", "timesteps", "keep_every", "radius", "regions", "background", "noise_filter")
 
 
 class _Loader:
@@ -59,7 +60,7 @@ class _Loader:
         rule = self._model.rule
         for start in range(0, len(recordings), _BATCH):
             members = recordings[start : start + _BATCH]
-            clips = [member.events() for member in members]
+            clips = [events_within(member, rule.width, rule.height) for member in members]
             targets = np.zeros((len(members), len(self._classes)), np.float32)
             targets[range(len(members)), [self._classes[member.label] for member in members]] = 1
             if augment and rng:
@@ -82,8 +83,7 @@ def _lesson_loss(model: TrainableGraphNetwork, lesson: Lesson) -> Tensor:
 def _starting_network(recipe: EventRecipe, data: Survey) -> GraphNetwork:
     model = load_as(EventModel, str(recipe.start_from))
     network, (width, height) = model.network, (model.network.rule.width, model.network.rule.height)
-    fixed = ("preset", "timesteps", "keep_every", "radius", "regions", "background", "noise_filter")
-    if given := [name for name in fixed if getattr(recipe, name) != getattr(EventRecipe, name)]:
+    if given := [name for name in _SET_BY_A_MODEL if getattr(recipe, name) != getattr(EventRecipe, name)]:
         raise SpikewrightError(f"the model to start from sets {' and '.join(given)}: leave that out")
     if network.rule.edges.is_undirected:
         raise SpikewrightError(f"{recipe.start_from} is of the paper's preset: fine-tune it, or start afresh")
@@ -173,7 +173,8 @@ def train_and_convert(
     network = model.folded()
     calibration = loader.batches([] if has_rates else spread(fitted, _MOST_CALIBRATION))
     integer = convert_graph_network(network, architecture.timesteps, (graphs for graphs, _ in calibration))
-    record = asdict(recipe) | {"epochs": epochs, "data": dataset.fingerprint, "recordings": len(fitted)}
+    record = {name: value for name, value in asdict(recipe).items() if not (is_resumed and name in _SET_BY_A_MODEL)}
+    record |= {"epochs": epochs, "data": dataset.fingerprint, "recordings": len(fitted)}
     record["simulated"] = sum(member.is_simulated for member in fitted)
     return model, EventModel(
         integer, network, dataset.class_names, {"spikewright": version("spikewright"), "training": record}
