@@ -1,7 +1,7 @@
 """How well `ncars` finds cars in composed scenes, under noise and in recordings without any, and how fast.
 
 A composed scene is made of N-Cars' crops. Each is enlarged by sending an event from every pixel that its own then
-covers or, with --faint, by only spreading its events out.
+covers or, with --faint, by only spreading its events out. Training enlarges its recordings in the same two ways.
 """
 
 import argparse
@@ -48,9 +48,11 @@ def compose(crops, zooms, sensor, rng, is_faint=False):
     return merged(parts), boxes
 
 
-def with_noise(events, sensor, hertz, rng, duration=WINDOW):
-    count = int(hertz * sensor[0] * sensor[1] * duration / 1e6)
-    return merged([events, make_events(*(rng.integers(0, end, count) for end in (duration, *sensor, 2)))])
+def with_noise(events, sensor, hertz, rng, lead=0):
+    """The noise begins `lead` microseconds before the window. A camera's has always been running."""
+    count = int(hertz * sensor[0] * sensor[1] * (lead + WINDOW) / 1e6)
+    t, x, y, p = (rng.integers(0, end, count) for end in (lead + WINDOW, *sensor, 2))
+    return merged([events, make_events(t - lead, x, y, p)])
 
 
 def shown(stream, events):
@@ -83,17 +85,18 @@ def scenes(model, pick, count, rng, is_faint):
     print(f"{count} composed scenes, 1 to 4 cars among up to 12 backgrounds: AP {average_precision(results):.3f}")
 
 
-def alone(model, pick, count, rng, sensor, most_zoom=1, hertz=0, is_faint=False):
+def alone(model, pick, count, rng, sensor, most_zoom=1, hertz=0, lead=0, is_faint=False):
     stream, shares = sw.events.Stream(model, sensor=sensor), {}
     for label in ("cars", "background"):
         rows = []
         for crop in pick(label, count):
             events, (box,) = compose([crop], [rng.uniform(1, most_zoom)], stream.sensor, rng, is_faint)
-            shown(stream, with_noise(events, stream.sensor, hertz, rng) if hertz else events)
+            shown(stream, with_noise(events, stream.sensor, hertz, rng, lead) if hertz else events)
             rows.append((stream.predict().label == "cars", any(overlap(box, it.box) >= 0.5 for it in stream.detect())))
         shares[label] = np.mean(rows, axis=0)
+    noise = f"{hertz} Hz" + f" that began {lead // 1000} ms earlier" * (lead > 0)
     print(
-        f"{count} of each alone in {stream.sensor}, at up to {most_zoom}x, under {hertz} Hz: cars called cars "
+        f"{count} of each alone in {stream.sensor}, at up to {most_zoom}x, under {noise}: cars called cars "
         f"{shares['cars'][0]:.1%}, boxed {shares['cars'][1]:.1%}; backgrounds called cars {shares['background'][0]:.1%}"
     )
 
@@ -163,7 +166,8 @@ if __name__ == "__main__":
         for sensor, zoom in ((VGA, 1), (HD, 1), (VGA, 3)):
             alone(model, pick, given.count, rng, sensor, zoom, is_faint=given.faint)
     elif given.task == "noise":
-        alone(model, pick, given.count, rng, None, hertz=5)
-        alone(model, pick, given.count // 10, rng, VGA, hertz=5)
+        for lead in (0, WINDOW):
+            alone(model, pick, given.count, rng, None, hertz=5, lead=lead)
+            alone(model, pick, max(given.count // 10, 1), rng, VGA, hertz=5, lead=lead)
     else:
         speed(model, pick, rng)
