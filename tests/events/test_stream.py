@@ -209,7 +209,7 @@ def test_a_large_sensor_is_shrunk_and_thinned_and_a_region_is_cut_out():
 
     whole = Stream("ncars", sensor=(1280, 720), finds=False)
     whole.push(make_events([0] * 115, [1279] * 114 + [1268], [719] * 115, [1] * 115))
-    assert (whole.keep_every, whole.counts.kept) == (114, 1)
+    assert (whole.keep_every, whole.counts.kept) == (114, 2)
 
 
 def test_other_layouts_of_the_same_events_give_the_same_result():
