@@ -4,9 +4,11 @@ import sys
 
 import numpy as np
 import pytest
+import typer
 from helpers import python, spikewright
 
 import spikewright as sw
+from spikewright.cli.main import app
 
 
 def figures(done):
@@ -110,3 +112,11 @@ def test_bad_input_gets_a_message_and_changes_nothing(samples, tmp_path, argumen
     assert message in done.stderr
     assert "Traceback" not in done.stderr
     assert {file: file.read_bytes() for file in tmp_path.iterdir()} == before
+
+
+def test_every_option_and_argument_says_what_it_is():
+    commands = [typer.main.get_command(app)]
+    for command in commands:
+        commands += getattr(command, "commands", {}).values()
+        assert [each.name for each in command.params if "." not in (each.help or "").partition("[default")[0]] == []
+    assert len(commands) > 20

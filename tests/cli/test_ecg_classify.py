@@ -144,7 +144,8 @@ def test_summary_and_report_lead_with_the_episodes_of_the_lead_that_reads_best(t
     good = np.r_[made.steady(72, 40), made.steady(180, 20, "V"), made.steady(72, 20)]
     bad = np.where(np.arange(len(good)) < 65 * made.FS, good, 0)
     wfdb.wrsamp("a", made.FS, ["mV"] * 2, ["ECG1", "ECG2"], np.c_[bad, good], fmt=["16"] * 2, write_dir=str(tmp_path))
-    text = spikewright("ecg", "classify", "a.hea", "--report", "a.html", cwd=tmp_path).stdout
+    options = "--report", "a.html", "--rhythm-model", "heart-rhythm", "--af-model", "heart-af"
+    text = spikewright("ecg", "classify", "a.hea", *options, cwd=tmp_path).stdout
     assert "lead ECG2" in text
     assert text.index("Ventricular tachycardia") < text.index("Beats") < text.index("SDNN")
     page = (tmp_path / "a.html").read_text()

@@ -59,6 +59,7 @@ def test_a_long_recording_gets_a_timeline_without_torch(tmp_path):
         ("classify clip.npy --every 0", "--every must be"),
         ("classify clip.npy --model heartbeat-thesis", "no model for event cameras"),
         ("evaluate .", "no class folders"),
+        ("train . --preset paper --noise-filter hot-pixels", "pipeline has no filter"),
         ("simulate clip.npy -o out", "real numbers"),
     ],
 )

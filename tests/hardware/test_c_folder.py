@@ -6,7 +6,7 @@ import pytest
 from firmware import CORTEX_M4, Board, run
 
 from spikewright.errors import SpikewrightError
-from spikewright.exporters.c.folder import Export, write_folder
+from spikewright.exporters.c.folder import Export, file_names, write_folder
 
 OPENING = "/* Exported by Spikewright. */\n"
 HEADER = OPENING + "int twice(int a, int b, int c, int d, int e);\n"
@@ -80,3 +80,10 @@ def test_the_board_counts_each_instruction(tmp_path):
     assert tallies["twice"].calls == 3
     assert tallies["twice"].mean == pytest.approx(listed.count("\n"), abs=0.7)
     assert 0 < board.flash < 32
+
+
+@pytest.mark.parametrize("name", ["string", "features", "Arduino"])
+def test_a_name_must_not_hide_a_system_header(name):
+    with pytest.raises(SpikewrightError, match=f"{name}.h would hide the system's header"):
+        file_names(name)
+    assert file_names(f"{name}_snn")["network.h"] == f"{name}_snn.h"

@@ -1,6 +1,6 @@
 """`demo`."""
 
-from spikewright.cli.output import AsJson, emit, energy_text, percent, table
+from spikewright.cli.output import BEAT_LEGEND, AsJson, emit, energy_text, percent, table
 
 
 def demo(as_json: AsJson = False) -> None:
@@ -16,7 +16,7 @@ def demo(as_json: AsJson = False) -> None:
         f"Converted the thesis's float CNN in {figures['conversion_s']:.2f} s, to {figures['timesteps']} steps of "
         f"binary neurons,\nand ran it on {figures['beats']} beats found in five minutes of MIT-BIH record 208.",
         table([("Beats", *counts), ("Spiking", *counts.values()), ("Float", *figures["ann_counts"].values())])
-        + "\nN normal, S supraventricular, V ventricular, F fusion, Q paced or unknown",
+        + f"\n{BEAT_LEGEND}",
         f"Agreement with the float network: {percent(figures['agreement'])}\n"
         f"Time a beat (measured, one beat a call): {figures['microseconds']:.0f} microseconds\n"
         + energy_text(figures, "beat"),

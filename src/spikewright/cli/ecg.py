@@ -13,6 +13,7 @@ from spikewright.cli.output import (
     Cluster,
     Device,
     EarlyExit,
+    Seed,
     Threads,
     checked_output,
     checkpoint_beside,
@@ -70,13 +71,24 @@ def train(
         Option(help="inter-patient: which of the monitor's networks to train.  [default: beats]"),
     ] = None,
     bias: Annotated[bool, Option(help="Train biases, or hold them at zero.")] = True,
-    dropout: Annotated[float | None, Option(help="[default: 0.25 for cnn, 0 for mlp]")] = None,
-    epochs: Annotated[
-        int | None, Option(help="[default: until ten bring no gain; fast and spikes: 30; inter-patient: 8]")
+    dropout: Annotated[
+        float | None, Option(help="The share of neurons dropped in training.  [default: 0.25 for cnn, 0 for mlp]")
     ] = None,
-    timesteps: Annotated[int | None, Option(help="[default: 64; fast: 4; inter-patient: 8]")] = None,
-    reset: Literal["soft", "hard"] = "soft",
-    seed: int = 0,
+    epochs: Annotated[
+        int | None,
+        Option(
+            help="The number of passes over the beats.  "
+            "[default: until ten bring no gain; fast and spikes: 30; inter-patient: 8]"
+        ),
+    ] = None,
+    timesteps: Annotated[
+        int | None, Option(help="The steps of a run.  [default: 64; fast: 4; inter-patient: 8]")
+    ] = None,
+    reset: Annotated[
+        Literal["soft", "hard"],
+        Option(help="After a spike, soft subtracts the threshold and hard sets the potential to zero."),
+    ] = "soft",
+    seed: Seed = 0,
     device: Device = "cpu",
     as_json: AsJson = False,
 ) -> None:
@@ -224,9 +236,8 @@ def export(
     check_folder(output, source_names(name), (model, rhythm_model, af_model, learning))
     made = monitor_to_c(fs, model, learning=learning, name=name, **other_networks(rhythm_model, af_model))
     written = write_folder(output, made)
-    sizes = {"flash_bytes": made.flash_bytes, "ram_bytes": made.ram_bytes, "stack_bytes": made.stack_bytes}
     emit(
-        {"path": str(output), "format": "c", "fs": fs, "files": written.files} | sizes,
+        {"path": str(output), "format": "c", "fs": fs, "files": written.files} | made.sizes,
         as_json,
         f"{written.describe(output)}\n"
         f"{name}.h describes the interface. `make` builds the example, and `./example --check` tests it.\n"

@@ -10,7 +10,18 @@ from typing import TYPE_CHECKING, Annotated, Any, NamedTuple
 from typer import Argument, Exit, Option
 
 from spikewright.cli.live_input import LiveInput
-from spikewright.cli.output import AsJson, Cluster, Report, Threads, checked_report, emit, for_each, percent, table
+from spikewright.cli.output import (
+    BEAT_LEGEND,
+    AsJson,
+    Cluster,
+    Report,
+    Threads,
+    checked_report,
+    emit,
+    for_each,
+    percent,
+    table,
+)
 from spikewright.errors import SpikewrightError, naming, warn
 
 if TYPE_CHECKING:
@@ -305,7 +316,7 @@ def _summary_text(figures: dict[str, Any]) -> list[str]:
     if figures["beats"]:
         lines += [
             table([("Beats", *counts), (f"{figures['beats']:,}", *(f"{count:,}" for count in counts.values()))]),
-            "N normal, S supraventricular, V ventricular, F fusion, Q paced or unknown",
+            BEAT_LEGEND,
             f"Ectopic burden: S {percent(figures['s_burden'])}, V {percent(figures['v_burden'])}",
             *(f"{title}: {value}" for title, value in heart_facts(figures)),
         ]

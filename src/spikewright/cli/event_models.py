@@ -84,7 +84,7 @@ def export(
     shrinking = f", shrunk by {float(1 / stream.scale):.2f}" * (stream.scale != 1)
     emit(
         {"path": str(folder), "format": "c", "files": written.files, "most_nodes": nodes}
-        | {size: getattr(made, size) for size in ("flash_bytes", "ram_bytes", "stack_bytes")}
+        | made.sizes
         | {"always_exact": firmware.has_models_limit},
         as_json,
         f"{written.describe(folder)}\n"

@@ -16,6 +16,7 @@ from spikewright.cli.output import (
     Cluster,
     Device,
     Report,
+    Seed,
     Threads,
     checked_output,
     checked_report,
@@ -26,6 +27,7 @@ from spikewright.cli.output import (
     for_each,
     operations_table,
     percent,
+    refuse_given,
     save_trained,
     table,
 )
@@ -37,7 +39,7 @@ Files = Annotated[
     list[Path], Argument(help="Prophesee DAT or RAW, ATIS, AEDAT, HDF5, text or NumPy files, or folders.")
 ]
 Folder = Annotated[Path, Argument(help="Class folders of event files, alone or in train and test folders.")]
-Model = Annotated[str, Option(help="A stored model, or a shipped one: ncars, ncars-paper, nmnist.")]
+Model = Annotated[str, Option(help="A stored model, or a shipped one: ncars, ncars-crops, ncars-paper, nmnist.")]
 SensorSize = Annotated[str | None, Option("--sensor", metavar="WxH", help="The sensor's size, such as 640x480.")]
 
 _STDIN = Path("-")
@@ -177,26 +179,36 @@ def train(
         Path | None, Option("--model", "--output", "-o", help="The file to write.  [default: events.safetensors]")
     ] = None,
     preset: Annotated[Literal["default", "paper"], Option(help="paper: the ASGCN paper's pipeline.")] = "default",
-    epochs: Annotated[int | None, Option(help="[default: 600,000 recordings' worth, 20 to 150; paper: 30]")] = None,
-    timesteps: Annotated[int | None, Option(help="[default: 4; paper: 64]")] = None,
+    epochs: Annotated[
+        int | None,
+        Option(
+            help="The number of passes over the recordings.  [default: 600,000 recordings' worth, 20 to 150; paper: 30]"
+        ),
+    ] = None,
+    timesteps: Annotated[int | None, Option(help="The steps of a neuron's run.  [default: 4; paper: 64]")] = None,
     keep_every: Annotated[
         int | None, Option(help="R: keep one event in this many.  [default: by the data; paper: 10]")
     ] = None,
     radius: Annotated[float | None, Option(help="D: edges are shorter than this.  [default: 3.5; paper: 2]")] = None,
-    regions: Annotated[int, Option(help="Along each side of the readout; 1 ignores where things are.")] = 3,
+    regions: Annotated[
+        int, Option(help="The parts that the readout tells apart along each side; 1 ignores where things are.")
+    ] = 3,
     symmetries: Annotated[str, Option(help="Which of mirror,reverse,invert keep a recording's class.")] = "",
     validation: Annotated[float, Option(help="The share of the training recordings to validate on.")] = 0.125,
     background: Annotated[
         str | None, Option(help="The class that holds no object.  [default: one whose name says so]")
     ] = None,
     noise_filter: Annotated[
-        Literal["hot-pixels", "background", "none"],
-        Option(help="What the model's filter drops. Dropping background activity too is quicker, but less accurate."),
-    ] = "hot-pixels",
+        Literal["hot-pixels", "background", "none"] | None,
+        Option(
+            help="What the model's filter drops. Dropping background activity too is quicker, but less accurate.  "
+            "[default: hot-pixels; paper: no filter]"
+        ),
+    ] = None,
     start_from: Annotated[
         str | None, Option(metavar="MODEL", help="Train this model further; it sets the network and the graph.")
     ] = None,
-    seed: int = 0,
+    seed: Seed = 0,
     device: Device = "cpu",
     as_json: AsJson = False,
 ) -> None:
@@ -206,10 +218,13 @@ def train(
     from spikewright.events.presets import EventRecipe
     from spikewright.events.training import train_events
 
+    if preset == "paper" and noise_filter != "none":
+        refuse_given({"noise_filter": noise_filter}, "is for the default preset, as the paper's pipeline has no filter")
     path = checked_output(model, "events.safetensors")
     named = tuple(re.findall(r"[^\s,]+", symmetries.lower()))
     sizes = epochs, timesteps, keep_every, radius, regions
-    recipe = EventRecipe(preset, *sizes, named, validation, seed, background, noise_filter, start_from)
+    dropped = noise_filter or EventRecipe.noise_filter
+    recipe = EventRecipe(preset, *sizes, named, validation, seed, background, dropped, start_from)
     dataset, checkpoint = find_dataset(folder), checkpoint_beside(path)
     network = train_events(dataset, recipe, checkpoint, device)
     save_trained(network, path, checkpoint)
@@ -289,8 +304,8 @@ def simulate(
     fps: Annotated[float | None, Option(help="Take the images as one film's frames, at this rate.")] = None,
     sensor: SensorSize = None,
     contrast: Annotated[float, Option(help="The change in log brightness that makes an event.")] = 0.3,
-    amplitude: Annotated[float, Option(help="Of the saccades over a still image, in pixels.")] = 6.0,
-    duration: Annotated[float, Option(help="Of the three saccades together, in milliseconds.")] = 300.0,
+    amplitude: Annotated[float, Option(help="The size of the saccades over a still image, in pixels.")] = 6.0,
+    duration: Annotated[float, Option(help="The milliseconds that the three saccades take together.")] = 300.0,
     as_json: AsJson = False,
 ) -> None:
     """Simulate an event camera looking at still images, or at a film."""

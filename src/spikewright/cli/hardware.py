@@ -8,7 +8,7 @@ from typer import Argument, Option
 
 import spikewright as sw
 from spikewright.cli import event_models
-from spikewright.cli.nir import Reader, export_graph, refuse_given
+from spikewright.cli.nir import Reader, export_graph
 from spikewright.cli.output import (
     AsJson,
     Dt,
@@ -17,6 +17,7 @@ from spikewright.cli.output import (
     emit,
     network_and_samples,
     percent,
+    refuse_given,
     saturation_text,
     table,
 )
@@ -28,6 +29,8 @@ app = typer.Typer(no_args_is_help=True, rich_markup_mode=None, help="Map a netwo
 
 Data = Annotated[Path | None, Argument(help="Typical samples, with or without labels: .npz, .npy or CSV.")]
 _FILE_KINDS = {"nir": NIR_EXPORT, "onnx": ONNX_EXPORT, "tflite": TFLITE_EXPORT}
+_MOST_SAMPLES = 1000  # of noise to time on, or of real ones to check a TFLite export on
+_MOST_INT8_ERROR = 0.25  # of the worst output's spread
 _PARTS = {"spiking": "spiking", "management": "management", "host_io": "host I/O"}
 
 
@@ -89,7 +92,7 @@ def map_(
     snn: Snn,
     data: Data = None,
     chip: Annotated[str, Option(help="A chip's name, or a TOML file like the shipped one.")] = "loihi",
-    chips: Annotated[int, Option(help="How many there are; Kapoho Bay has two.")] = 1,
+    chips: Annotated[int, Option(help="The number of chips; Kapoho Bay has two.")] = 1,
     dt: Dt = None,
     as_json: AsJson = False,
 ) -> None:
@@ -143,10 +146,12 @@ def bench(
             "for several.  [default: all that are installed]"
         ),
     ] = None,
-    trials: int = 10,
-    samples: Annotated[int, Option(help="A trial.")] = 1000,
+    trials: Annotated[int, Option(help="How many times each runner is timed.")] = 10,
+    samples: Annotated[int, Option(help="The number of samples in a trial.")] = 1000,
     power: Annotated[str, Option(help="auto, none, rapl, nvml, or the CSV file that a meter is logging to.")] = "auto",
-    power_seconds: Annotated[float, Option(help="Idle, and again running, for each runner.")] = 5.0,
+    power_seconds: Annotated[
+        float, Option(help="How long each runner's power is measured, idle and again running.")
+    ] = 5.0,
     as_json: AsJson = False,
 ) -> None:
     """Time the spiking engine and the float network's runtimes, one sample a call on one thread."""
@@ -155,7 +160,7 @@ def bench(
     protocol, (network, x, y) = timing.Protocol(trials, samples, power, power_seconds), network_and_samples(snn, data)
     if isinstance(network, sw.SequenceNetwork):
         raise SpikewrightError(f"{snn} lives in time, so there is no float network for other runtimes to run beside it")
-    x = timing.noise_for(network, min(samples, 1000)) if x is None else x
+    x = timing.noise_for(network, min(samples, _MOST_SAMPLES)) if x is None else x
     rows: list[dict[str, Any]] = [
         each.as_dict() | {"samples": str(data or "noise")}
         for each in timing.bench(network, x, y, runner or (), protocol)
@@ -241,10 +246,11 @@ def _checked_tflite(network: Any, x: Any) -> tuple[bytes, str]:
     from spikewright.evaluation.metrics import worst_error
     from spikewright.exporters.to_tflite import to_tflite
     from spikewright.hardware.runners import checked_logits, litert_runner
+    from spikewright.network.batches import evenly
 
-    content, x = to_tflite(network.float_network, x), x[:: -(-len(x) // 1000)]
+    content, x = to_tflite(network.float_network, x), evenly(x, _MOST_SAMPLES)
     logits = checked_logits(litert_runner(content), x, expected := network.float_network.run(x))
-    if (error := worst_error(logits, expected)) > 0.25:
+    if (error := worst_error(logits, expected)) > _MOST_INT8_ERROR:
         warn(f"eight bits leave the worst output {error:.0%} off")
     if not network.has_classes:
         return content, f"Against the float network, its worst output is within {error:.1%}."
@@ -264,14 +270,7 @@ def _export_c(network: Any, x: Any, folder: Path, name: str, as_json: bool) -> N
         made = to_c(network, noise_for(network, TEST_VECTORS) if x is None else x, name)
     written = write_folder(folder, made)
     emit(
-        {
-            "path": str(folder),
-            "format": "c",
-            "files": written.files,
-            "flash_bytes": made.flash_bytes,
-            "ram_bytes": made.ram_bytes,
-            "stack_bytes": made.stack_bytes,
-        },
+        {"path": str(folder), "format": "c", "files": written.files} | made.sizes,
         as_json,
         f"{written.describe(folder)}\n"
         f"{name}.h describes the input.\n"

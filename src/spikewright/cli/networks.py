@@ -7,7 +7,7 @@ from typer import Argument, Option
 
 import spikewright as sw
 from spikewright.cli import event_models
-from spikewright.cli.nir import Floor, Reader, SpikesAStep, WrittenBy, convert_graph, refuse_given
+from spikewright.cli.nir import Floor, Reader, SpikesAStep, WrittenBy, convert_graph
 from spikewright.cli.output import (
     AsJson,
     Cluster,
@@ -15,6 +15,7 @@ from spikewright.cli.output import (
     Dt,
     EarlyExit,
     PriceSet,
+    Seed,
     Snn,
     Threads,
     checked_output,
@@ -23,6 +24,7 @@ from spikewright.cli.output import (
     emit,
     fidelity_text,
     network_and_samples,
+    refuse_given,
     saturation_text,
     save_trained,
     scores_text,
@@ -34,7 +36,6 @@ from spikewright.files.kinds import PAGE
 from spikewright.files.outputs import write_output
 
 Data = Annotated[Path, Argument(help="Samples, with or without labels: .npz (x and y), .npy or CSV.")]
-_DIAGNOSED_SAMPLES = 64
 
 
 def _rate(text: str) -> Any:
@@ -47,21 +48,32 @@ def convert(
         Argument(help="An ONNX, TFLite, Keras, torch.export or NIR file, a converted model, or an SNN-Toolbox config."),
     ],
     calibration: Annotated[Path | None, Option(help="Typical samples: .npz (x), .npy or CSV.")] = None,
-    output: Annotated[Path | None, Option("--output", "-o", help="[default: MODEL_spiking.safetensors]")] = None,
+    output: Annotated[
+        Path | None, Option("--output", "-o", help="The file to write.  [default: MODEL_spiking.safetensors]")
+    ] = None,
     code: Annotated[
-        Literal["first-spike", "radix", "rate"] | None, Option(help="[default: the one that takes the least energy]")
+        Literal["first-spike", "radix", "rate"] | None,
+        Option(help="The spike code.  [default: the one that takes the least energy]"),
     ] = None,
     task: Annotated[
-        Literal["classification", "multi-label", "regression"] | None, Option(help="[default: told from the model]")
+        Literal["classification", "multi-label", "regression"] | None,
+        Option(help="What the outputs mean.  [default: told from the model]"),
     ] = None,
-    timesteps: Annotated[int | None, _rate("[default: the fewest that keep the answers]")] = None,
-    neuron: Annotated[Literal["binary", "signed"] | None, _rate("[default: the better one]")] = None,
+    timesteps: Annotated[int | None, _rate("The steps of a run.  [default: the fewest that keep the answers]")] = None,
+    neuron: Annotated[
+        Literal["binary", "signed"] | None, _rate("A signed neuron can take back a spike.  [default: the better one]")
+    ] = None,
     reset: Annotated[
         Literal["soft", "hard", "refractory"] | None,
-        _rate("[default: soft; for a NIR graph, its writer's. Only that can be refractory]"),
+        _rate(
+            "After a spike, soft subtracts the threshold and hard sets the potential to zero. "
+            "Only a NIR graph can be refractory.  [default: soft; for a NIR graph, its writer's]"
+        ),
     ] = None,
     target: Annotated[Literal["loihi"] | None, Option(help="Use this chip's integer formats and step.")] = None,
-    weight_bits: Annotated[int | None, Option(help="Of the weights that spikes cross.  [default: chosen]")] = None,
+    weight_bits: Annotated[
+        int | None, Option(help="The width of the weights that spikes cross.  [default: chosen]")
+    ] = None,
     normalise: Annotated[Literal["channel", "layer"] | None, _rate("What has a threshold of its own.")] = None,
     percentile: Annotated[float | None, _rate("The activation that fires every step.  [default: searched]")] = None,
     calibrate: Annotated[
@@ -79,6 +91,7 @@ def convert(
     as_json: AsJson = False,
 ) -> None:
     """Convert a float network into a spiking one, or a NIR graph into an integer network."""
+    from spikewright.conversion.diagnosis import QUICK_SAMPLES
     from spikewright.conversion.opening import is_nir
     from spikewright.files.samples import read_samples
     from spikewright.importers.any_model import input_names, sample_shape
@@ -114,7 +127,7 @@ def convert(
     with limited_threads(threads):
         snn = sw.convert(source, x, **options)
         scores = sw.evaluate(snn, *job.test).as_dict() if job and job.test else {}
-        layers = _diagnosis(snn, evenly(snn.float_network.checked_input(x), _DIAGNOSED_SAMPLES))
+        layers = _diagnosis(snn, evenly(snn.float_network.checked_input(x), QUICK_SAMPLES))
     snn.save(path)
 
     check, circuit = snn.provenance["conversion"], snn.circuit
@@ -155,12 +168,15 @@ def finetune(
     snn: Snn,
     data: Annotated[Path, Argument(help="Samples (.npz, .npy or CSV); for an event model, a folder of class folders.")],
     output: Annotated[Path, Option("--output", "-o", help="The file to write.")],
-    epochs: int = 10,
+    epochs: Annotated[int, Option(help="The number of passes over the samples.")] = 10,
     spike_penalty: Annotated[float, Option(help="The loss for as many synaptic operations as at the start.")] = 0.01,
     learning_rate: Annotated[
-        float | None, Option(help="As a share of a typical weight.  [default: 0.005; a network in time: 0.002 to 0.05]")
+        float | None,
+        Option(
+            help="The peak step, as a share of a typical weight.  [default: 0.005; a network in time: 0.002 to 0.05]"
+        ),
     ] = None,
-    seed: int = 0,
+    seed: Seed = 0,
     dt: Dt = None,
     device: Device = "cpu",
     prices: PriceSet = "papers",
@@ -223,7 +239,7 @@ def evaluate(
 def report(
     snn: Snn,
     data: Data,
-    output: Annotated[Path | None, Option("--output", "-o", help="[default: report.html]")] = None,
+    output: Annotated[Path | None, Option("--output", "-o", help="The page to write.  [default: report.html]")] = None,
     prices: PriceSet = "papers",
     dt: Dt = None,
     as_json: AsJson = False,

@@ -7,7 +7,6 @@ from typer import Option
 
 import spikewright as sw
 from spikewright.cli.output import checked_output, emit
-from spikewright.errors import SpikewrightError
 from spikewright.files.kinds import NIR_EXPORT
 from spikewright.files.outputs import write_output
 
@@ -24,11 +23,6 @@ Reader = Annotated[
     Literal["snntorch", "norse", "sinabs", "rockpool", "spikingjelly"] | None,
     Option(help="The framework that is to run the NIR export."),
 ]
-
-
-def refuse_given(options: dict[str, Any], reason: str) -> None:
-    if given := [name for name, value in options.items() if value is not None]:
-        raise SpikewrightError(f"--{given[0].replace('_', '-')} {reason}: leave it out")
 
 
 def convert_graph(model: str, output: Path | None, options: dict[str, Any], as_json: bool) -> None:

@@ -22,10 +22,14 @@ AsJson = Annotated[bool, typer.Option("--json", help="Print one JSON object a li
 EarlyExit = Annotated[bool, typer.Option("--early-exit", help="Stop each sample once its label is settled.")]
 Report = Annotated[Path | None, typer.Option(metavar="PAGE.html", help="Also write a page of figures, for one file.")]
 Cluster = Annotated[str | None, typer.Option(metavar="ADDRESS", help="Spread the work over this Dask scheduler.")]
+Seed = Annotated[int, typer.Option(help="The seed of all that is random in training.")]
 Device = Annotated[str, typer.Option(help="Where to train: cpu or cuda.")]
-PriceSet = Annotated[str, typer.Option(help="Of energy: papers, integer, memory or a TOML file.")]
+PriceSet = Annotated[str, typer.Option(help="The prices of energy: papers, integer, memory or a TOML file.")]
 Dt = Annotated[float | None, typer.Option(help="For a NIR graph: the seconds that a step stands for.")]
 Threads = Annotated[int | None, typer.Option(help="Threads to run on.  [default: one a core]")]
+
+
+BEAT_LEGEND = "N normal, S supraventricular, V ventricular, F fusion, Q paced or unknown"
 
 
 def emit(figures: dict[str, Any], as_json: bool, *paragraphs: str) -> None:
@@ -99,8 +103,8 @@ def saturation_text(layers: dict[str, dict[str, float]] | None) -> str:
     return table([header, *rows]) if rows else "No potential reaches the chip's 24-bit limit." * (layers is not None)
 
 
-def for_each(files: list[Path], outcomes: Iterable[Any], show: Callable[[Path, Any], None]) -> None:
-    """A bad file is named and does not stop the others."""
+def for_each(files: list[Path], outcomes: Iterable[Any], show: Callable[[Path, Any], None]) -> NoReturn:
+    """Shows each file's outcome, and ends the command. A bad file is named and does not stop the others."""
     faults = 0
     for path, outcome in zip(files, outcomes, strict=True):
         try:
@@ -145,6 +149,11 @@ def _no_table_of_sequences() -> NoReturn:
     )
 
 
+def refuse_given(options: dict[str, Any], reason: str) -> None:
+    if given := [name for name, value in options.items() if value is not None]:
+        raise SpikewrightError(f"--{given[0].replace('_', '-')} {reason}: leave it out")
+
+
 def checkpoint_beside(model: Path) -> Path | None:
     """Where training keeps its state until `model` is written. A pipe or a device has no such place."""
     return None if is_stream(model) else checked_output(Path(f"{model}.checkpoint"), "", kind=CHECKPOINT)
@@ -161,12 +170,12 @@ def save_trained(model: Any, path: Path, checkpoint: Path | None) -> None:
         checkpoint.unlink(missing_ok=True)
 
 
-def checked_report(report: Path | None, files: list[Path], model: str) -> Path | None:
+def checked_report(report: Path | None, files: list[Path], *models: str) -> Path | None:
     if report and len(files) > 1:
         raise SpikewrightError(f"a report is of one recording, and {len(files):,} were given")
     if report and report.suffix.lower() not in (".html", ".htm") and not is_stream(report):
         raise SpikewrightError(f"--report takes the name of the page to write, which ends in .html, not {report}")
-    return report and checked_output(report, "", *files, model, kind=PAGE)
+    return report and checked_output(report, "", *files, *models, kind=PAGE)
 
 
 def checked_output(chosen: Path | None, default: str, *inputs: str | Path | None, kind: Kind = MODEL) -> Path:

@@ -43,11 +43,11 @@ def heartbeat(
 
 @app.command()
 def asgcn(
-    folder: Annotated[Path, Argument(help="N-Cars.")],
+    folder: Annotated[Path, Argument(help="The folder of N-Cars, with its train and test folders.")],
     output: Out,
-    nmnist: Annotated[Path | None, Option(help="N-MNIST, for its column of Table 2.")] = None,
-    cifar10_dvs: Annotated[Path | None, Option(help="CIFAR10-DVS, likewise.")] = None,
-    ncaltech101: Annotated[Path | None, Option(help="N-Caltech101, likewise.")] = None,
+    nmnist: Annotated[Path | None, Option(help="The folder of N-MNIST, for its column of Table 2.")] = None,
+    cifar10_dvs: Annotated[Path | None, Option(help="The folder of CIFAR10-DVS, for its column of Table 2.")] = None,
+    ncaltech101: Annotated[Path | None, Option(help="The folder of N-Caltech101, for its column of Table 2.")] = None,
     quick: Quick = False,
     jobs: Jobs = None,
     cluster: Cluster = None,

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from spikewright.conversion.diagnosis import diagnose, where_error_enters
+from spikewright.conversion.diagnosis import QUICK_SAMPLES, diagnose, where_error_enters
 from spikewright.conversion.fidelity import Converted
 from spikewright.conversion.finishing import measured, narrowing_loss
 from spikewright.conversion.fold import fold_batch_norm
@@ -24,8 +24,6 @@ from spikewright.models.spiking import EXIT_LOSS, SpikingNetwork
 from spikewright.network.codes import RateCode
 from spikewright.network.float_network import Network
 from spikewright.runtime.parallel import limited_threads
-
-_DIAGNOSED_SAMPLES = 64
 
 
 def convert(
@@ -171,7 +169,7 @@ def _fault(snn: SpikingNetwork, samples: Calibration) -> str:
         text += f", and its logits are off by {error:.0%}"
     else:
         text += f"'s outputs are off by {error:.0%} of their spread on held-out calibration samples"
-    layers = diagnose(snn, samples.held_out[:_DIAGNOSED_SAMPLES])
+    layers = diagnose(snn, samples.held_out[:QUICK_SAMPLES])
     name = where_error_enters(layers)
     if name is None:
         return text

@@ -16,6 +16,7 @@ from spikewright.network.batches import as_float32, batches, evenly
 from spikewright.network.codes import RateCode
 from spikewright.network.streams import is_lazy, subsample
 
+QUICK_SAMPLES = 64  # enough to name the layer where the error enters
 _MOST_NEURONS = 1 << 26  # over all samples
 
 

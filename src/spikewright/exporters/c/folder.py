@@ -14,6 +14,12 @@ from spikewright.files.outputs import check_outputs
 
 EXAMPLE = "main.c"
 _BUILD_FILES = ("Makefile", "CMakeLists.txt", "library.properties", "zephyr/module.yml", "zephyr/CMakeLists.txt")
+# Build files put the folder on the include path, where NAME.h would hide a header of that name: one of C's own, or one
+# that the usual C libraries and boards' kits include by its bare name. Some file systems ignore case.
+_SYSTEM_HEADERS = """assert complex ctype errno fenv float inttypes iso646 limits locale math setjmp signal stdalign
+stdarg stdatomic stdbit stdbool stdckdint stddef stdint stdio stdlib stdnoreturn string tgmath threads time uchar wchar
+wctype alloca arduino autoconf availability corecrt endian fcntl features getopt malloc memory newlib picolibc pthread
+reent sal sched sdkconfig strings unistd vcruntime"""
 _SEAL = "Exporting again replaces this file unless it was edited. Checksum: {:08x}"
 
 
@@ -26,6 +32,10 @@ class Export:
     ram_bytes: int  # all but the stack
     stack_bytes: int  # a bound
     needs_libm: bool = False
+
+    @property
+    def sizes(self) -> dict[str, int]:
+        return {"flash_bytes": self.flash_bytes, "ram_bytes": self.ram_bytes, "stack_bytes": self.stack_bytes}
 
 
 @dataclass(frozen=True)
@@ -42,6 +52,10 @@ def file_names(name: str, stem: str = "network") -> dict[str, str]:
     """The source that each of the templates STEM.h, STEM.c and vectors.h becomes, in an export of this name."""
     if not re.fullmatch(r"[A-Za-z]\w{0,23}", name, re.ASCII) or name.lower() == "main":
         raise SpikewrightError(f"the name must be a C identifier of up to 24 characters other than main, not {name!r}")
+    if name.lower() in _SYSTEM_HEADERS.split():
+        raise SpikewrightError(
+            f"{name}.h would hide the system's header of that name: choose another, such as {name}_snn"
+        )
     return {f"{stem}.h": f"{name}.h", f"{stem}.c": f"{name}.c", "vectors.h": f"{name}_vectors.h"}
 
 
