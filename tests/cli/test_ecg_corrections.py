@@ -8,7 +8,6 @@ from helpers import spikewright
 
 import spikewright as sw
 from spikewright.cli.ecg_classify import _label, _Teaching
-from spikewright.ecg.annotations import wfdb_annotations
 from spikewright.ecg.formats.beat_labels import read_beat_labels, require_unedited
 
 FS, LESSON = 360, 120 * 360
@@ -142,7 +141,7 @@ def test_a_bad_file_of_labels_is_refused_with_its_cause(name, text, message, tmp
 def test_an_edited_table_is_not_replaced(recording, untaught, tmp_path):
     log, table = classified(recording).log, tmp_path / "anna_beats.csv"
     table.write_bytes(log.table())
-    (tmp_path / "anna.spk").write_bytes(wfdb_annotations(log))
+    (tmp_path / "anna.spk").write_bytes(log.annotations())
     require_unedited(table, tmp_path / "anna.spk")
     before = edited(untaught, table).read_bytes()
     done = spikewright("ecg", "classify", recording, "--fs", FS, "--out", tmp_path)

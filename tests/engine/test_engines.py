@@ -89,7 +89,7 @@ def test_processors_without_avx512_give_the_same_results(tmp_path, features):
         snn.save(tmp_path / name)
         np.save(tmp_path / f"{name}.npy", normal(3, *shape))
         expected.append(str(snn.run(normal(3, *shape)).logits.tolist()))
-    code = "import spikewright as sw, numpy as np\nfor n in 'residual', 'depthwise', 'tabled': print(sw.load(n).run(np.load(n + '.npy')).logits.tolist())"  # fmt: skip
+    code = "import spikewright as sw, numpy as np\nfor n in 'residual', 'depthwise', 'tabled': print(sw.load(n).run(np.load(n + '.npy')).logits.tolist())"  # fmt: skip  # noqa: E501
     options = {"NUMBA_CPU_NAME": "generic", "NUMBA_CPU_FEATURES": features, "NUMBA_CACHE_DIR": str(tmp_path)}
     done = python("-c", code, cwd=tmp_path, **options)
     assert done.stdout.splitlines() == expected

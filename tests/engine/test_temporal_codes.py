@@ -156,7 +156,7 @@ def test_other_processors_give_the_same_results(tmp_path, features):
         np.save(tmp_path / f"{number}.npy", normal(9, *shape))
         result = snn.run(normal(9, *shape))
         expected.append(f"{result.logits.tolist()} {result.synops.tolist()}")
-    code = "import spikewright as sw, numpy as np\nfor n in '0123': r = sw.load(n).run(np.load(n + '.npy')); print(r.logits.tolist(), r.synops.tolist())"  # fmt: skip
+    code = "import spikewright as sw, numpy as np\nfor n in '0123': r = sw.load(n).run(np.load(n + '.npy')); print(r.logits.tolist(), r.synops.tolist())"  # fmt: skip  # noqa: E501
     options = {"NUMBA_CPU_NAME": "generic", "NUMBA_CPU_FEATURES": features, "NUMBA_CACHE_DIR": str(tmp_path)}
     assert python("-c", code, cwd=tmp_path, **options).stdout.splitlines() == expected
 

@@ -1,6 +1,7 @@
 """`demo`."""
 
-from spikewright.cli.output import BEAT_LEGEND, AsJson, emit, energy_text, percent, table
+from spikewright.cli.output import BEAT_LEGEND, AsJson, emit, energy_text, table
+from spikewright.evaluation.wording import percent
 
 
 def demo(as_json: AsJson = False) -> None:

@@ -20,12 +20,12 @@ from spikewright.cli.output import (
     costs_text,
     emit,
     exit_on_faults,
-    percent,
     save_trained,
     scores_text,
     table,
 )
 from spikewright.errors import SpikewrightError, require_count, warn
+from spikewright.evaluation.wording import percent
 
 if TYPE_CHECKING:
     from spikewright.ecg.dataset import Splits

@@ -10,19 +10,9 @@ from typing import TYPE_CHECKING, Annotated, Any, NamedTuple
 from typer import Argument, Exit, Option
 
 from spikewright.cli.live_input import LiveInput
-from spikewright.cli.output import (
-    BEAT_LEGEND,
-    AsJson,
-    Cluster,
-    Report,
-    Threads,
-    checked_report,
-    emit,
-    for_each,
-    percent,
-    table,
-)
+from spikewright.cli.output import BEAT_LEGEND, AsJson, Cluster, Report, Threads, checked_report, emit, for_each, table
 from spikewright.errors import SpikewrightError, naming, warn
+from spikewright.evaluation.wording import percent
 
 if TYPE_CHECKING:
     from spikewright.ecg.formats.recordings import Recording
@@ -89,7 +79,6 @@ def classify(
     as_json: AsJson = False,
 ) -> None:
     """Find the episodes of a raw recording, and label its beats."""
-    from spikewright.ecg.annotations import wfdb_annotations
     from spikewright.ecg.formats.beat_labels import require_unedited
     from spikewright.ecg.formats.recordings import recording_name, recordings_in
     from spikewright.ecg.learning import Learning
@@ -130,7 +119,7 @@ def classify(
         if out is not None:
             if name in written:
                 raise SpikewrightError(f"{path} would replace the files just written for another {name}")
-            annotations, rows = (BEAT_ANNOTATIONS, wfdb_annotations(log)), (BEAT_TABLE, log.table())
+            annotations, rows = (BEAT_ANNOTATIONS, log.annotations()), (BEAT_TABLE, log.table())
             write_outputs({out / f"{name}.spk": annotations, out / f"{name}_beats.csv": rows}, make_folders=True)
             written.add(name)
         if report and page:

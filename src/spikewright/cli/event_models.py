@@ -7,8 +7,9 @@ from typing import Annotated, Any
 from typer import Option
 
 from spikewright.cli.event_options import microseconds_of, region_of, sensor_of
-from spikewright.cli.output import emit, percent, save_trained
+from spikewright.cli.output import emit, save_trained
 from spikewright.errors import SpikewrightError, warn
+from spikewright.evaluation.wording import percent
 
 _SCORED_RECORDINGS = 512
 

@@ -26,12 +26,12 @@ from spikewright.cli.output import (
     exit_on_faults,
     for_each,
     operations_table,
-    percent,
     refuse_given,
     save_trained,
     table,
 )
 from spikewright.errors import SpikewrightError, require_count
+from spikewright.evaluation.wording import percent
 
 app = typer.Typer(no_args_is_help=True, rich_markup_mode=None, help="Recognise objects from an event camera.")
 

@@ -16,12 +16,12 @@ from spikewright.cli.output import (
     checked_output,
     emit,
     network_and_samples,
-    percent,
     refuse_given,
     saturation_text,
     table,
 )
 from spikewright.errors import SpikewrightError, warn
+from spikewright.evaluation.wording import percent
 from spikewright.files.kinds import NIR_EXPORT, ONNX_EXPORT, TFLITE_EXPORT
 from spikewright.files.outputs import write_output
 

@@ -12,7 +12,7 @@ import typer
 
 import spikewright as sw
 from spikewright.errors import SpikewrightError, describe
-from spikewright.evaluation.wording import energy_rows, neurobench_rows, where_spikes_lose
+from spikewright.evaluation.wording import energy_rows, neurobench_rows, percent, where_spikes_lose
 from spikewright.files.atomic import is_stream
 from spikewright.files.kinds import CHECKPOINT, MODEL, PAGE, Kind
 from spikewright.files.outputs import check_outputs
@@ -43,10 +43,6 @@ def table(rows: Iterable[Sequence[object]]) -> str:
     return "\n".join(
         "  ".join([first.ljust(widths[0]), *map(str.rjust, rest, widths[1:])]).rstrip() for first, *rest in cells
     )
-
-
-def percent(fraction: float | None) -> str:
-    return "-" if fraction is None else f"{fraction:.2%}"
 
 
 def fidelity_text(figures: dict[str, Any], count: int, what: str = "samples") -> str:

@@ -13,7 +13,7 @@ from spikewright.conversion.sequence import from_float
 from spikewright.errors import SpikewrightError
 from spikewright.evaluation.metrics import checked_labels
 from spikewright.models.sequence import SequenceNetwork
-from spikewright.network.batches import as_float32, as_numbers, evenly
+from spikewright.network.batches import as_float32, as_numbers, evenly, is_one_hot
 from spikewright.training.loop import Task, shuffled, train
 from spikewright.training.optimizers import adamw
 from spikewright.training.schedules import Cosine
@@ -82,8 +82,7 @@ def finetune_sequences(
 
 def labels_whole_samples(snn: SequenceNetwork, y: np.ndarray) -> bool:
     """Whether `y` has a class number or a one-hot row for each sample, and not something for each step."""
-    is_one_hot = y.shape[1:] == (snn.class_count,) and np.isin(y, (0, 1)).all() and (y.sum(axis=1) == 1).all()
-    return bool(is_one_hot) or y.shape[1:] in ((), (1,))
+    return (y.shape[1:] == (snn.class_count,) and is_one_hot(y)) or y.shape[1:] in ((), (1,))
 
 
 def _goal(snn: SequenceNetwork, y: np.ndarray | None, before: np.ndarray, distillation: float) -> _Goal:

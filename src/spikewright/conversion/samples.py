@@ -12,11 +12,11 @@ from spikewright.errors import SpikewrightError, warn
 from spikewright.evaluation.metrics import output_spreads
 from spikewright.evaluation.tasks import CLASSIFICATION, FEWEST_TO_SUSPECT, infer_task, is_confident
 from spikewright.importers.any_model import Imported, import_model, input_names
+from spikewright.importers.inputs import WHAT
 from spikewright.network.batches import Inputs, as_float32, as_numbers, batches, batches_in, evenly, inputs_named
 from spikewright.network.float_network import Network
 from spikewright.network.streams import is_lazy, subsample
 
-WHAT = "calibration data"
 _HELD_OUT_SHARE = 1 / 3
 _MOST_JUDGED = 4096
 _SAMPLES_A_CLASS = 10

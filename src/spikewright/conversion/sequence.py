@@ -13,8 +13,7 @@ import numpy as np
 from spikewright.errors import require_count
 from spikewright.models.sequence import SequenceNetwork
 from spikewright.network.float_network import INPUT
-from spikewright.network.sequence import Connection, NeuronLayer, SequenceCircuit
-from spikewright.network.sequence_checks import largest_sum
+from spikewright.network.sequence import Connection, NeuronLayer, SequenceCircuit, largest_sum
 from spikewright.network.sequence_numbers import FULL_LEAK, LEAK_BITS, SPIKE_VALUE, STATE_LIMIT, VALUE_LIMIT
 
 # Where no nearer bound is known, a neuron saturates at so many times its threshold, or its largest sum of input.

@@ -9,6 +9,7 @@ from dataclasses import replace
 from itertools import accumulate, pairwise
 from math import prod
 
+from spikewright.importers.chains import needed_nodes
 from spikewright.network.float_network import INPUT, Network, Node
 from spikewright.network.layers import (
     Activation,
@@ -103,12 +104,9 @@ class _Splitter:
                 self._parts |= {(node.name, run): self._tied(node, ties, run) for run in self._runs[node.name]}
             else:
                 self._add(node.name, layer, *map(self._whole, node.inputs))
-        needed, nodes = {self._whole(self._network.nodes[-1].name)}, list[Node]()
-        for node in reversed(self._nodes.values()):
-            if node.name in needed or isinstance(node.layer, InputPart):
-                needed |= set(node.inputs)
-                nodes.append(node)
-        return replace(self._network, nodes=tuple(nodes[::-1]))
+        last = self._whole(self._network.nodes[-1].name)
+        inputs = [node.name for node in self._nodes.values() if isinstance(node.layer, InputPart)]
+        return replace(self._network, nodes=tuple(needed_nodes(list(self._nodes.values()), [*inputs, last])))
 
     def _add(self, name: str, layer: Layer, *inputs: str) -> str:
         self._nodes[name] = Node(name, layer, inputs)

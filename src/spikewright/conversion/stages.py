@@ -10,7 +10,7 @@ import numpy as np
 from spikewright.network.float_network import Network
 from spikewright.network.kernel import Grid
 from spikewright.network.layers import Activation, MaxPool, Relu
-from spikewright.network.populations import Projection
+from spikewright.network.populations import Projection, gathers
 
 PROBES = np.concatenate([-np.geomspace(1e-6, 1e9, 400), [0], np.geomspace(1e-6, 1e9, 400)])
 """Currents at which an activation shows its extremes."""
@@ -40,8 +40,7 @@ class Stage:
 
     @property
     def is_gathered(self) -> bool:
-        """As `Population.is_gathered`."""
-        return self.is_product or self.projections[0].interpolates
+        return gathers(self.projections, self.is_product)
 
     @property
     def is_signed(self) -> bool:

@@ -3,14 +3,11 @@
 import tempfile
 from collections.abc import Iterator
 from pathlib import Path
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
-from spikewright.ecg.beats import CLASSES
-
-if TYPE_CHECKING:
-    from spikewright.ecg.summary import BeatLog
+from spikewright.ecg.monitor import Span
 
 # A file has one rhythm at a time. Where episodes overlap, the later one in this table is written.
 _RHYTHMS = {
@@ -36,29 +33,35 @@ class _Mark(NamedTuple):
     note: str = ""
 
 
-def _rhythm_changes(log: "BeatLog") -> Iterator[_Mark]:
-    edges = np.unique(np.r_[0, log.spans_of(*_RHYTHMS).ravel()])
-    edges = edges[edges < log.sample_count]
+def _rhythm_changes(episodes: dict[str, np.ndarray], sample_count: int) -> Iterator[_Mark]:
+    edges = np.unique(np.concatenate([[0], *(episodes[kind].ravel() for kind in _RHYTHMS)]))
+    edges = edges[edges < sample_count]
     names = np.full(len(edges), "(N", object)
     for kind, name in _RHYTHMS.items():
-        names[log.is_within(kind, edges)] = name
+        for first, end in np.searchsorted(edges, episodes[kind]):
+            names[first:end] = name
     for index in np.flatnonzero(names != np.append("", names)[:-1]):
         yield _Mark(int(edges[index]), "+", note=names[index])
 
 
-def wfdb_annotations(log: "BeatLog") -> bytes:
-    """An unreadable span is a noise mark (~) of subtype -1, and its end one of subtype 0, as in MIT-BIH."""
+def wfdb_annotations(
+    fs: float, sample_count: int, beats: list[tuple[int, str]], episodes: dict[str, np.ndarray], unreadable: list[Span]
+) -> bytes:
+    """`episodes` has rows of start and end for every kind.
+
+    An unreadable span is a noise mark (~) of subtype -1, and its end one of subtype 0, as in MIT-BIH.
+    """
     import wfdb
 
-    marks = list(_rhythm_changes(log)) if len(log.samples) or log.episodes else []
-    marks += (mark for span in log.unreadable for mark in (_Mark(span.start, "~", -1), _Mark(span.end, "~")))
-    marks += (mark for start, end in log.spans_of("vf").tolist() for mark in (_Mark(start, "["), _Mark(end, "]")))
-    marks += (_Mark(each.start, '"', note=_COMMENTS[each.kind]) for each in log.episodes if each.kind in _COMMENTS)
-    marks += map(_Mark, log.samples.tolist(), map(CLASSES.__getitem__, log.labels.tolist()))
+    marks = list(_rhythm_changes(episodes, sample_count)) if beats or any(map(len, episodes.values())) else []
+    marks += (mark for span in unreadable for mark in (_Mark(span.start, "~", -1), _Mark(span.end, "~")))
+    marks += (mark for start, end in episodes["vf"].tolist() for mark in (_Mark(start, "["), _Mark(end, "]")))
+    marks += (_Mark(start, '"', note=note) for kind, note in _COMMENTS.items() for start, _ in episodes[kind].tolist())
+    marks += (_Mark(*beat) for beat in beats)
     marks.sort(key=lambda mark: mark.sample)
     samples, symbols, subtypes, notes = ([mark[field] for mark in marks] for field in range(len(_Mark._fields)))
     annotation = wfdb.Annotation(
-        "beats", "spk", np.array(samples, np.int64), symbols, np.array(subtypes, int), aux_note=notes, fs=log.fs
+        "beats", "spk", np.array(samples, np.int64), symbols, np.array(subtypes, int), aux_note=notes, fs=fs
     )
     with tempfile.TemporaryDirectory() as folder:
         wfdb.write_annotations(Path(folder, "beats.spk"), annotation)

@@ -170,9 +170,15 @@ class BeatLog:
         table.writelines(map(str.encode, chain(["sample,time_s,label,rr_s,confidence\n"], rows)))
         return table.getvalue()
 
+    def annotations(self) -> bytes:
+        """The content of `NAME.spk`, a WFDB annotation file."""
+        beats = list(zip(self.samples.tolist(), map(CLASSES.__getitem__, self.labels.tolist()), strict=True))
+        episodes = {kind: self.spans_of(kind) for kind in KINDS}
+        return wfdb_annotations(self.fs, self.sample_count, beats, episodes, self.unreadable)
+
     def write_annotations(self, path: Path) -> None:
         """Write the beats, episodes and unreadable spans as a WFDB annotation file."""
-        write_output(path, BEAT_ANNOTATIONS, wfdb_annotations(self))
+        write_output(path, BEAT_ANNOTATIONS, self.annotations())
 
 
 def _upheld(episodes: Iterable[Episode], fs: float) -> list[Episode]:

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from spikewright.errors import SpikewrightError
-from spikewright.network.batches import as_numbers
+from spikewright.network.batches import as_numbers, is_one_hot
 
 _MOST_UNLIKE_OUTPUTS = 64
 
@@ -16,7 +16,7 @@ _MOST_UNLIKE_OUTPUTS = 64
 def checked_labels(y: Any, samples: int, classes: int) -> np.ndarray:
     """Class numbers from integer or one-hot labels."""
     labels = as_numbers(y, "labels")
-    if labels.shape == (samples, classes) and np.isin(labels, (0, 1)).all() and (labels.sum(axis=1) == 1).all():
+    if labels.shape == (samples, classes) and is_one_hot(labels):
         return labels.argmax(axis=1)
     if labels.shape not in ((samples,), (samples, 1)):
         raise SpikewrightError(

@@ -2,11 +2,9 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from math import prod
 
 import numpy as np
 
-from spikewright.network.batches import batches
 from spikewright.network.float_network import INPUT, Network
 from spikewright.network.layers import Activation, Conv, ConvTranspose, Dense, Prelu, Relu
 
@@ -41,7 +39,7 @@ def run_counting(network: Network, x: np.ndarray) -> tuple[np.ndarray, dict[str,
             nonzero[name] += (values != 0).sum(axis=0, dtype=np.int32)
 
     count(INPUT, x)
-    for rows in batches(len(x), max(map(prod, network.shapes.values())) // 8 + 1, "Running the float network"):
+    for rows in network.batches(len(x)):
         for name, y in network.activations(x[rows]):
             count(name, y)
         logits.append(y)

@@ -1,6 +1,7 @@
 """The tables and sentences on costs that commands and reports share, from the figures of `as_dict`."""
 
 from collections.abc import Mapping
+from math import isnan
 from typing import Any
 
 NETWORKS = {
@@ -15,6 +16,10 @@ ByPrices = Mapping[str, Mapping[str, float]]
 
 def amount(value: float) -> str:
     return f"{value:,.0f}" if value >= 1000 else f"{value:.1f}" if value >= 10 else f"{value:.3g}"
+
+
+def percent(fraction: float | None) -> str:
+    return "-" if fraction is None or isnan(fraction) else f"{fraction:.2%}"
 
 
 def times(value: float, other: float) -> str:

@@ -183,10 +183,9 @@ def as_matrix(kernel: Kernel, source: Grid) -> np.ndarray:
     if kernel.size == (1, 1):
         rows, columns = ((kernel.reach(axis)[0, :, None] == np.arange(source[1 + axis])) for axis in (0, 1))
         return (rows.T @ kernel.regrouped(1)[0] @ columns).reshape(len(kernel.weight), -1)
-    from spikewright.network.synapses import by_position, synapse_matrix
+    from spikewright.network.synapses import places_by_position, synapse_matrix
 
-    targets, sources = (by_position(np.arange(prod(grid)).reshape(grid)) for grid in (kernel.grid, source))
-    return synapse_matrix(kernel, source).toarray()[np.ix_(np.argsort(targets), np.argsort(sources))]
+    return synapse_matrix(kernel, source).toarray()[np.ix_(places_by_position(kernel.grid), places_by_position(source))]
 
 
 def _dense(source: str, matrix: np.ndarray, delay: int) -> Connection:

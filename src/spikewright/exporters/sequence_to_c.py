@@ -8,13 +8,13 @@ import numpy as np
 
 from spikewright.exporters.c.folder import Export, file_names
 from spikewright.exporters.c.render import render
-from spikewright.exporters.c.tables import Array, Tables, require_few_weights
+from spikewright.exporters.c.tables import Array, Tables, require_few_weights, struct_bytes
 from spikewright.models.sequence import SequenceNetwork
 from spikewright.network import sequence_numbers
 from spikewright.network.float_network import INPUT
 from spikewright.network.kernel import Grid
 from spikewright.network.sequence import Connection, NeuronLayer, SequenceCircuit
-from spikewright.network.synapses import by_position
+from spikewright.network.synapses import places_by_position
 
 _UINT8, _INT32, _INT64 = np.dtype(np.uint8), np.dtype(np.int32), np.dtype(np.int64)
 _PARAMETERS = "potential_leak", "current_leak", "bias", "drive", "start", "floor"
@@ -49,9 +49,9 @@ def sequence_to_c(snn: SequenceNetwork, samples: np.ndarray | None, prefix: str 
     }
     layers = [_layer(each, sources, tables) for each in circuit.layers]
     readout, order = circuit.readout, circuit.output_order.ravel()
-    tables.add("output_places", by_position(np.arange(prod(readout.grid)).reshape(readout.grid)).argsort()[order])
+    tables.add("output_places", places_by_position(readout.grid)[order])
     fields = _state_fields(circuit, sources)
-    state_bytes = -(-sum(each.size * each.dtype.itemsize for each in fields) // 8) * 8
+    state_bytes = struct_bytes(fields, 8)
     buffer_bytes = 4 * sources[INPUT].size + len(order) * (1 if readout.fires else 8)
     flash_bytes = tables.bytes + _CODE_BYTES * (len(layers) + len(circuit.connections))
     export = Export(prefix, {}, "", flash_bytes, state_bytes + buffer_bytes, _STACK_BYTES)

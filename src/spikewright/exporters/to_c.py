@@ -15,10 +15,11 @@ from spikewright.exporters.c.render import render
 from spikewright.exporters.c.tables import Tables, require_few_weights
 from spikewright.models.spiking import SpikingNetwork
 from spikewright.network.arithmetic import EXACT
+from spikewright.network.batches import evenly
 from spikewright.network.circuit import Circuit
 from spikewright.network.codes import RateCode, TemporalCode
 from spikewright.network.populations import INPUT_FRACTION_BITS, INPUT_LIMIT, LADDER_REACH
-from spikewright.network.synapses import by_position
+from spikewright.network.synapses import places_by_position
 
 TEST_VECTORS = 8
 STACK_BYTES = 300
@@ -81,7 +82,7 @@ def to_c(
         "fraction_bits": INPUT_FRACTION_BITS,
         "input_limit": INPUT_LIMIT,
         "ladder_reach": LADDER_REACH,
-        **_test_vectors(snn, samples[:: -(-len(samples) // TEST_VECTORS)]),
+        **_test_vectors(snn, evenly(samples, TEST_VECTORS)),
     }
     # Each code's template extends network.c with its neurons.
     names["rate.c" if circuit.is_rate_coded else "temporal.c"] = names.pop("network.c")
@@ -136,8 +137,7 @@ def _add_windows(code: TemporalCode, layers: list[Layer], tables: Tables) -> Non
 def _add_outputs(circuit: Circuit, class_scores: int, tables: Tables) -> None:
     places = np.zeros(0, int)
     for readout in circuit.readouts:
-        neurons = np.arange(prod(readout.grid)).reshape(readout.grid)
-        places = np.append(places, places.size + by_position(neurons).argsort())
+        places = np.append(places, places.size + places_by_position(readout.grid))
     tables.add("output_places", places[circuit.output_order.ravel()])
     if class_scores > 1:
         units = circuit.logit_units.ravel()[:class_scores]

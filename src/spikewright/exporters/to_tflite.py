@@ -17,7 +17,7 @@ from spikewright.exporters.formulas import written
 from spikewright.exporters.geometry import padded_slice
 from spikewright.exporters.tflite_file import File, Scale, Tensor, scale_of, schema
 from spikewright.network.activations import operation_for
-from spikewright.network.batches import as_float32, batches
+from spikewright.network.batches import as_float32, batches, evenly
 from spikewright.network.float_network import INPUT, Network, Node
 from spikewright.network.kernel import Kernel, as_grid
 from spikewright.network.layers import (
@@ -50,7 +50,7 @@ _OPTIONS = {"LEAKY_RELU": "LeakyRelu", "GELU": "Gelu"} | {name: name.title() for
 
 
 def to_tflite(network: Network, x: np.ndarray) -> bytes:
-    x, scaling = as_float32(x[:: -(-len(x) // _MOST_SAMPLES)]), None
+    x, scaling = as_float32(evenly(x, _MOST_SAMPLES)), None
     readers = network.readers[INPUT]
     if len(network.input_shape) == 1 and all(isinstance(node.layer, Dense) for node in readers):
         # Features in unlike units cannot share eight bits, so each is first put on 0 to 1, in float.

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from spikewright.importers.builder import Builder, Pool
-from spikewright.importers.graph import Head, Unsupported
+from spikewright.importers.graph import Head, Unsupported, as_node
 from spikewright.network.activations import names_in
 from spikewright.network.layers import AvgPool, Concat, MaxPool, Shape
 
@@ -27,9 +27,7 @@ class Call(dict[str, Any]):
         return self.node(next(iter(self)))
 
     def node(self, argument: str) -> str:
-        if not isinstance(self[argument], str):
-            raise Unsupported("a constant stands where an activation is expected")
-        return self[argument]
+        return as_node(self[argument])
 
     def constant(self, argument: str) -> Any:
         if isinstance(self[argument], str):

@@ -272,8 +272,10 @@ class Builder(Graph):
             return self.add(layers.Relu(None if high > 1e38 else high), x)
         return x if min(-low, high) > 1e38 else self.activation(x, "clip", min(low, high), high)
 
-    def pad(self, x: str, before: Sequence[int], after: Sequence[int]) -> str:
-        """With zeros, on each axis; a negative amount crops."""
+    def pad(self, x: str, before: Sequence[int], after: Sequence[int], fill: Any = 0) -> str:
+        """With a constant, on each axis; a negative amount crops."""
+        if fill:
+            return self.affine(self.pad(self.affine(x, 1, -fill), before, after), 1, fill)
         shape = self.shape(x)
         size = _ints(np.add(shape, before) + after, len(shape))
         layer = layers.Slice(_ints(np.negative(before), len(shape)), _ints(1, len(shape)), size)

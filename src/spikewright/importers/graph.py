@@ -32,6 +32,13 @@ class Head:
         return logs if self.kind == "log_softmax" else np.exp(logs)
 
 
+def as_node(operand: object) -> str:
+    """An operand that must be an activation. Importers hold those as the names of their nodes."""
+    if not isinstance(operand, str):
+        raise Unsupported("a constant stands where an activation is expected")
+    return operand
+
+
 def broadcasts_to(constant: Shape, shape: Shape) -> bool:
     return len(constant) <= len(shape) and all(n in (1, m) for n, m in zip(constant[::-1], shape[::-1], strict=False))
 

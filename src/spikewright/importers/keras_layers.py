@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from spikewright.importers.builder import Builder, Padding, Pool
-from spikewright.importers.graph import Head, Unsupported, broadcasts_to
+from spikewright.importers.graph import Head, Unsupported, as_node, broadcasts_to
 from spikewright.importers.keras_configs import is_built_in, plain, plain_name
 from spikewright.network.layers import AvgPool, Concat, MaxPool
 
@@ -27,9 +27,7 @@ class KerasLayer:
 
     @property
     def inputs(self) -> list[str]:
-        if not all(isinstance(each, str) for each in self.operands):
-            raise Unsupported("a constant stands where an activation is expected")
-        return self.operands
+        return list(map(as_node, self.operands))
 
     @property
     def x(self) -> str:

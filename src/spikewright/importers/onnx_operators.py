@@ -10,7 +10,7 @@ import numpy as np
 from onnx import TensorProto
 
 from spikewright.importers.builder import Builder, Padding, Pool
-from spikewright.importers.graph import Head, Unsupported
+from spikewright.importers.graph import Head, Unsupported, as_node
 from spikewright.network.activations import names_in
 from spikewright.network.layers import AvgPool, Concat, MaxPool
 
@@ -29,9 +29,7 @@ class Operator:
 
     @property
     def x(self) -> str:
-        if not isinstance(self.inputs[0], str):
-            raise Unsupported("a constant stands where an activation is expected")
-        return self.inputs[0]
+        return as_node(self.inputs[0])
 
     def get(self, name: str, position: int | None = None, default: Any = None) -> Any:
         """Later opsets turned many attributes into inputs; this finds either."""
@@ -191,8 +189,8 @@ def _pad(builder: Builder, op: Operator) -> str:
         raise Unsupported("it works along the batch axis")
     if amounts.any() and not (is_constant and abs(fill) <= _LARGEST_FILL):
         raise Unsupported(f"only padding with a constant of up to {_LARGEST_FILL:,} is converted")
-    padded = builder.pad(builder.affine(op.x, 1, -fill) if fill else op.x, *amounts[:, 1:].tolist())
-    return builder.affine(padded, 1, fill) if fill else padded
+    before, after = amounts[:, 1:].tolist()
+    return builder.pad(op.x, before, after, fill)
 
 
 def _slice(builder: Builder, op: Operator) -> str:

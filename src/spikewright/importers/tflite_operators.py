@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from spikewright.importers.builder import Padding, Pool
-from spikewright.importers.graph import Head, Unsupported
+from spikewright.importers.graph import Head, Unsupported, as_node
 from spikewright.importers.quantised import QuantisedBuilder
 from spikewright.importers.tflite_constants import RESHAPING, sized_index, strided_index
 from spikewright.network.activations import names_in
@@ -50,9 +50,7 @@ class Operator:
         return self.batch + self.builder.shape(self.x)
 
     def activation(self, position: int) -> str:
-        if not isinstance(self.inputs[position], str):
-            raise Unsupported("a constant stands where an activation is expected")
-        return self.inputs[position]
+        return as_node(self.inputs[position])
 
     def constant(self, position: int) -> Any:
         value = self.inputs[position] if position < len(self.inputs) else None
@@ -264,8 +262,8 @@ def _pad(op: Operator) -> str | Bordered:
         if margins.shape[1] != 3 or margins[:, 2].any():
             raise Unsupported("only a max pool's rows and columns can be padded with minus infinity")
         return Bordered(op.x, margins[:, :2])
-    padded = builder.pad(builder.affine(op.x, 1, -value) if value else op.x, *margins.tolist())
-    return builder.affine(padded, 1, value) if value else padded
+    before, after = margins.tolist()
+    return builder.pad(op.x, before, after, value)
 
 
 def _resize(mode: str, op: Operator) -> str:

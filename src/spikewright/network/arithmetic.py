@@ -49,5 +49,9 @@ class Arithmetic:
         if not (0 < self.weight_step < 2**15 and 0 <= self.delay <= 64 and 0 < limit < 2**30):
             raise SpikewrightError("the spiking network has a bad arithmetic")
 
+    def limit_for(self, is_readout: bool) -> int | None:
+        """Where such a layer's potentials saturate, if they do."""
+        return None if is_readout and self.drains_readout else self.potential_limit
+
 
 EXACT = Arithmetic()

@@ -148,6 +148,10 @@ def as_float32(x: np.ndarray, first_sample: int = 0, what: str = "input") -> np.
     return np.ascontiguousarray(np.clip(x, -_LARGEST, _LARGEST) if x.itemsize > 4 else x, np.float32)
 
 
+def is_one_hot(rows: np.ndarray) -> bool:
+    return bool(np.isin(rows, (0, 1)).all() and (rows.sum(axis=1) == 1).all())
+
+
 def evenly(x: np.ndarray, most: int) -> np.ndarray:
     """At most that many of the samples, evenly spread."""
     return x[:: -(-len(x) // most)]

@@ -1,30 +1,28 @@
-"""What a circuit must satisfy. The compiled engines trust these shapes and bounds, so a stored file is held to them."""
+"""What the parts of a circuit must satisfy.
+
+The compiled engines trust these shapes and bounds, so a stored file is held to them.
+"""
 
 from math import prod
-from typing import TYPE_CHECKING
 
 import numpy as np
 
 from spikewright.errors import SpikewrightError
-from spikewright.network.arithmetic import EXACT
-from spikewright.network.codes import MOST_TIMESTEPS, RateCode, TemporalCode
+from spikewright.network.arithmetic import EXACT, Arithmetic
+from spikewright.network.codes import Code, RateCode, TemporalCode
 from spikewright.network.kernel import Grid, Kernel
-from spikewright.network.neurons import IntegrateAndFire
 from spikewright.network.populations import (
     LADDER_REACH,
     LEVEL_SUM_LIMIT,
-    NEVER,
     POTENTIAL_LIMIT,
     THRESHOLD_DIGITS,
+    InputCoding,
     Population,
     Projection,
     is_input,
     peak_sum,
     threshold_parts,
 )
-
-if TYPE_CHECKING:
-    from spikewright.network.circuit import Circuit
 
 
 def require(holds: bool | np.bool, fault: str) -> None:
@@ -36,70 +34,57 @@ def indexes(order: np.ndarray, size: int) -> bool:
     return order.dtype.kind == "i" and order.size > 0 and order.min() >= 0 and order.max() < size
 
 
-def check_circuit(circuit: "Circuit") -> None:
-    code, arithmetic = circuit.code, circuit.arithmetic
-    require(isinstance(circuit.neuron, IntegrateAndFire) == circuit.is_rate_coded, "neurons that do not suit its code")
-    for coding in circuit.inputs.values():
-        require(coding.order.ndim == 3 and coding.shape == circuit.input.shape, "an input that is no grid")
-        require(indexes(coding.order, prod(coding.shape)), "an input order out of range")
-        scale = np.stack([coding.offset, coding.gain])
-        require(scale.shape == (2, len(coding.order)) and np.isfinite(scale).all(), "a bad input scale")
-    known = {name: circuit.grids[name] for name in circuit.inputs}
-    for population in circuit.populations:
-        _check_shapes(population, known)
-        known |= {} if population.is_readout else {population.name: population.grid}
-    readouts = circuit.readouts
-    are_plain = all(each.threshold.min() == NEVER and not (each.ladder or each.is_gathered) for each in readouts)
-    require(bool(readouts) and are_plain and not any(each.is_max_pool for each in readouts), "no readout")
-    require(len(circuit.named) == len(circuit.populations), "a name used twice")
-    require(indexes(circuit.output_order, sum(prod(each.grid) for each in readouts)), "an output order out of range")
+def check_input(coding: InputCoding, shape: tuple[int, ...]) -> None:
+    require(coding.order.ndim == 3 and coding.shape == shape, "an input that is no grid")
+    require(indexes(coding.order, prod(coding.shape)), "an input order out of range")
+    scale = np.stack([coding.offset, coding.gain])
+    require(scale.shape == (2, len(coding.order)) and np.isfinite(scale).all(), "a bad input scale")
+
+
+def check_numbers(population: Population, named: dict[str, Population], code: Code, arithmetic: Arithmetic) -> None:
+    """`named` holds the populations that it hears."""
     if isinstance(code, RateCode):
-        require(1 <= code.timesteps <= MOST_TIMESTEPS, f"{code.timesteps} steps")
-        require(code.exit_margins is None or (code.exit_margins.ndim == 1 and arithmetic == EXACT), "bad exit margins")
-    is_general = arithmetic == EXACT and not circuit.is_rate_coded
-    require(is_general or circuit.is_plain, "layers that only a temporal code in exact arithmetic can run")
-    require(arithmetic == EXACT or not circuit.has_signed_spikes, "signed spikes, which its chip lacks")
-    for population in circuit.populations:
-        fits = (
-            _check_rates(circuit, code, population)
-            if isinstance(code, RateCode)
-            else _check_levels(circuit, code, population)
-        )
-        fits &= arithmetic == EXACT or not population.is_max_pool
-        if arithmetic.weight_step > 1:
-            fits &= not any((p.kernel.weight % arithmetic.weight_step).any() for p in population.spike_inputs)
-        require(fits, f"numbers that {str(arithmetic.chip).title()} cannot hold in layer {population.name!r}")
+        fits = _check_rates(population, code, arithmetic)
+    else:
+        fits = _check_levels(population, named, code, arithmetic)
+    fits &= arithmetic == EXACT or not population.is_max_pool
+    if arithmetic.weight_step > 1:
+        fits &= not any((p.kernel.weight % arithmetic.weight_step).any() for p in population.spike_inputs)
+    require(fits, f"numbers that {str(arithmetic.chip).title()} cannot hold in layer {population.name!r}")
 
 
-def _check_rates(circuit: "Circuit", code: RateCode, population: Population) -> bool:
+def _check_rates(population: Population, code: RateCode, arithmetic: Arithmetic) -> bool:
     """Returns whether its numbers suit the arithmetic."""
-    where, limit = f"in layer {population.name!r}", circuit.potential_limit(population)
+    where, limit = f"in layer {population.name!r}", arithmetic.limit_for(population.is_readout)
     peak, start = peak_sum(population.projections, population.bias), np.abs(population.start, dtype=float)
     require((population.lowest_level, population.highest_level) == (0, 1), f"bad levels {where}")
     reach = start + code.timesteps * peak if limit is None else limit + peak
     require(reach.max() <= POTENTIAL_LIMIT, f"potentials that could overflow in {code.timesteps} steps {where}")
-    bias_format = circuit.arithmetic.bias_format
+    bias_format = arithmetic.bias_format
     has_its_format = bias_format is None or np.array_equal(bias_format.nearest(population.bias), population.bias)
     return has_its_format and (limit is None or start.max() <= limit)
 
 
-def _check_levels(circuit: "Circuit", code: TemporalCode, population: Population) -> bool:
+def _check_levels(
+    population: Population, named: dict[str, Population], code: TemporalCode, arithmetic: Arithmetic
+) -> bool:
     """Returns whether its numbers suit the arithmetic."""
     where, lowest, highest = f"in layer {population.name!r}", population.lowest_level, population.highest_level
+    levels = {p.source: named[p.source].levels for p in population.spike_inputs}
     require(lowest <= 0 < highest and population.levels <= code.most_levels, f"bad levels {where}")
     require(not (lowest and population.is_readout), f"bad levels {where}")
-    require(level_reach(population, circuit.levels).max() <= LEVEL_SUM_LIMIT, f"potentials that could overflow {where}")
+    require(level_reach(population, levels).max() <= LEVEL_SUM_LIMIT, f"potentials that could overflow {where}")
     mantissa = 0 if population.is_readout else int(threshold_parts(population.threshold)[0].max())
     require((population.rungs + 1) * mantissa <= 2**THRESHOLD_DIGITS, f"too fine a threshold {where}")
     if population.is_max_pool:
-        sources = [circuit.named[p.source] for p in population.projections]
+        sources = [named[p.source] for p in population.projections]
         require(
             all((each.lowest_level, each.levels) == (0, highest) for each in [*sources, population]),
             f"a bad max pool {where}",
         )
     # Temporal codes are not simulated with saturation, so a chip's limit must be out of reach.
-    limit = circuit.potential_limit(population)
-    return limit is None or bool(max(one_sided_sum(population, circuit.levels).max(), _span(population).max()) <= limit)
+    limit = arithmetic.limit_for(population.is_readout)
+    return limit is None or bool(max(one_sided_sum(population, levels).max(), _span(population).max()) <= limit)
 
 
 def _span(population: Population) -> np.ndarray:
@@ -148,7 +133,7 @@ def _check_projection(projection: Projection, grid: Grid, sources: dict[str, Gri
             require(is_sound and not projection.is_analogue, f"a bad resampling {where}")
 
 
-def _check_shapes(population: Population, sources: dict[str, Grid]) -> None:
+def check_shapes(population: Population, sources: dict[str, Grid]) -> None:
     where, grid, projections = f"in layer {population.name!r}", population.grid, population.projections
     require(population.name not in sources and not is_input(population.name), f"a name used twice {where}")
     for projection in projections:

@@ -8,15 +8,11 @@ import numpy as np
 
 from spikewright.errors import SpikewrightError
 from spikewright.network.arithmetic import EXACT, Arithmetic
-from spikewright.network.checks import check_circuit
-from spikewright.network.codes import Code, RadixCode, RateCode
+from spikewright.network.checks import check_input, check_numbers, check_shapes, indexes, require
+from spikewright.network.codes import MOST_TIMESTEPS, Code, RadixCode, RateCode
 from spikewright.network.kernel import Grid
 from spikewright.network.neurons import IntegrateAndFire, Neuron
-from spikewright.network.populations import (
-    InputCoding,
-    Population,
-    input_name,
-)
+from spikewright.network.populations import NEVER, InputCoding, Population, input_name
 from spikewright.network.storage.records import stored_as
 
 
@@ -47,15 +43,37 @@ class Circuit:
     more_inputs: tuple[InputCoding, ...] = ()  # Each picks its cells from a sample that holds all inputs side by side.
 
     def __post_init__(self) -> None:
-        check_circuit(self)
+        self._check_layout()
+        code, is_exact = self.code, self.arithmetic == EXACT
+        if isinstance(code, RateCode):
+            require(1 <= code.timesteps <= MOST_TIMESTEPS, f"{code.timesteps} steps")
+            require(code.exit_margins is None or (code.exit_margins.ndim == 1 and is_exact), "bad exit margins")
+        is_general = is_exact and not self.is_rate_coded
+        require(is_general or self.is_plain, "layers that only a temporal code in exact arithmetic can run")
+        require(is_exact or not self.has_signed_spikes, "signed spikes, which its chip lacks")
+        for population in self.populations:
+            check_numbers(population, self.named, code, self.arithmetic)
+
+    def _check_layout(self) -> None:
+        require(isinstance(self.neuron, IntegrateAndFire) == self.is_rate_coded, "neurons that do not suit its code")
+        for coding in self.inputs.values():
+            check_input(coding, self.input.shape)
+        known = {name: self.grids[name] for name in self.inputs}
+        for population in self.populations:
+            check_shapes(population, known)
+            known |= {} if population.is_readout else {population.name: population.grid}
+        readouts = self.readouts
+        are_plain = all(each.threshold.min() == NEVER and not (each.ladder or each.is_gathered) for each in readouts)
+        require(bool(readouts) and are_plain and not any(each.is_max_pool for each in readouts), "no readout")
+        require(len(self.named) == len(self.populations), "a name used twice")
+        require(indexes(self.output_order, sum(prod(each.grid) for each in readouts)), "an output order out of range")
 
     def __repr__(self) -> str:
         size = f"{sum(prod(each.grid) for each in self.populations):,} neurons in {len(self.populations)} populations"
         return f"<Circuit: {size}, {self.code.name} code, {self.timesteps:,} steps>"
 
     def potential_limit(self, population: Population) -> int | None:
-        is_drained = population.is_readout and self.arithmetic.drains_readout
-        return None if is_drained else self.arithmetic.potential_limit
+        return self.arithmetic.limit_for(population.is_readout)
 
     @property
     def is_rate_coded(self) -> bool:

@@ -1,6 +1,6 @@
 """A float network: a directed acyclic graph of layers. Several inputs or outputs are packed into one."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from math import prod
@@ -111,12 +111,16 @@ class Network:
                 if self.readers[name][-1] is node:
                     del values[name]
 
+    def batches(self, count: int) -> Iterable[slice]:
+        """That many samples, in batches of a size that suits `activations`."""
+        return batches(count, max(map(prod, self.shapes.values())) // 8 + 1, "Running the float network")
+
     def run(self, x: Any) -> np.ndarray:
         """The float logits."""
         x = self.checked_input(x)
         last = self.nodes[-1].name
         logits = np.empty((len(x), *self.shapes[last]), np.float32)
-        for rows in batches(len(x), max(map(prod, self.shapes.values())) // 8 + 1, "Running the float network"):
+        for rows in self.batches(len(x)):
             batch = as_float32(x[rows], rows.start)
             logits[rows] = next(y for name, y in self.activations(batch) if name == last)
         return logits

@@ -11,6 +11,7 @@ import numpy as np
 
 from spikewright.errors import require_choice
 from spikewright.network.activations import FUNCTIONS
+from spikewright.network.batches import packed
 from spikewright.network.kernel import Kernel, as_grid
 from spikewright.network.resampling import Resampling, Taps
 from spikewright.network.storage.records import stored_as
@@ -354,7 +355,7 @@ class Outputs:
     heads: tuple[str | None, ...] = ()  # for each, the softmax or sigmoid that followed it in the model
 
     def apply(self, *inputs: np.ndarray) -> np.ndarray:
-        return np.concatenate([x.reshape(len(x), prod(x.shape[1:])) for x in inputs], axis=1)
+        return packed(inputs)
 
 
 Layer = (

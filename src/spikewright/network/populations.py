@@ -104,6 +104,11 @@ class Projection:
         return self.resampling.fan_out(counts, source[1:]) if self.resampling else counts
 
 
+def gathers(projections: tuple[Projection, ...], is_product: bool) -> bool:
+    """Whether each neuron of such a layer takes the levels of its own channel as they are: its kernels are ones."""
+    return is_product or projections[0].interpolates
+
+
 def peak_sum(projections: tuple[Projection, ...], bias: np.ndarray, levels: Mapping[str, int] = {}) -> np.ndarray:
     """For each channel, a bound on the size of the bias plus the weighted input, whatever the input.
 
@@ -214,8 +219,7 @@ class Population:
 
     @property
     def is_gathered(self) -> bool:
-        """Whether each neuron takes the levels of its own channel as they are: its kernels are ones."""
-        return self.is_product or self.projections[0].interpolates
+        return gathers(self.projections, self.is_product)
 
     @property
     def is_plain(self) -> bool:

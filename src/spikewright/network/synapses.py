@@ -11,6 +11,11 @@ def by_position(grid_values: np.ndarray) -> np.ndarray:
     return grid_values.transpose(1, 2, 0).ravel()
 
 
+def places_by_position(grid: Grid) -> np.ndarray:
+    """For each cell of a grid that is flattened channel by channel, its number `by_position`."""
+    return by_position(np.arange(np.prod(grid)).reshape(grid)).argsort()
+
+
 def synapse_matrix(kernel: Kernel, source: Grid) -> sparse.csr_array:
     """The non-zero weights as (target, source), both numbered `by_position`."""
     outputs, inputs, tap_rows, tap_columns = np.nonzero(kernel.weight)

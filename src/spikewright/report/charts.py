@@ -7,7 +7,7 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-BLUE, ORANGE, GREEN, VERMILION, PURPLE, SKY, BLACK, YELLOW = COLOURS = (
+BLUE, ORANGE, GREEN, VERMILION, PURPLE, _, BLACK, _ = COLOURS = (
     *("#0072B2", "#E69F00", "#009E73", "#D55E00"),
     *("#CC79A7", "#56B4E9", "#000000", "#F0E442"),
 )

@@ -15,8 +15,8 @@ from spikewright.ecg.formats.recordings import Recording
 from spikewright.ecg.live.episodes import KINDS
 from spikewright.ecg.monitor import Episode
 from spikewright.ecg.summary import NOTICE, BeatLog, clock, doubts, heart_facts
+from spikewright.evaluation.wording import percent
 from spikewright.report.charts import BLUE, GREEN, GREY, PURPLE, VERMILION, add_legend, chart, named
-from spikewright.report.network import percent
 from spikewright.report.page import Page
 
 STRIP_SECONDS = 10

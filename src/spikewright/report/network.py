@@ -16,7 +16,7 @@ from spikewright.evaluation.evaluate import evaluate
 from spikewright.evaluation.metrics import Confusion
 from spikewright.evaluation.scores import Evaluation
 from spikewright.evaluation.tasks import CLASSIFICATION, MULTI_LABEL, REGRESSION
-from spikewright.evaluation.wording import amount, energy_rows, neurobench_rows, times, where_spikes_lose
+from spikewright.evaluation.wording import amount, energy_rows, neurobench_rows, percent, times, where_spikes_lose
 from spikewright.models.sequence import SequenceNetwork
 from spikewright.models.spiking import SpikingNetwork
 from spikewright.network.batches import evenly
@@ -83,10 +83,6 @@ def confusion_matrix(confusion: Confusion, class_names: Sequence[str] | None = N
             column, row, f"{count:,}", ha="center", va="center", color=colour, fontsize=9 if len(counts) < 7 else 6
         )
     return figure
-
-
-def percent(fraction: float | None) -> str:
-    return "-" if fraction is None or np.isnan(fraction) else f"{fraction:.2%}"
 
 
 def _what_is_kept(result: Evaluation) -> tuple[str, list[tuple[str, str]]]:

@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 
 from spikewright.evaluation.costs import ADD_PJ
+from spikewright.evaluation.wording import percent
 from spikewright.report.charts import lines
-from spikewright.report.network import percent
 from spikewright.report.page import Page
 from spikewright.studies.runs import Study, claim
 

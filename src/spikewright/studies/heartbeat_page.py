@@ -6,9 +6,10 @@ import numpy as np
 
 from spikewright.ecg.beats import BEAT_RATE, CLASSES
 from spikewright.evaluation.metrics import Confusion
+from spikewright.evaluation.wording import percent
 from spikewright.hardware.devices import THESIS_DEVICES
 from spikewright.report.charts import bars, lines
-from spikewright.report.network import confusion_matrix, percent, score_curves
+from spikewright.report.network import confusion_matrix, score_curves
 from spikewright.report.page import Page
 from spikewright.studies.runs import Study, claim
 

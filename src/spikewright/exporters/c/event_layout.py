@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from spikewright.engine.memory import round_up
-from spikewright.exporters.c.tables import Array
+from spikewright.exporters.c.tables import Array, struct_bytes
 from spikewright.network.event_graph import DIRECTIONS, CoordinateFeatures, GraphRule
 from spikewright.network.graph_network import ClusterPool, GraphNetwork, cell_counts
 
@@ -46,7 +46,7 @@ class Layout:
 
     @property
     def bytes(self) -> int:
-        return round_up(_SCALAR_BYTES + sum(each.size * each.dtype.itemsize for each in self.fields), 8)
+        return struct_bytes(self.fields, 8, _SCALAR_BYTES)
 
 
 def layout_of(network: GraphNetwork, nodes: int) -> Layout:

@@ -212,13 +212,13 @@ def _source(name: str, projection: Projection, source: str, grid: Grid, tables: 
 
 def _link(name: str, projection: Projection, source: Source, circuit: Circuit, tables: Tables) -> Link:
     kernel, weights, sparse_rows = projection.kernel, projection.kernel.weight, None
-    together, levels = taps_lie_together(projection), {each.name: each.levels for each in circuit.populations}
+    together = taps_lie_together(projection)
     # Slices of the input leave a dense layer mostly zeros.
     if projection.is_analogue and kernel.size == (1, 1) and 2 * np.count_nonzero(weights) < weights.size:
         matrix = synapse_matrix(kernel, source.grid)
         sparse_rows = tables.add(f"{name}_starts", matrix.indptr), tables.add(f"{name}_places", matrix.indices)
         weights = matrix.data
-    elif not circuit.is_rate_coded and (found := packed(projection, levels.get(projection.source, 0))):
+    elif not circuit.is_rate_coded and (found := packed(projection, circuit.levels.get(projection.source, 0))):
         packing, weights = found
         return Link(source, kernel, tables.add(f"{name}_weights", weights, np.int16, " ALIGNED"), together, packing)
     elif projection.is_analogue:

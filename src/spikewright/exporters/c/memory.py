@@ -7,7 +7,7 @@ import numpy as np
 
 from spikewright.exporters.c.layers import Layer
 from spikewright.exporters.c.schedule import Schedule, schedules
-from spikewright.exporters.c.tables import Array, narrowest_type
+from spikewright.exporters.c.tables import Array, narrowest_type, struct_bytes
 
 _INT8, _INT16, _INT32, _UINT32, _INT64 = map(np.dtype, ("int8", "int16", "int32", "uint32", "int64"))
 
@@ -23,9 +23,7 @@ class Memory:
 
     @property
     def bytes(self) -> int:
-        """With the widest fields first, only the end of the state is padded."""
-        alignment = self.fields[0].dtype.itemsize
-        return -(-sum(each.size * each.dtype.itemsize for each in self.fields) // alignment) * alignment
+        return struct_bytes(self.fields, self.fields[0].dtype.itemsize)
 
 
 def memory_for_rates(layers: list[Layer], is_signed: bool) -> Memory:

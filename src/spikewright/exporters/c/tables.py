@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from spikewright.engine.memory import round_up
 from spikewright.errors import SpikewrightError
 from spikewright.exporters.c.literals import numbers
 from spikewright.network.synapses import by_position
@@ -30,7 +31,12 @@ class Array:
     @property
     def bytes(self) -> int:
         """With the padding that lets any other array follow it."""
-        return -(-self.size * self.dtype.itemsize // 4) * 4
+        return round_up(self.size * self.dtype.itemsize, 4)
+
+
+def struct_bytes(fields: list[Array], alignment: int, before: int = 0) -> int:
+    """With the widest fields first, only the end of a struct is padded. They follow `before` other bytes."""
+    return round_up(before + sum(each.size * each.dtype.itemsize for each in fields), alignment)
 
 
 def require_few_weights(count: int) -> None:

@@ -4,7 +4,7 @@ import ast
 from dataclasses import replace
 from functools import reduce
 from itertools import pairwise
-from typing import TYPE_CHECKING, Any
+from typing import Any, Protocol
 
 from spikewright.exporters.translator import operators
 from spikewright.exporters.translator.function import Function, variable
@@ -25,9 +25,6 @@ from spikewright.exporters.translator.values import (
     widest,
 )
 
-if TYPE_CHECKING:
-    from spikewright.exporters.translator.program import Program
-
 
 def _folded(node: ast.expr) -> Any:
     """The value of arithmetic on literals alone, or None. Python works it out in float64 before Numba sees it."""
@@ -42,8 +39,16 @@ def _folded(node: ast.expr) -> Any:
     return None
 
 
+class Linker(Protocol):
+    """The program around a function, which gives the C for what the function takes from its module."""
+
+    def constant(self, name: str, value: Any, module: str) -> Value: ...
+
+    def call(self, kernel: Any, arguments: list[Value]) -> Value: ...
+
+
 class Expressions:
-    def __init__(self, function: Function, program: "Program") -> None:
+    def __init__(self, function: Function, program: Linker) -> None:
         self._function, self._program = function, program
         self.loop_variables: dict[str, Kind] = {}  # of the loops that are open
         self.used: set[str] = set()

@@ -7,10 +7,9 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 from itertools import count
-from typing import TYPE_CHECKING
 
 from spikewright.exporters.translator import operators
-from spikewright.exporters.translator.expressions import Expressions
+from spikewright.exporters.translator.expressions import Expressions, Linker
 from spikewright.exporters.translator.function import Function, variable
 from spikewright.exporters.translator.values import (
     BOOL,
@@ -34,9 +33,6 @@ from spikewright.exporters.translator.values import (
     literal,
     widest,
 )
-
-if TYPE_CHECKING:
-    from spikewright.exporters.translator.program import Program
 
 _INDENT, _LINE_WIDTH = "    ", 120
 
@@ -72,7 +68,7 @@ def _may_change(target: ast.expr, node: ast.expr, value: Value) -> bool:
 class Body:
     """Translates a function with the types known so far, and widens them. Its text is right once none changes."""
 
-    def __init__(self, function: Function, program: "Program") -> None:
+    def __init__(self, function: Function, program: Linker) -> None:
         self._function, self._expressions = function, Expressions(function, program)
         self._comments, self._taken = dict(function.comments), set(function.names)
         self._lines: list[str] = []
@@ -110,10 +106,8 @@ class Body:
                 )
             elif not isinstance(kind, Scalar):
                 lines.append(f"{declaration(kind, variable(name))} = 0;")
-        for (
-            name,
-            kind,
-        ) in function.variables.items():  # An array may be there only for a length that C has as a constant.
+        for name, kind in function.variables.items():
+            # An array may be there only for a length that C has as a constant.
             is_read = re.search(rf"\b{variable(name)}\b", body) if isinstance(kind, Array) else True
             if name not in self._expressions.used or not is_read:
                 lines.append(f"(void){variable(name)};")
