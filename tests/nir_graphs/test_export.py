@@ -111,6 +111,16 @@ def test_bursts_need_samples_that_show_them_harmless():
         assert "v_reset" not in file["node/nodes/layer1"]  # nir 1.0.4 does not know it.
 
 
+def test_a_regression_is_judged_by_its_values_where_neurons_burst():
+    """Its output is far above zero, so taken for a label it would never change."""
+    model, x = nn.Sequential(nn.Linear(8, 16), nn.ReLU(), nn.Linear(16, 1)), normal(300, 8)
+    model[2].bias.data += 10
+    snn = sw.convert(model, x, reader="rockpool", task="regression")
+    assert NirExport(snn, "rockpool").check(x) >= 0.99
+    with pytest.warns(UserWarning, match="saturate"), pytest.raises(sw.SpikewrightError, match=r"changes .* outputs"):
+        to_nir(snn, "rockpool", 4 * x)
+
+
 def test_a_cap_is_kept_by_a_second_neuron_where_neurons_burst(tmp_path):
     torch.manual_seed(0)
     model, x = nn.Sequential(nn.Linear(8, 16), nn.ReLU6(), nn.Linear(16, 3, bias=False)), 20 * normal(300, 8)

@@ -99,8 +99,17 @@ def test_norses_exporter_may_have_another_step_than_the_cells(dt, exporters_dt, 
 
 def test_sinabs_may_learn_a_time_constant_below_a_step():
     taus = np.array([0.5, 4, 9], np.float32)
-    network = sw.load(traced(COPY, nir.LI(taus, ONES, 0 * ONES), batch=()), dt=1)
+    with pytest.warns(UserWarning, match="drops tau_syn and norm_input"):
+        network = sw.load(traced(COPY, nir.LI(taus, ONES, 0 * ONES), batch=()), dt=1)
     assert network.run_sequence([[ONES, 0 * ONES]]).outputs[0, 1] == pytest.approx(np.exp(-1 / taus), abs=1e-3)
+
+
+def test_what_an_exporter_drops_is_warned_of():
+    with pytest.warns(UserWarning, match="drops the neurons' own biases"):
+        sw.load(RECORDED / "rockpool-lif.nir", dt=1e-3, reset="soft")
+    with pytest.warns(UserWarning, match="drops v_reset"):
+        sw.load(traced(COPY, nir.LIF(1e-2 * ONES, ONES, -0.5 * ONES, ONES)), dt=1e-3)
+    assert "own biases" in sw.load(RECORDED / "rockpool-lif.nir", dt=1e-3, written_by="rockpool").description
 
 
 def test_sinabs_sends_dozens_of_spikes_at_once():

@@ -48,8 +48,10 @@ def export_graph(network: Any, reader: str | None, x: Any, output: Path, as_json
     write_output(output, NIR_EXPORT, export.content())
     figures = {"path": str(output), "format": "nir", "timesteps": getattr(network, "timesteps", None)}
     figures |= {"reader": export.reader_name, "dt": export.circuit.dt, "agreement": agreement}
-    checked = (
-        "" if agreement is None else f"Run as {export.reader.title} runs it, it keeps {agreement:.2%} of the labels."
-    )
+    checked = ""
+    if agreement is not None:
+        checked = (
+            f"Run as {export.reader.title} runs it, it keeps the {export.answers} of {agreement:.2%} of the samples."
+        )
     unchecked = "It follows NIR's equations, which most importers do not: name yours with --reader."
     emit(figures, as_json, f"Wrote {output}. {export.advice}", checked if export.reader_name else unchecked)

@@ -16,7 +16,7 @@ _AIM = 0.996  # on the calibration samples, so that other samples keep LEAST_AGR
 
 
 def fitted_to_reader(convert: Callable[[Options], SpikingNetwork], options: Options, x: np.ndarray) -> SpikingNetwork:
-    """Where the reader's neurons burst, the steps double until that hardly changes a label."""
+    """Where the reader's neurons burst, the steps double until that hardly changes an answer."""
     if options.bursts and len(x) < LEAST_CHECKED:
         raise SpikewrightError(f"checking the labels for this reader takes {LEAST_CHECKED} samples, not {len(x)}")
     export = NirExport(snn := convert(options), options.reader)
@@ -28,7 +28,7 @@ def fitted_to_reader(convert: Callable[[Options], SpikingNetwork], options: Opti
         if agreement < LEAST_AGREEMENT:
             raise SpikewrightError(
                 f"{export.limit}, which at {snn.timesteps} steps changes {1 - agreement:.1%} of the calibration "
-                "samples' labels: try more steps, or another reader"
+                f"samples' {export.answers}: try more steps, or another reader"
             )
         figures["reader_agreement"] = agreement
     return replace(snn, provenance=snn.provenance | {"conversion": snn.provenance["conversion"] | figures})

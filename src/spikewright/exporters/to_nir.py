@@ -29,6 +29,7 @@ from spikewright.network.kernel import as_shape
 from spikewright.network.sequence import SequenceCircuit
 
 _MOST_CHECKED = 2000  # samples
+_MOST_OUTPUT_CHANGE = 0.25  # of an output's standard deviation, in a sample that counts as kept
 _TWINS_BURST = 63  # the spikes a step that an importer should allow for, where twins take them back
 
 
@@ -102,17 +103,26 @@ class NirExport:
             shape
         )
 
+    @property
+    def answers(self) -> str:
+        """What `agreement` compares. A network that lives in time may classify without saying so."""
+        return "outputs" if isinstance(self.network, SpikingNetwork) and not self.network.has_classes else "labels"
+
     def agreement(self, x: np.ndarray) -> float:
-        """The share of these samples' labels that a reader that bursts keeps."""
-        network, x, same = self.network, evenly(x, _MOST_CHECKED), 0
+        """The share of these samples whose answers a reader that bursts keeps."""
+        network, x, pairs = self.network, evenly(x, _MOST_CHECKED), []
         for rows in batches(len(x), x[0].size + 8 * self.circuit.neuron_count, f"Running as {self.reader.title} does"):
             if isinstance(network, SpikingNetwork):
-                labels, steps = network.run(x[rows]).labels, network.timesteps
-                frames = x[rows].reshape(len(labels), 1, -1)[..., self.input_order]
+                logits, steps = network.run(x[rows]).logits, network.timesteps
+                frames = x[rows].reshape(len(logits), 1, -1)[..., self.input_order]
             else:
-                labels, steps, frames = network.run_sequence(x[rows]).labels, x.shape[1], x[rows]
-            same += int((labels == labels_of(bursting_logits(self.circuit, frames, steps))).sum())
-        return same / len(x)
+                logits, steps, frames = network.run_sequence(x[rows]).logits, x.shape[1], x[rows]
+            pairs.append((logits.reshape(len(logits), -1), bursting_logits(self.circuit, frames, steps)))
+        ours, theirs = np.concatenate(pairs, axis=1)
+        if self.answers == "labels":
+            return float((labels_of(ours) == labels_of(theirs)).mean())
+        spreads = np.where(np.ptp(ours, axis=0) > 0, ours.std(axis=0), np.abs(ours).max() or 1)
+        return float((np.abs(theirs / steps - ours) <= _MOST_OUTPUT_CHANGE * spreads).all(axis=1).mean())
 
     def check(self, x: np.ndarray | None) -> float | None:
         """Only samples can show whether bursts of spikes matter. Gives their agreement, where it was measured."""
@@ -121,7 +131,7 @@ class NirExport:
         network, is_converted = self.network, isinstance(self.network, SpikingNetwork)
         if x is not None and len(x) >= LEAST_CHECKED:
             if (agreement := self.agreement(x)) < LEAST_AGREEMENT:
-                changed = f"{self.limit}, which changes {1 - agreement:.1%} of these samples' labels"
+                changed = f"{self.limit}, which changes {1 - agreement:.1%} of these samples' {self.answers}"
                 raise SpikewrightError(changed + self._converting * is_converted)
             return agreement
         was_checked = network.provenance.get("conversion", {}).get("reader") == self.reader_name

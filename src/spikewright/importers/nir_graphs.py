@@ -20,6 +20,7 @@ from spikewright.importers.nir_writers import (
     floor_of_converted_sinabs,
     likely_writer,
     tau_scale,
+    what_may_be_lost,
 )
 from spikewright.network.float_network import INPUT
 from spikewright.network.layers import Add, Affine, Conv, Dense, Reshape, Shape, Slice, Window
@@ -89,6 +90,9 @@ def import_graph(
         builder.notes.append(f"Its time constants are taken as exported with dt={scale:g}, and so multiplied by that.")
         if not stated and not np.isclose(dt, NORSE_DT):
             doubts += [builder.notes[-1], "If to_nir had another dt, export the network again with dt=1."]
+    if not is_own and (loss := what_may_be_lost(nir, writer)):
+        builder.notes.append(loss)
+        doubts += [loss] * (not stated)
     doubt = " ".join([habits, *doubts]) if doubts else None
     return ImportedGraph(graph, writer, [habits] * (not is_own) + builder.notes, doubt)
 

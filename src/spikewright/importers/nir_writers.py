@@ -84,6 +84,19 @@ def tau_scale(graph: NirGraph, writer: str, dt: float) -> float:
     return next((scale for scale in (1.0, dt, NORSE_DT) if shortest / scale >= dt * (1 - 1e-6)), dt)
 
 
+def what_may_be_lost(graph: NirGraph, writer: str) -> str | None:
+    """A setting of these neurons that their exporter leaves out of every file, and that no option restores."""
+    firing = [graph.nodes[name] for name in graph.named(*FIRING)]
+    if writer == "rockpool" and firing:
+        return "Rockpool's exporter drops the neurons' own biases, so they are taken as zero."
+    if writer == "sinabs" and graph.named("LIF", "LI"):
+        return "Sinabs's exporter drops tau_syn and norm_input, so they are taken to have their defaults."
+    # Norse's default reset is its default rest, zero. Whoever moved the one may well have moved the other.
+    if writer == "norse" and any(node.get("v_leak", 0).any() for node in firing):
+        return "Norse's exporter drops v_reset, so it is taken as zero, although v_leak is not."
+    return None
+
+
 def _euler_leak(tau: np.ndarray, dt: float) -> np.ndarray:
     if tau.min() < dt * (1 - 1e-6):
         raise SpikewrightError(
