@@ -20,6 +20,7 @@ SCORED = {
     "trigeminy": (("trigeminy",), ("T",)),
 }
 _STEP, _LONG = 0.1, 10  # seconds
+_ASYSTOLE_SECONDS, _VT_RATE, _VT_BEATS = 4, 100, 3  # the least of each, where only beats are annotated
 _HIGH_BURDEN = 0.05
 
 
@@ -40,12 +41,12 @@ def reference_spans(record: Record, rhythms: Rhythms, name: str) -> np.ndarray |
     """Rows of start and end, from rhythm marks and from the beats. None where the annotations cannot tell."""
     spans, peaks, has_marks = rhythms.spans(SCORED[name][1], len(record.signals)), record.peaks, len(rhythms.names) > 1
     if name == "asystole":
-        gaps = np.column_stack([peaks[:-1], peaks[1:]])[np.diff(peaks) >= 4 * record.fs]
+        gaps = np.column_stack([peaks[:-1], peaks[1:]])[np.diff(peaks) >= _ASYSTOLE_SECONDS * record.fs]
         return np.r_[spans, gaps[rhythms.at(gaps.mean(axis=1)) != "VF"]]
     if name == "ventricular" and not has_marks:
         firsts, ends = _stretches(record.labels == CLASSES.index("V")).T
-        is_fast = 100 * (peaks[ends - 1] - peaks[firsts]) < 60 * record.fs * (ends - firsts - 1)
-        return np.column_stack([peaks[firsts], peaks[ends - 1]])[is_fast & (ends - firsts >= 3)]
+        is_fast = _VT_RATE * (peaks[ends - 1] - peaks[firsts]) < 60 * record.fs * (ends - firsts - 1)
+        return np.column_stack([peaks[firsts], peaks[ends - 1]])[is_fast & (ends - firsts >= _VT_BEATS)]
     return spans if has_marks else None
 
 

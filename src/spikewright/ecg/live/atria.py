@@ -12,6 +12,8 @@ _P_START, _P_STEP = -0.255 * RATE, 2  # ticks: up to 0.06 s before the beat
 _RAMP = (np.linspace(-1, 1, P_SAMPLES) / np.linalg.norm(np.linspace(-1, 1, P_SAMPLES))).astype(np.float32)
 _MEMORY, _SHORT_MEMORY = 20, 6  # beats
 _COMPARED = 16
+_LONG_QUANTILE, _NEARLY_LONG = 0.8, 0.95  # A beat is late from this share of that quantile of the intervals.
+_STEADY = 0.75  # the steadiness of intervals that differ by a twentieth
 _STEADINESS, _RECENT_STEADINESS = 2, 19  # places in `habits`
 
 
@@ -102,7 +104,7 @@ def describe_atria(
     if is_usual:
         if interval and s.was_usual:
             _learn_habits(s, interval, likeness, steadiness)
-        is_late = interval >= 0.95 * quantile(s.sorted_intervals, s.interval_count, 0.8)
+        is_late = interval >= _NEARLY_LONG * quantile(s.sorted_intervals, s.interval_count, _LONG_QUANTILE)
         s.late_count += is_late
         share = 1 / min(s.conducted_count + 1, 12)
         late_share = 1 / min(s.late_count, 8) if is_late else 0.0
@@ -131,4 +133,4 @@ def describe_atria(
 @inlined
 def is_irregular(s: Any) -> bool:
     """False where intervals have differed from one to the next by less than a twentieth, lately and for long."""
-    return min(s.habits[_STEADINESS], s.habits[_RECENT_STEADINESS]) < 0.75
+    return min(s.habits[_STEADINESS], s.habits[_RECENT_STEADINESS]) < _STEADY

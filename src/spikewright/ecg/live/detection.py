@@ -23,6 +23,9 @@ _LEVEL_SHARE, _NOISE_SHARE = 0.425, 0.5  # The threshold takes these of the beat
 _BENDS_TO_SLOPES = 14.0  # brings a narrow QRS's sharpness near 1
 _ONE_COMPLEX, _ONE_FAST_COMPLEX = 0.235 * RATE, 0.8  # Peaks nearer than these ticks and this interval are one beat.
 _CLEAR_OF_FLOOR = 6  # times the envelope's floor, for a small peak after a silence
+# Shares of the expected height: a small peak, and the most that noise, a beat beside a splitter and a T wave count for.
+_SMALL_PEAK, _MOST_NOISE, _TALL_BEAT, _TALLEST_T_WAVE = 0.5, 0.6, 1.1, 1.5
+_NOISE_MEMORY = 8  # peaks
 _T_WAVE_HEIGHT = 0.44  # share of the beat before
 _TALL_T_WAVE_HEIGHT, _TALL_T_WAVE_SHARPNESS = 1.1, 0.55  # shares of the beat before
 # Search-back: the interval that starts it, the least interval of the spare peak, and its share of the threshold.
@@ -30,6 +33,9 @@ _OVERDUE, _EARLIEST_SPARE, _SPARE_HEIGHT = 1.24, 0.37, 0.56
 _SPLIT_INTERVAL, _SPLITTER_HEIGHT = 1.4, 0.75  # A peak is dropped between two this near, if under this share of them.
 # Shares of the most beat-like first peak: the least and the most height of a beat, and the sharpness to be that peak.
 _FIRST_HEIGHT, _SWING_HEIGHT, _SWING_SHARPNESS = 0.36, 2.5, 0.7
+_FIRST_LEVEL = 0.8  # share of that peak, which the next beats are expected to reach
+_FAINT_BESIDE_SECOND, _FAINT_BESIDE_TALLEST = 0.3, 0.2  # A sharp peak under these shares of the tallest two is noise.
+_LONE_SWING = 8  # times the second tallest peak, from which the tallest is no beat
 
 
 @inlined
@@ -65,7 +71,8 @@ def _accept(s: Any, tick: int, height: float) -> None:
                 return
             s.found -= 1
         elif s.found > 1 and s.level and tick - s.beat_ticks[before] < _SPLIT_INTERVAL * s.usual_interval * RATE:
-            s.found -= s.beat_heights[last] < _SPLITTER_HEIGHT * min(height, s.beat_heights[before], s.level * 1.1)
+            neighbours = min(height, s.beat_heights[before], s.level * _TALL_BEAT)
+            s.found -= s.beat_heights[last] < _SPLITTER_HEIGHT * neighbours
     # The centre of the slopes' power moves smoothly with the signal, where the highest sample would jump.
     weight = moment = 0.0
     for offset in range(-_CENTROID_REACH, _CENTROID_REACH + 1):
@@ -85,10 +92,12 @@ def judge_peak(s: Any, tick: int, height: float) -> None:
     height *= np.sqrt(np.sqrt(sharpness))
     since, previous = tick - last_beat(s), s.beat_heights[last] if s.found else 0.0
     level = expected_height(s, tick)
-    if since > _PATIENCE and height < _CLEAR_OF_FLOOR * s.floor and height < 0.5 * s.level:
+    if since > _PATIENCE and height < _CLEAR_OF_FLOOR * s.floor and height < _SMALL_PEAK * s.level:
         return  # However low expectations have sunk, a beat stands out from what is around it.
-    threshold = _LEVEL_SHARE * level + _NOISE_SHARE * min(s.noise_height, 0.6 * level)
-    is_t_wave = since < _T_WAVE and height < min(_T_WAVE_HEIGHT * previous, 1.5 * level if level else np.inf)
+    threshold = _LEVEL_SHARE * level + _NOISE_SHARE * min(s.noise_height, _MOST_NOISE * level)
+    is_t_wave = since < _T_WAVE and height < min(
+        _T_WAVE_HEIGHT * previous, _TALLEST_T_WAVE * level if level else np.inf
+    )
     if since < _TALL_T_WAVE and height < _TALL_T_WAVE_HEIGHT * previous:
         is_t_wave |= sharpness < _TALL_T_WAVE_SHARPNESS * s.beat_sharpness[last]
     if height > threshold and not is_t_wave:
@@ -96,7 +105,7 @@ def judge_peak(s: Any, tick: int, height: float) -> None:
             _accept(s, s.spare_tick, s.spare_height)
         _accept(s, tick, height)
         return
-    s.noise_height += (min(height, level) - s.noise_height) / 8
+    s.noise_height += (min(height, level) - s.noise_height) / _NOISE_MEMORY
     if since > max(_T_WAVE, _EARLIEST_SPARE * s.usual_interval * RATE) and height > max(
         _SPARE_HEIGHT * threshold, s.spare_height
     ):
@@ -138,8 +147,9 @@ def weed_first_candidates(s: Any) -> None:
         if s.beat_sharpness[beat % QUEUE] > _SWING_SHARPNESS * sharpest:
             tallest_sharp = max(tallest_sharp, height)
     # Faint noise between wide beats is sharp too.
-    reference = tallest_sharp if tallest_sharp > 0.3 * runner_up and s.found - s.released > 1 else tallest
-    if tallest < 8 * runner_up and tallest_sharp < 0.2 * tallest:
+    is_beat_like = tallest_sharp > _FAINT_BESIDE_SECOND * runner_up and s.found - s.released > 1
+    reference = tallest_sharp if is_beat_like else tallest
+    if tallest < _LONE_SWING * runner_up and tallest_sharp < _FAINT_BESIDE_TALLEST * tallest:
         reference = tallest
     keep_candidates(s, reference, _SWING_HEIGHT * reference)
 
@@ -154,4 +164,4 @@ def keep_candidates(s: Any, reference: float, tallest: float) -> None:
             s.beat_ticks[new], s.beat_offsets[new] = s.beat_ticks[old], s.beat_offsets[old]
             s.beat_heights[new], s.beat_sharpness[new] = s.beat_heights[old], s.beat_sharpness[old]
             kept += 1
-    s.found, s.level = kept, 0.8 * reference
+    s.found, s.level = kept, _FIRST_LEVEL * reference

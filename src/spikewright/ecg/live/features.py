@@ -15,7 +15,17 @@ from spikewright.ecg.live.atria import describe_atria
 from spikewright.ecg.live.clock import ticks_to_end
 from spikewright.ecg.live.detection import keep_candidates
 from spikewright.ecg.live.maths import TINY, bounded, log_ratio, quantile, remember, unlikeness
-from spikewright.ecg.live.state import INTERVALS, POWER_RING, QUEUE, RATE, RING, SHAPES, WAVE_SAMPLES, ticks
+from spikewright.ecg.live.state import (
+    FIRST_INTERVAL,
+    INTERVALS,
+    POWER_RING,
+    QUEUE,
+    RATE,
+    RING,
+    SHAPES,
+    WAVE_SAMPLES,
+    ticks,
+)
 from spikewright.engine.portable import called, exp, inlined
 
 _PLACES = np.linspace(-1, 1.1, WAVE_SAMPLES)
@@ -27,8 +37,17 @@ _LEAD = ticks(0.5)  # more than a wave reaches back, so that dropping a place's 
 _SAME_SHAPE = 0.12  # `unlikeness` below which a QRS joins a running shape
 FAMILIAR = 0.4  # `_qrs_distance` below which a beat looks like the usual one
 _OTHER_SHAPE = 0.6  # `_qrs_distance` above which a beat is not the usual one
+_PLAIN_SHAPE = 0.45  # `_qrs_distance` below which a beat gives the rhythm network no reason to look
+_UNCHANGED, _CHANGED = 0.4, 0.5  # `_qrs_distance` from the candidate before
+_MOST_FOREIGN = 0.5  # share of the usual shape's count, up to which foreign beats add to their own
+_RARE_COUNT = 3  # A shape with a lower count is rare.
+# A shape stands by its count times exp(weight * lateness). The last is the most that this factor can be.
+_TIMING_WEIGHT, _MOST_LATENESS, _MOST_BY_TIMING = 4, 0.05, 1.23
 _SHAPE_MEMORY = 0.995  # Each shape's count fades by this factor a beat.
 _SHORTEST_INTERVAL, LONGEST_INTERVAL = 0.2, 3.0  # seconds, to which RR intervals are clipped
+_HURRIED = 0.4  # seconds; the rhythm network looks at beats that come faster
+_SAME_INTERVAL, _REGULAR_STEP = 0.05, 0.06  # shares of an interval, by which another may differ from it
+_NOT_EARLY, _ONE_INTERVAL = 0.9, 1.25  # shares of the median: the least for a beat on time, the most around a skip
 _LEVEL_QUANTILE = 0.32  # low, so that tall ectopic beats do not hide the normal ones
 _WIDTH_REACH = ticks(0.11)  # on each side of a beat, for its width
 _NEAR, _FAR = ticks(0.16), ticks(0.6)  # A beat's surroundings lie between these, on each side.
@@ -39,6 +58,7 @@ _FAST_INTERVAL = 0.56  # seconds; blunt beats that come faster may be a tachycar
 _SETTLED_BEATS = 8  # usual beats, after which the person's own means are trusted
 _DWARFS = 10  # times the height of the candidates before it
 _SPIKE_SHARPNESS, _T_WAVE_END, _NO_T_WAVE = 1.9, ticks(0.5), 0.06  # The last is a share of the usual beat's size.
+_SPIKE_TO_OWN = 1.3  # A pacing spike also has this many times the person's usual sharpness.
 _ON_TIME, _REGULAR, _STEADY_SHAPE = 0.05, 0.8, 0.25  # a share of the interval; a share of intervals; a distance
 
 
@@ -102,7 +122,7 @@ def _sort_into_shapes(s: Any, timing: float, is_foreign: bool) -> int:
             own = shape
     if own < 0:
         own, s.shape_counts[rarest] = rarest, 0
-    if not is_foreign or s.shape_counts[own] < max(0.5 * s.shape_counts[s.usual], 1.0):
+    if not is_foreign or s.shape_counts[own] < max(_MOST_FOREIGN * s.shape_counts[s.usual], 1.0):
         s.shape_counts[own] += 1
     share = 1 / min(s.shape_counts[own], 16.0)
     for index in range(WAVE_SAMPLES):
@@ -110,8 +130,8 @@ def _sort_into_shapes(s: Any, timing: float, is_foreign: bool) -> int:
     s.shape_timings[own] += (timing - s.shape_timings[own]) / min(s.shape_counts[own], 32.0)
     best = 0.0
     for shape in range(SHAPES):
-        if 1.23 * s.shape_counts[shape] > best:  # The most that timing can add.
-            standing = s.shape_counts[shape] * exp(4 * min(s.shape_timings[shape], 0.05))
+        if _MOST_BY_TIMING * s.shape_counts[shape] > best:
+            standing = s.shape_counts[shape] * exp(_TIMING_WEIGHT * min(s.shape_timings[shape], _MOST_LATENESS))
             if standing > best:
                 s.usual, best = shape, standing
     return own
@@ -169,11 +189,11 @@ def _write_timing(s: Any, before: float, after: float, features: np.ndarray) -> 
     near = mean = this
     for back in range(known - 1):
         earliest, step = _interval(s, back + 2), abs(this - earlier)
-        regular, change = regular + (step < 0.06 * median), change + min(step, 0.5 * median)
+        regular, change = regular + (step < _REGULAR_STEP * median), change + min(step, 0.5 * median)
         # Ectopic beats disturb a rhythm in patterns; fibrillation has none.
-        repeats += abs(this - earliest) < 0.05 * median
-        near_median += abs(earlier - median) < 0.05 * median
-        near_this += abs(earlier - before) < 0.05 * before
+        repeats += abs(this - earliest) < _SAME_INTERVAL * median
+        near_median += abs(earlier - median) < _SAME_INTERVAL * median
+        near_this += abs(earlier - before) < _SAME_INTERVAL * before
         near, mean = near + earlier * (back < 7), mean + earlier
         this, earlier = earlier, earliest
     near, mean = near / min(known, 8), mean / known
@@ -249,7 +269,7 @@ def forget_faint_start(s: Any) -> None:
     if height < _DWARFS * quantile(s.sorted_heights, s.height_count, 0.9):
         return
     s.beats = s.height_count = s.interval_count = s.own_count = 0
-    s.usual_interval = 0.8
+    s.usual_interval = FIRST_INTERVAL
     for shape in range(SHAPES):
         s.shape_counts[shape] = 0
     keep_candidates(s, height, np.inf)
@@ -264,7 +284,7 @@ def is_weak(s: Any, slot: int) -> bool:
 @inlined
 def is_spike(s: Any, slot: int) -> bool:
     """Sharper than a QRS, and with no T wave after it."""
-    if s.own_count < _SETTLED_BEATS or s.beat_sharpness[slot] < max(_SPIKE_SHARPNESS, 1.3 * s.own_sharpness):
+    if s.own_count < _SETTLED_BEATS or s.beat_sharpness[slot] < max(_SPIKE_SHARPNESS, _SPIKE_TO_OWN * s.own_sharpness):
         return False
     tick = s.beat_ticks[slot]
     _least, _mean, t_wave = _surroundings(s, tick + _WIDTH_REACH, tick + _T_WAVE_END)
@@ -294,8 +314,8 @@ def describe(s: Any, slot: int, since: float, until: float, features: np.ndarray
     change = 0.0 if is_first else _qrs_distance(s.beat_wave, s.last_wave)
     s.beats += 1
     # Neither noise nor a stray small wave says how tall the next beat will be.
-    is_stray = s.own_count > 1 and height < _STRAY * s.own_height and distance > _OTHER_SHAPE and change > 0.5
-    if (not is_busy or change < 0.4 or s.height_count < _SETTLED_BEATS) and not is_stray:
+    is_stray = s.own_count > 1 and height < _STRAY * s.own_height and distance > _OTHER_SHAPE and change > _CHANGED
+    if (not is_busy or change < _UNCHANGED or s.height_count < _SETTLED_BEATS) and not is_stray:
         remember(s.heights, s.sorted_heights, s.height_count, height)
         s.height_count += 1
         s.level = quantile(s.sorted_heights, s.height_count, _LEVEL_QUANTILE)
@@ -304,10 +324,10 @@ def describe(s: Any, slot: int, since: float, until: float, features: np.ndarray
     before = min(max(since + s.skipped_interval, _SHORTEST_INTERVAL), LONGEST_INTERVAL) if since else 0.0
     median = quantile(s.sorted_intervals, s.interval_count, 0.5) if s.interval_count else 0.0
     is_odd = distance > _OTHER_SHAPE
-    is_between = is_odd and next_distance < _OTHER_SHAPE and before > 0 and 0 < until < 1.25 * median - before
+    is_between = is_odd and next_distance < _OTHER_SHAPE and before > 0 and 0 < until < _ONE_INTERVAL * median - before
     skipped, s.skipped_interval = s.skipped_interval, before if is_between else 0.0
     if (before and not is_between) or not s.interval_count:
-        interval = max(before or until or 0.8, _SHORTEST_INTERVAL)
+        interval = max(before or until or FIRST_INTERVAL, _SHORTEST_INTERVAL)
         remember(s.intervals, s.sorted_intervals, s.interval_count, interval)
         s.interval_count += 1
         s.long_interval += (interval - s.long_interval) / min(s.interval_count, 256)
@@ -316,7 +336,7 @@ def describe(s: Any, slot: int, since: float, until: float, features: np.ndarray
     lateness = _write_timing(s, before, after, features)
 
     is_blunt_and_fast = sharpness < _BLUNT * s.own_sharpness and before < _FAST_INTERVAL
-    is_faint = is_weak(s, slot) or (height < _SMALL * s.own_height and change > 0.5)
+    is_faint = is_weak(s, slot) or (height < _SMALL * s.own_height and change > _CHANGED)
     is_foreign = s.own_count >= _SETTLED_BEATS and distance > FAMILIAR and (is_busy or is_blunt_and_fast or is_faint)
     own = _sort_into_shapes(s, lateness, is_foreign)
     size, template = _write_waves(s, features), s.shapes[s.usual]
@@ -367,16 +387,16 @@ def describe(s: Any, slot: int, since: float, until: float, features: np.ndarray
     describe_atria(s, slot, before if since else 0.0, size, is_usual, is_between, features[columns.HISTORY :])
 
     # The rhythm network need not look at a signal whose beats are sharp, unhurried and mostly the usual one.
-    is_plain = distance < 0.45 or (s.last_unlikeness < 0.45 and next_distance < 0.45)
-    if not is_plain or s.own_sharpness < _PULSE_SHARPNESS or s.own_count < _SETTLED_BEATS or before < 0.4:
+    is_plain = distance < _PLAIN_SHAPE or (s.last_unlikeness < _PLAIN_SHAPE and next_distance < _PLAIN_SHAPE)
+    if not is_plain or s.own_sharpness < _PULSE_SHARPNESS or s.own_count < _SETTLED_BEATS or before < _HURRIED:
         s.last_odd = tick
-    if own == s.usual and before > 0.9 * median:
+    if own == s.usual and before > _NOT_EARLY * median:
         s.usual_p_unlikeness += (p_distance - s.usual_p_unlikeness) / min(s.beats, 12)
     s.usual_unlikeness += (min(distance, 0.5) - s.usual_unlikeness) / min(s.beats, 32)
     s.recent_unlikeness += (distance - s.recent_unlikeness) / min(s.beats, 3)
     s.recent_change += (change - s.recent_change) / min(s.beats, 3)
     s.recent_width += (width - s.recent_width) / min(s.beats, 3)
-    s.odd_share += ((s.shape_counts[own] < 3) - s.odd_share) / 10
+    s.odd_share += ((s.shape_counts[own] < _RARE_COUNT) - s.odd_share) / 10
     s.last_unlikeness, s.last_height, s.last_sharpness = distance, height, sharpness
     s.last_tick, s.last_offset = tick, s.beat_offsets[slot]
     for index in range(WAVE_SAMPLES):

@@ -15,6 +15,7 @@ from spikewright.ecg.live.state import (
     FEATURE_GROUPS,
     FEATURES,
     FINDING,
+    FIRST_INTERVAL,
     FRACTION_BITS,
     NEVER,
     ODD_WINDOW,
@@ -110,7 +111,8 @@ class FrontEnd:
         self.filters, reach, span = resampling_filters(self.fs / group, step.denominator)
         self.state = state = np.zeros(1, STATE)
         state["fs"], state["period_samples"], state["period_ticks"] = self.fs, samples, period_ticks
-        state["group"], state["usual_interval"], state["end_tick"], state["stride"] = group, 0.8, ENDLESS, STRIDE
+        state["group"], state["end_tick"], state["stride"] = group, ENDLESS, STRIDE
+        state["usual_interval"] = FIRST_INTERVAL
         state["shortest_clipping"] = ceil(max(CLIPPED_SECONDS * self.fs, 3))
         # Rounded up, so that a tick that falls on a sample is never put before it.
         state["raw_step"] = ceil(step * 2**FRACTION_BITS)

@@ -61,6 +61,9 @@ _PEAK_REACH, _HALF_QRS, _CUT_REACH = ticks(0.05), ticks(0.03), ticks(0.12)
 _QUIET_SHARE, _P_REACH, _LONGEST_QUIET = 0.4, ticks(0.15), ticks(4.4)
 _ODD_FOR, _MISSING = ticks(3.2), ticks(2.2)  # Windows are odd for so long after an odd beat, or after so long without.
 _LASTING_CLIPPING = ticks(1.5)
+_FAINT_CANDIDATE = 0.1  # share of the person's usual height, up to which a waiting candidate holds up no window
+_HUM_FALLS, _HUM_RISES = 0.5, 0.05  # the weight of one measurement in the usual hum
+_SPENT = 1e-15  # The high-pass filter is set to zero below this.
 # A second-order Butterworth high-pass at 1 Hz, against baseline wander.
 _WARPED = np.tan(np.pi * 1.0 / RATE)
 _GAIN = 1 / (1 + np.sqrt(2) * _WARPED + _WARPED**2)
@@ -157,7 +160,7 @@ def _report_window(s: Any, now: int, findings: np.ndarray, windows: np.ndarray) 
     finding = _report(s, findings, PLAIN_WINDOW if is_plain else ODD_WINDOW, now - WINDOW, now)
     finding.settled = now - REFRACTORY
     for beat in range(s.released, s.found):
-        if s.beat_heights[beat % QUEUE] > 0.1 * s.own_height and not is_weak(s, beat % QUEUE):
+        if s.beat_heights[beat % QUEUE] > _FAINT_CANDIDATE * s.own_height and not is_weak(s, beat % QUEUE):
             finding.settled = min(finding.settled, s.beat_ticks[beat % QUEUE])
     if not is_plain:
         swing = describe_window(s, now, windows[s.windows_out])
@@ -168,7 +171,7 @@ def _report_window(s: Any, now: int, findings: np.ndarray, windows: np.ndarray) 
     if s.tick % (2 * STEP) == 0 and now - last_beat(s) < RATE and s.last_unlikeness < FAMILIAR:
         # It falls fast and rises slowly, because some of these moments hold a beat.
         change = _raw_range(s) - s.usual_hum
-        s.usual_hum += change * (0.5 if change < 0 else 0.05)
+        s.usual_hum += change * (_HUM_FALLS if change < 0 else _HUM_RISES)
 
 
 @called
@@ -197,7 +200,7 @@ def _filter_stride(s: Any, filters: np.ndarray) -> None:
         last, older = _GAIN * (rise - last_rise) - _OLDER_FEEDBACK * older - _FEEDBACK * last, last
         s.wave[tick & RING - 1] = last
     # On a flat line the filter would fade into numbers so small that processors slow down on them.
-    is_spent = abs(last) + abs(older) < 1e-15
+    is_spent = abs(last) + abs(older) < _SPENT
     s.high_pass[0], s.high_pass[1] = 0.0 if is_spent else last, 0.0 if is_spent else older
     # Copies that do not wrap around let the smoothing run on vectors.
     for index in range(STRIDE + 2 * _SLOPE_REACH):

@@ -14,6 +14,9 @@ JOIN = ticks(1.5)
 CLIPPED_SECONDS, _FLAT_SECONDS, _COARSE_FLAT_SECONDS = 0.02, 0.5, 2.0
 _BRIDGED_SECONDS, _LOSSY_SECONDS = 0.01, 10
 _FEWEST_STEPS, _COARSE_STEPS = 8, 80  # of the converter, over the range of the signal
+_ONE_STEP = 1.5  # steps of the converter, below which a change is a single one
+_RAILED, _STAYS_RAILED_SECONDS = 0.25, 0.1  # The first is a share of the earlier range, by which a line lies beyond it.
+_EXTREME_BLOCKS = 10
 _CLIPPED_SLOPE = 2.0  # ranges a second
 # The envelope's floor as a share of its peaks; as a share of the usual beat, unless the peaks grew with it.
 _TURNS_BUSY, _STAYS_BUSY = 0.24, 0.14
@@ -57,11 +60,13 @@ def check_level_run(s: Any, sample: int, run: int, value: float, entry: float) -
     if not is_extreme and 0 < entry < (s.step or size / _FEWEST_STEPS):
         s.step = entry
     # On a coarse converter any slow wave is a staircase, which is entered by one step.
-    is_stair = entry < 1.5 * s.step
+    is_stair = entry < _ONE_STEP * s.step
     is_clipped = is_extreme and not is_stair and entry * s.fs > _CLIPPED_SLOPE * size
     if run * RATE <= BLOCK * s.fs:  # Later, the extremes are those of the level line itself.
         beyond = max(value - s.highest[1], s.lowest[1] - value)
-        s.is_railed = beyond > 0.25 * (s.highest[1] - s.lowest[1]) or (s.is_railed and run > 0.1 * s.fs)
+        s.is_railed = beyond > _RAILED * (s.highest[1] - s.lowest[1]) or (
+            s.is_railed and run > _STAYS_RAILED_SECONDS * s.fs
+        )
         s.is_coarse = is_stair and size < _COARSE_STEPS * s.step
     if run >= (_COARSE_FLAT_SECONDS if s.is_coarse else _FLAT_SECONDS) * s.fs:
         _mark_fault(s, sample - run, sample, FLAT)
@@ -84,5 +89,5 @@ def check_block(s: Any, now: int, level: float) -> None:
         s.is_busy = is_even or (level > 0 and s.floor > _DROWNED * level and s.floor > _NOT_JUST_TALL * peaks)
     if s.is_busy:
         s.last_busy = now
-    if block % 10 == 0:  # Extremes are those of the last two to four seconds.
+    if block % _EXTREME_BLOCKS == 0:  # Extremes are those of the last two to four seconds.
         s.highest[1], s.lowest[1], s.highest[0], s.lowest[0] = s.highest[0], s.lowest[0], s.held, s.held

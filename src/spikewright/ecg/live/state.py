@@ -17,6 +17,8 @@ QUEUE, RECENT, INTERVALS, SHAPES, BLOCKS, HABITS = 16, 8, 32, 8, 4, 24
 REASONS = ("gap", "flat", "clipping", "noise", "not-ecg")
 GAP, FLAT, CLIPPING, NOISE, NOT_ECG = range(5)
 NEVER, ENDLESS = -100 * RATE, 1 << 62
+FIRST_INTERVAL = 0.8
+"""The seconds between beats, until some have been measured."""
 FRACTION_BITS = 48
 """Binary places of a position between two samples."""
 

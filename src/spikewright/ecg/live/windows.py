@@ -12,6 +12,7 @@ from spikewright.engine.portable import LANES, abs_lanes, called, inlined, lanes
 PERIODICITY_COLUMN = 15
 """Of the wave's highest autocorrelation, doubled. The next is of its lag, as the logarithm of a share of 0.35 s."""
 _POINTS = WINDOW // COARSE
+_FEW_OWN_BEATS = 3  # usual beats, which do not yet say what the person's are like
 _LAGS, _ENVELOPE_LAGS, _PARTS = 32, _POINTS // 2, 8
 _BAND_HERTZ = np.array([1, 1.8, 2.6, 3.4, 4.2, 5.2, 6.5, 8, 11, 15])
 # A tapered cosine transform of the autocorrelation is a smooth spectrum.
@@ -137,7 +138,7 @@ def _describe_candidates(s: Any, start: int, features: np.ndarray, place: int) -
         if count:
             shortest, longest = min(shortest, later - time), max(longest, later - time)
         count, later = count + 1, time
-    sharpness, longest, is_known = sharpness / heights, max(longest, shortest), 1.0 * (s.own_count > 3)
+    sharpness, longest, is_known = sharpness / heights, max(longest, shortest), 1.0 * (s.own_count > _FEW_OWN_BEATS)
     figures = (
         count / 5 - 1,
         log_ratio(shortest, 0.5 * RATE),
@@ -165,7 +166,7 @@ def describe_window(s: Any, end: int, features: np.ndarray) -> float:
     for tick in range(end - WINDOW // 2, end, COARSE):
         late_peak = max(late_peak, s.envelope[tick & RING - 1])
     # Sizes are set against the person's usual beat, once there has been one.
-    is_known = 1.0 * (s.own_count > 3)
+    is_known = 1.0 * (s.own_count > _FEW_OWN_BEATS)
     figures = (
         0.5 * is_known * log_ratio(peak, s.own_height),
         0.5 * is_known * log_ratio(mean, 0.2 * s.own_height),
