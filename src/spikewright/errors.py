@@ -36,6 +36,14 @@ def require_count(name: str, value: object, most: int, least: int = 1) -> int:
     return int(value.__index__())
 
 
+def require_seed(value: object) -> int:
+    return require_count("seed", value, 2**32 - 1, least=0)
+
+
+def require_epochs(value: object) -> int:
+    return require_count("the number of epochs", value, 10_000)
+
+
 def import_extra(module: str, extra: str, purpose: str) -> Any:
     """A module of one of the package's optional dependencies."""
     try:

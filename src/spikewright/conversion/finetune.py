@@ -21,7 +21,7 @@ from spikewright.conversion.stages import Stage
 from spikewright.conversion.temporal.requantise import in_levels, requantised
 from spikewright.engine.events import tensor as graph_tensor
 from spikewright.engine.events.batch import build_graphs
-from spikewright.errors import SpikewrightError, require_count
+from spikewright.errors import SpikewrightError, require_epochs, require_seed
 from spikewright.evaluation.comparison import checked_truth
 from spikewright.evaluation.metrics import checked_labels
 from spikewright.evaluation.tasks import CLASSIFICATION
@@ -85,7 +85,7 @@ def finetune(
         checkpoint: A file in which to keep the state after each epoch, and to resume from.
         device: "cpu" or "cuda".
     """
-    epochs, seed = require_count("epochs", epochs, 10_000), require_count("seed", seed, 2**32 - 1, least=0)
+    epochs, seed = require_epochs(epochs), require_seed(seed)
     if not (spike_penalty >= 0 and 0 <= (distillation or 0) <= 1 and (learning_rate is None or 0 < learning_rate <= 1)):
         raise SpikewrightError("spike_penalty must be at least 0, and distillation and learning_rate from 0 to 1")
     path = None if checkpoint is None else Path(checkpoint)

@@ -6,7 +6,7 @@ from math import prod
 import numpy as np
 
 from spikewright.conversion.sequence import from_float
-from spikewright.errors import SpikewrightError, require_count
+from spikewright.errors import SpikewrightError, require_count, require_seed
 from spikewright.models.sequence import SequenceNetwork
 from spikewright.network.float_network import INPUT
 from spikewright.network.kernel import Grid, Kernel, as_grid
@@ -75,7 +75,7 @@ def fresh_network(
     pairs = zip((prod(shape), *sizes), sizes, strict=False)
     if (weights := sum((len(delays) * heard + recurrent * size) * size for heard, size in pairs)) > _MOST_WEIGHTS:
         raise SpikewrightError(f"the network would have {weights:,} weights (the limit is {_MOST_WEIGHTS:,})")
-    rng = np.random.default_rng(require_count("seed", seed, 2**32 - 1, least=0))
+    rng = np.random.default_rng(require_seed(seed))
     layers, source, grid = [], INPUT, as_grid(shape)
     for number, size in enumerate(sizes[:-1], 1):
         layer = random_layer(f"hidden{number}", source, grid, np.resize(leaks, size), delays, rng, recurrent=recurrent)

@@ -7,6 +7,7 @@ import numpy as np
 
 from spikewright.ecg.beats import CLASSES
 from spikewright.ecg.level_crossing import MOST_CROSSINGS, TICK_RATE, LevelCrossingEncoder
+from spikewright.engine.result import softmax
 from spikewright.errors import SpikewrightError
 from spikewright.models.loading import load_as
 from spikewright.models.sequence import SequenceNetwork
@@ -108,4 +109,4 @@ class SpikeListener:
     def labels(self, peaks: Any) -> tuple[np.ndarray, np.ndarray]:
         """As `logits`, but each beat's index into `CLASSES`, and the chance that the network gives that class."""
         logits = self.logits(peaks)
-        return logits.argmax(1), 1 / np.exp(logits - logits.max(1, keepdims=True)).sum(1)
+        return logits.argmax(1), softmax(logits).max(1)

@@ -18,6 +18,12 @@ def labels_of(logits: np.ndarray) -> np.ndarray:
     return logits.argmax(1) if logits.shape[1] > 1 else (logits[:, 0] > 0).astype(np.int64)
 
 
+def softmax(logits: np.ndarray) -> np.ndarray:
+    """Along the last axis."""
+    weights = np.exp(logits - logits.max(axis=-1, keepdims=True))
+    return weights / weights.sum(axis=-1, keepdims=True)
+
+
 def margins_of(logits: np.ndarray) -> np.ndarray:
     """How far the highest logit along the last axis leads the next; a single logit's distance from zero."""
     if logits.shape[-1] == 1:

@@ -4,7 +4,7 @@ from math import prod
 
 import numpy as np
 
-from spikewright.engine.result import labels_of, margins_of
+from spikewright.engine.result import labels_of, margins_of, softmax
 from spikewright.network.float_network import Network
 
 CLASSIFICATION, MULTI_LABEL, REGRESSION = "classification", "multi-label", "regression"
@@ -23,9 +23,7 @@ def with_rival(logits: np.ndarray) -> np.ndarray:
 
 
 def probabilities(logits: np.ndarray) -> np.ndarray:
-    logits = with_rival(logits)
-    weights = np.exp(logits - logits.max(axis=1, keepdims=True))
-    return weights / weights.sum(axis=1, keepdims=True)
+    return softmax(with_rival(logits))
 
 
 def is_confident(scores: np.ndarray) -> bool:

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from spikewright.engine.result import softmax
 from spikewright.errors import SpikewrightError
 from spikewright.network.event_graph import MOST_NODES, GraphRule
 from spikewright.network.graph_network import GraphNetwork
@@ -22,7 +23,7 @@ _MOST_SHRINKING = 1.25
 def probabilities(logits: np.ndarray, rejects: bool) -> np.ndarray:
     """The softmax along the last axis. For a readout that `rejects`, one more at the end is for "none of these"."""
     logits = np.pad(np.asarray(logits, float), [(0, 0)] * (np.ndim(logits) - 1) + [(0, int(rejects))])
-    return np.exp(logits - np.logaddexp.reduce(logits, axis=-1, keepdims=True))
+    return softmax(logits)
 
 
 @lru_cache(maxsize=16)

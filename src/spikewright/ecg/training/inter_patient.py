@@ -17,7 +17,7 @@ from spikewright.ecg.patients import outside_ds2
 from spikewright.ecg.training.lessons import Lesson, make_lessons
 from spikewright.ecg.training.rates import convert_rates, rate_block
 from spikewright.ecg.training.scenes import read_sources
-from spikewright.errors import SpikewrightError, require_choice, require_count
+from spikewright.errors import SpikewrightError, require_choice, require_epochs, require_seed
 from spikewright.models.spiking import SpikingNetwork
 from spikewright.training.loop import Task, seeded, shuffled, train
 from spikewright.training.optimizers import adamw
@@ -101,8 +101,8 @@ def train_monitor(
 ) -> SpikingNetwork:
     """Train on every record but DS2's. The model remembers their names, so that scoring can leave them out."""
     require_choice("network", network, tuple(DESIGNS))
-    require_count("the number of epochs", epochs, 10_000)
-    require_count("seed", seed, 2**63 - 1, least=0)
+    require_epochs(epochs)
+    require_seed(seed)
     headers = outside_ds2(headers)
     lesson = make_lessons(read_sources(headers), np.random.default_rng(seed))[network]
     if len(lesson.x) < _FEWEST_ROWS or len(np.unique(lesson.allowed)) < 2:

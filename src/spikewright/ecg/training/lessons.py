@@ -36,6 +36,12 @@ _WINDOW_SECONDS = WINDOW / RATE
 _VENTRICULAR = ("VT", "VF")
 # Of a scene's rows, the chance that one of a plain normal beat is kept, and the most of any other label.
 _NORMAL_KEPT, _MOST_OF_A_LABEL = 0.2, 300
+_USUAL_SHAPE, _ODD_SHAPE = 0.3, 0.35  # of the feature DISTANCE: a beat is usual below the first, odd above the second
+_LEAST_HEIGHT = -0.3  # of the feature HEIGHT_TO_OWN, for a wave to count as a complex
+_REGULAR = 0.6  # of the feature REGULARITY
+_PERIODIC, _FAST_LAG = 1.1, -0.4  # of a window's two features from PERIODICITY_COLUMN on
+_NOISY_SHARE, _FEWEST_NOISY_ERRORS = 0.6, 3  # of a window's beats that the detector got wrong, for it to be noisy
+_SECONDS_TO_SHOW = 5  # before a person's usual beat, or a change of rhythm, is known
 
 
 def _any_of(*classes: int) -> int:
@@ -114,9 +120,8 @@ def _views(record: Scene, sources: Sources, rng: np.random.Generator) -> Iterato
         yield from _views_of_beats(record, sources, rng)
     elif len(record.rhythms.names) == 1:
         yield record
-        copies = {"AFIB": 4, "N": 1}.get(
-            record.rhythms.names[0], 0
-        )  # Fibrillation is rare, and like other arrhythmias.
+        # Fibrillation is rare, and like other arrhythmias.
+        copies = {"AFIB": 4, "N": 1}.get(record.rhythms.names[0], 0)
         yield from (disturbances.lightly_disturbed(record, rng, 0.2) for _ in range(copies))
     else:
         yield from (record.with_signal(lead) for lead in record.signals.T[:3])
@@ -132,15 +137,15 @@ def _beat_labels(scene: Scene, found: Found, partners: np.ndarray | None) -> np.
         allowed[(names == "AFIB") & (allowed == _any_of(S))] = normal
         if scene.rhythms.names[0] != "SVTA":  # Only a sudden start tells it from a sinus tachycardia.
             allowed[(names == "SVTA") & (allowed == normal)] |= _any_of(S)
-        if (
-            scene.rhythms.names[0] == "IVR"
-        ):  # Without a normal beat to compare with, bundle branch block or pacing is likelier.
+        # Without a normal beat to compare with, bundle branch block or pacing is likelier.
+        if scene.rhythms.names[0] == "IVR":
             allowed[allowed == _any_of(V)] = _any_of(N, Q)
         return np.where(np.isin(names, _VENTRICULAR) & (partners < 0), _any_of(V, ARTEFACT), allowed)
-    is_usual, is_between = found.features[:, columns.DISTANCE] < 0.3, found.features[:, columns.IS_BETWEEN] > 0
-    is_usual &= found.candidate_seconds > 5
+    is_usual = (found.features[:, columns.DISTANCE] < _USUAL_SHAPE) & (found.candidate_seconds > _SECONDS_TO_SHOW)
+    is_between = found.features[:, columns.IS_BETWEEN] > 0
+    is_faint = found.features[:, columns.HEIGHT_TO_OWN] < _LEAST_HEIGHT
     choices = (
-        ((names == NOT_ECG) | ((names == "ASYS") & (found.features[:, columns.HEIGHT_TO_OWN] < -0.3)), artefact),
+        ((names == NOT_ECG) | ((names == "ASYS") & is_faint), artefact),
         ((names == "SINUS") & is_between, artefact),
         (np.isin(names, ("SINUS", "AFIB")) & is_usual & (len(scene.rhythms.names) == 1), normal),
         (names == "SINUS", normal | artefact),
@@ -152,7 +157,7 @@ def _beat_labels(scene: Scene, found: Found, partners: np.ndarray | None) -> np.
 
 def _af_labels(scene: Scene, found: Found) -> np.ndarray:
     """A change of rhythm takes some beats to show, so those are left out."""
-    now, earlier = (scene.rhythms.at((found.candidate_seconds - back) * scene.fs) for back in (0, 5))
+    now, earlier = (scene.rhythms.at((found.candidate_seconds - back) * scene.fs) for back in (0, _SECONDS_TO_SHOW))
     is_known = (now == earlier) & ~np.isin(now, ("AFL", "NOISE", "VF", "ASYS", "OFF", NOT_ECG))
     if scene.peaks is None and len(scene.rhythms.names) > 1:  # vfdb's labels say little of the atria.
         is_known[:] = False
@@ -162,7 +167,7 @@ def _af_labels(scene: Scene, found: Found) -> np.ndarray:
         has_early = np.searchsorted(early, found.candidate_seconds) > np.searchsorted(
             early, found.candidate_seconds - 8
         )
-        is_known &= has_early | (found.features[:, columns.REGULARITY] > 0.6)
+        is_known &= has_early | (found.features[:, columns.REGULARITY] > _REGULAR)
     is_af = now == "AFIB"
     return np.where(is_known & found.is_irregular & ~(is_af & scene.is_noisy), 1 << is_af, 0)
 
@@ -177,25 +182,24 @@ def _window_labels(scene: Scene, found: Found, partners: np.ndarray | None) -> n
 
     organised, noisy, still = _any_of(ORGANISED), _any_of(NOISY), _any_of(STILL)
     if partners is None:
-        odd = inside(found.candidate_seconds[found.features[:, columns.DISTANCE] > 0.35])
+        odd = inside(found.candidate_seconds[found.features[:, columns.DISTANCE] > _ODD_SHAPE])
         plain = np.where((odd == 0) & (inside(found.candidate_seconds) > 1), organised, organised | noisy)
     else:
         # Noise is what makes the detector fail.
         assert scene.peaks is not None
         missed = np.delete(scene.peaks, partners[partners >= 0]) / scene.fs
         errors, beats = inside(missed) + inside(found.candidate_seconds[partners < 0]), inside(scene.peaks / scene.fs)
-        plain = np.where(
-            errors >= np.maximum(0.6 * beats, 3), noisy, np.where(errors > 1, organised | noisy, organised)
-        )
+        is_noisy = errors >= np.maximum(_NOISY_SHARE * beats, _FEWEST_NOISY_ERRORS)
+        plain = np.where(is_noisy, noisy, np.where(errors > 1, organised | noisy, organised))
         plain = np.where(beats == 0, organised | still, plain if scene.is_noisy else organised)
     # vfdb's VT includes what others call flutter or fibrillation: irregular, or faster than 260 a minute.
     is_simulated = partners is not None and beats > 3
-    is_regular, is_fast = found.windows[:, PERIODICITY_COLUMN] > 1.1, found.windows[:, PERIODICITY_COLUMN + 1] < -0.4
+    is_regular = found.windows[:, PERIODICITY_COLUMN] > _PERIODIC
+    is_fast = found.windows[:, PERIODICITY_COLUMN + 1] < _FAST_LAG
     tachycardia = _any_of(TACHYCARDIA) * (is_simulated | ~is_fast)
     tachycardia |= _any_of(FIBRILLATION) * ~(is_simulated | (is_regular & ~is_fast))
-    has_complexes = (inside(found.candidate_seconds[found.features[:, columns.HEIGHT_TO_OWN] > -0.3]) > 0) & (
-        partners is None
-    )
+    is_complex = found.features[:, columns.HEIGHT_TO_OWN] > _LEAST_HEIGHT
+    has_complexes = (inside(found.candidate_seconds[is_complex]) > 0) & (partners is None)
     choices = (
         ((names == "NOISE").any(axis=1), 0),
         (middle == NOT_ECG, _any_of(NO_ECG)),
@@ -230,7 +234,8 @@ def make_lessons(sources: Sources, rng: np.random.Generator) -> dict[str, Lesson
                 partners = match(scene.peaks, samples, MATCH_SECONDS * scene.fs)
             beats = _beat_labels(scene, found, partners)
             # Normal beats that are early or oddly shaped are the ones to learn from.
-            is_plain = (beats == _any_of(N)) & (found.features[:, columns.DISTANCE] < 0.3) & (samples > 4 * scene.fs)
+            is_plain = (beats == _any_of(N)) & (samples > 4 * scene.fs)
+            is_plain &= found.features[:, columns.DISTANCE] < _USUAL_SHAPE
             is_plain &= np.diff(samples, prepend=0) > 0.9 * np.diff(samples, append=0)
             is_run = np.isin(scene.rhythms.at(samples), (*_VENTRICULAR, NOT_ECG, "OFF", "ASYS"))
             is_after_change = (scene.rhythms.at(samples) == "AFIB") != (

@@ -11,7 +11,7 @@ from spikewright.conversion.convert import convert
 from spikewright.ecg.beats import CLASSES, KACHUEE
 from spikewright.ecg.dataset import Beats, Splits
 from spikewright.ecg.training import architectures
-from spikewright.errors import SpikewrightError, require_choice, require_count
+from spikewright.errors import SpikewrightError, require_choice, require_epochs, require_seed
 from spikewright.models.spiking import SpikingNetwork
 from spikewright.training.loop import Task, seeded, shuffled, train
 from spikewright.training.schedules import Plateau
@@ -31,8 +31,8 @@ class Recipe:
 
     def __post_init__(self) -> None:
         require_choice("architecture", self.architecture, ("cnn", "mlp"))
-        require_count("the number of epochs", self.most_epochs, 10_000)
-        require_count("seed", self.seed, 2**32 - 1, least=0)
+        require_epochs(self.most_epochs)
+        require_seed(self.seed)
         if not 0 <= self.dropout < 1:
             raise SpikewrightError(f"dropout must be at least 0 and below 1, not {self.dropout}")
 
