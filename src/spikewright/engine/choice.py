@@ -1,5 +1,6 @@
 """The engine of each kind for a network's code. Each is imported only when it is asked for."""
 
+from collections.abc import Mapping
 from typing import TYPE_CHECKING
 
 from spikewright.errors import needing_pytorch
@@ -10,11 +11,14 @@ if TYPE_CHECKING:
     from spikewright.engine.tensor import TensorEngine
 
 
-def compiled_engine(circuit: Circuit, early_exit: bool = False) -> "CompiledEngine":
+def compiled_engine(
+    circuit: Circuit, early_exit: bool = False, rates: Mapping[str, float] | None = None
+) -> "CompiledEngine":
+    """`rates` are the layers' usual firing rates, if known. They affect only the speed."""
     if circuit.is_rate_coded:
         from spikewright.engine.rate.compiled import CompiledRates
 
-        return CompiledRates(circuit, early_exit)
+        return CompiledRates(circuit, early_exit, rates)
     from spikewright.engine.temporal.compiled import CompiledLevels
 
     return CompiledLevels(circuit, early_exit)

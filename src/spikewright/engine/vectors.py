@@ -6,7 +6,6 @@ AVX2 or NEON. Nothing here checks bounds; the code that builds a kernel's tables
 
 import operator
 from collections.abc import Callable
-from math import isqrt
 from typing import Any
 
 from llvmlite import ir
@@ -77,6 +76,20 @@ def at(_typing: Any, address: Any, offset: Any) -> Any:
         return builder.gep(args[0], [args[1]])
 
     return address(address, types.int64), generate
+
+
+@intrinsic(prefer_literal=True)
+def local_array(_typing: Any, dtype: Any, count: Any) -> Any:
+    """Room that lasts until the calling function returns. LLVM keeps it in registers if every index is a constant."""
+    result = types.CPointer(dtype.instance_type)
+
+    def generate(context: Any, builder: Any, _signature: Any, _args: Any) -> Any:
+        kind = ir.ArrayType(context.get_value_type(dtype.instance_type), count.literal_value)
+        with builder.goto_entry_block():
+            room = builder.alloca(kind)
+        return builder.bitcast(room, context.get_value_type(result))
+
+    return result(dtype, count), generate
 
 
 @intrinsic
@@ -153,13 +166,6 @@ def pick_rows(_typing: Any, address: Any, picks: Any, rows: Any, lanes: Any) -> 
     return Vector.at(address, count * kind.count)(address, types.int64, rows, lanes), generate
 
 
-@intrinsic
-def transposed(_typing: Any, square: Any) -> Any:
-    side = isqrt(square.lanes)
-    order = ir.VectorType(_INDEX, square.lanes)([lane % side * side + lane // side for lane in range(square.lanes)])
-    return square(square), lambda _context, builder, _signature, args: builder.shuffle_vector(args[0], args[0], order)
-
-
 @intrinsic(prefer_literal=True)
 def store_rows(_typing: Any, address: Any, stride: Any, rows: Any, vector: Any) -> Any:
     lanes = vector.lanes // rows.literal_value
@@ -231,18 +237,6 @@ def add_outer_product(_typing: Any, sums: Any, address: Any, stride: Any, row: A
         return _joined(builder, parts)
 
     return sums(sums, address, types.int64, row), generate
-
-
-@intrinsic
-def active_pairs(_typing: Any, source: Any) -> Any:
-    """A bit for each pair of lanes, set where either is not zero."""
-    pairs = Vector(2 * source.bits, source.lanes // 2).llvm
-
-    def generate(_context: Any, builder: Any, _signature: Any, args: Any) -> Any:
-        active = builder.icmp_signed("!=", builder.bitcast(args[0], pairs), pairs(None))
-        return builder.zext(builder.bitcast(active, ir.IntType(pairs.count)), ir.IntType(64))
-
-    return types.int64(source), generate
 
 
 @intrinsic(prefer_literal=True)

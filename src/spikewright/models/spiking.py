@@ -101,14 +101,18 @@ class SpikingNetwork:
     def _several_shapes(self) -> Shapes:
         return tuple(self.float_network.output_shapes) if len(self.circuit.readouts) > 1 else ()
 
+    def _new_engine(self, early_exit: bool = False) -> "CompiledEngine":
+        """A compiled engine that is planned for the firing rates recorded at conversion."""
+        return compiled_engine(self.circuit, early_exit, self.activity.rates if self.activity else None)
+
     @cached_property
     def compiled(self) -> "CompiledEngine":
-        return compiled_engine(self.circuit)
+        return self._new_engine()
 
     @cached_property
     def exiting(self) -> "CompiledEngine":
         """The compiled engine with early exit."""
-        return compiled_engine(self.circuit, early_exit=True) if self.circuit.is_rate_coded else self.compiled
+        return self._new_engine(early_exit=True) if self.circuit.is_rate_coded else self.compiled
 
     @overload
     def run(

@@ -6,12 +6,15 @@ into runs of neighbouring source neurons, so that the compiled code knows no geo
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from math import gcd
 
 import numpy as np
 
 from spikewright.engine.memory import round_up
 from spikewright.network.kernel import Grid, Kernel
 
+BYTE = 8
+"""Neurons whose spikes of one step are kept as one byte."""
 BLOCK = 16
 TILE = 64
 """Neurons that are updated together: four blocks."""
@@ -30,7 +33,7 @@ class Layout:
     @staticmethod
     def of_neurons(grid: Grid, first: int) -> "Layout":
         channels = round_up(grid[0], 2 * BLOCK) if grid[0] > BLOCK else 1 << (grid[0] - 1).bit_length()
-        return Layout(grid, first, channels, max(1, BLOCK // channels), BLOCK)
+        return Layout(grid, first, channels, max(1, BLOCK // channels), BYTE)
 
     @staticmethod
     def of_input(grid: Grid) -> "Layout":
@@ -55,26 +58,28 @@ class Layout:
         return self.first + y * self.row + x * self.channels + channel
 
 
-def runs_of(kernel: Kernel, source: Layout, target: Layout) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-    """Weights as (source slot, 16 or 32 targets), each time with the runs that share them.
+def runs_of(
+    kernel: Kernel, source: Layout, target: Layout, widest: int, longest: int
+) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+    """Weights as (at most `longest` source slots, 16 to `widest` targets), each time with the runs that share them.
 
     A run is (first target slot, first source slot, end source slot, the slot that weight row 0 belongs to).
     """
     # Channels that hear different sources gain nothing from sharing a run.
-    width = 2 * BLOCK if kernel.groups == 1 and target.cell > BLOCK else BLOCK
+    width = gcd(target.cell, widest) if kernel.groups == 1 else BLOCK
     source_rows = kernel.reach(0)
     cells = np.arange(target.row // target.cell)
     first_cells, phases = np.divmod(cells * target.positions * kernel.stride[1], source.positions)
     for phase in np.unique(phases):
         offsets, weights = _cell_weights(kernel, source, target, phase)
         columns, bases = cells[phases == phase], first_cells[phases == phase] * source.cell
-        for tap_row, lane in np.ndindex(len(weights), target.cell // width):
+        for lane, tap_row in np.ndindex(target.cell // width, len(weights)):
             rows = np.flatnonzero((source_rows[:, tap_row] >= 0) & (source_rows[:, tap_row] < source.grid[1]))
             row_slots = source.first + source_rows[rows, tap_row, None] * source.row
             targets = target.first + rows[:, None] * target.row + columns * target.cell + lane * width
             lanes = weights[tap_row, :, lane * width : (lane + 1) * width]
-            lanes = lanes if lanes[:, BLOCK:].any() else lanes[:, :BLOCK]  # The second block may be all padding.
-            for stretch in _stretches(lanes, offsets, source.granule):
+            lanes = lanes if lanes[:, BLOCK:].any() else lanes[:, :BLOCK]  # The other blocks may be all padding.
+            for stretch in _stretches(lanes, offsets, source.granule, longest):
                 origins = bases + offsets[stretch.start]
                 starts, ends = np.clip([origins, origins + stretch.stop - stretch.start], 0, source.row)
                 runs = np.stack([targets, row_slots + starts, row_slots + ends, row_slots + origins], axis=-1)
@@ -95,8 +100,9 @@ def _cell_weights(kernel: Kernel, source: Layout, target: Layout, phase: int) ->
     return offsets, weights.reshape(tap_rows, len(offsets), target.cell)
 
 
-def _stretches(weights: np.ndarray, offsets: np.ndarray, granule: int) -> list[slice]:
+def _stretches(weights: np.ndarray, offsets: np.ndarray, granule: int, longest: int) -> list[slice]:
     """The spans of weight rows that belong to neighbouring slots, without granules of zeros."""
     live = np.flatnonzero(weights.reshape(len(weights) // granule, -1).any(axis=1)) * granule
     pieces = np.split(live, np.flatnonzero(np.diff(offsets[live]) != granule) + 1)
-    return [slice(piece[0], piece[-1] + granule) for piece in pieces if piece.size]
+    spans = [(piece[0], piece[-1] + granule) for piece in pieces if piece.size]
+    return [slice(first, min(first + longest, end)) for start, end in spans for first in range(start, end, longest)]

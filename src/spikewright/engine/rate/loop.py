@@ -3,43 +3,13 @@
 import numpy as np
 
 from spikewright.engine.inputs import NOT_FINITE, code_cells, input_status, no_cells_yet
-from spikewright.engine.jit import Lanes, Pointer, entry, inlined
-from spikewright.engine.neurons import clipped, fire
-from spikewright.engine.rate import packing, plan
+from spikewright.engine.jit import Pointer, entry, inlined
+from spikewright.engine.rate import plan
+from spikewright.engine.rate.currents import add_up_currents
+from spikewright.engine.rate.firing import ACTIVITY, FINAL_COUNTS, NOTHING, READOUT_POTENTIALS, fire_tile
 from spikewright.engine.rate.layout import BLOCK, TILE
-from spikewright.engine.rate.plan import TASK_FIELDS, WINDOW
-from spikewright.engine.rate.synapses import add_input, add_spikes, end_pool, end_pool_tap
-from spikewright.engine.vectors import (
-    active_pairs,
-    at,
-    count_bits,
-    keep_rolled,
-    load,
-    load_rows,
-    mask_bits,
-    pointer,
-    resize,
-    splat,
-    store,
-    store_rows,
-    total,
-    transposed,
-    view,
-    where,
-)
-
-# What to put in `trace`: values by sample, step and slot; counts by sample and slot; all spikes by slot.
-NOTHING, READOUT_POTENTIALS, POTENTIALS, COUNTS, FINAL_COUNTS, ACTIVITY = range(6)
-# Rules for `_update`: signed, hard reset, strict threshold, limit of the potential.
-_BINARY, _SIGNED = (False, False, False, 0), (True, False, False, 0)
-_LISTED, _UNLISTED = True, False
-
-# For each byte of pair flags, the first lanes of the flagged pairs, each twice: for its slot and its place.
-_PAIRS_OF_BYTE = np.array(
-    [[2 * bit for bit in range(8) if byte >> bit & 1] + [0] * (8 - byte.bit_count()) for byte in range(256)],
-    np.int8,
-).repeat(2, axis=1)
-_SLOT_AND_PLACE = np.tile(np.array([1, WINDOW], np.int32), 8)
+from spikewright.engine.rate.plan import WINDOW
+from spikewright.engine.vectors import at, keep_rolled, load, pointer, resize, splat, store, total, view
 
 
 @inlined
@@ -52,59 +22,6 @@ def _code_input(table: Pointer, x: Pointer, coded: Pointer) -> int:
 
 
 @inlined
-def _round_to_bias(drive: Pointer, mantissa: int, largest_exponent: int) -> None:
-    """Round 16 currents, in place, to a chip's `BiasFormat`."""
-    values = rounded = clipped(load(drive, BLOCK), mantissa << largest_exponent)
-    for exponent in range(largest_exponent):
-        limit = mantissa << exponent
-        rounded = where((values > limit) | (values < -limit), (values + (1 << exponent)) & -(2 << exponent), rounded)
-    store(drive, rounded)
-
-
-@inlined
-def _update(tile: tuple, steps: int, rule: tuple, is_listed: bool, tracing: tuple) -> Lanes:
-    """Run a tile's neurons through the steps. The result is zero for those that stayed silent."""
-    fixed, state, currents, stride, spikes, bits, is_looked_up = tile
-    (signed, hard_reset, is_strict, limit), (traced, trace, trace_width) = rule, tracing
-    threshold = load(at(fixed, plan.THRESHOLD), TILE)
-    potential, count = load(at(state, plan.POTENTIAL), TILE), load(at(state, plan.COUNT), TILE)
-    ups = downs = silence = splat(0, 16, TILE)
-    for step in range(steps):
-        keep_rolled()
-        potential = potential + load(at(currents, step * stride), TILE)
-        potential = clipped(potential, limit) if limit else potential
-        potential, count, up, down = fire(potential, count, threshold, signed, hard_reset, is_strict)
-        if is_listed:
-            store(at(spikes, step * TILE), where(down, -1, where(up, 1, silence)))
-        if not signed and (is_looked_up or not is_listed):
-            bits[step] = mask_bits(up)
-        ups, downs = where(up, ups + 1, ups), where(down, downs + 1, downs)
-        if traced != NOTHING:
-            store(at(trace, step * trace_width), count if traced == COUNTS else potential)
-    store(at(state, plan.POTENTIAL), potential)
-    if is_looked_up:  # The bits were written by step, and are read by neuron.
-        store(view(bits, np.int8), transposed(load(view(bits, np.int8), TILE)))
-    if signed:
-        store(at(state, plan.COUNT), count)
-        store(at(state, plan.RETRACTED), load(at(state, plan.RETRACTED), TILE) + downs)
-    else:  # The same count, without a wide addition at every step.
-        store(at(state, plan.COUNT), load(at(state, plan.COUNT), TILE) + ups)
-    return ups | downs
-
-
-@inlined
-def _list_active(sent: Lanes, tile: int, block_starts: Pointer, active: Pointer) -> None:
-    """Append the tile's active pairs, a block at a time and without a branch."""
-    starts, pairs = at(block_starts, tile * (TILE // BLOCK)), active_pairs(sent)
-    listed, firsts = starts[0], load(pointer(_SLOT_AND_PLACE), 16) * (tile * TILE)
-    for block in range(TILE // BLOCK):
-        byte = pairs >> (8 * block) & 255
-        store(at(active, listed), firsts + block * BLOCK + load(at(pointer(_PAIRS_OF_BYTE), byte * 16), 16))
-        listed += 2 * count_bits(byte)
-        starts[block + 1] = listed
-
-
-@inlined
 def _start_tile(fixed: Pointer, state: Pointer) -> None:
     store(at(state, plan.DRIVE), load(at(fixed, plan.BIAS), TILE))
     store(at(state, plan.POTENTIAL), load(at(fixed, plan.START), TILE))
@@ -113,96 +30,58 @@ def _start_tile(fixed: Pointer, state: Pointer) -> None:
 
 
 @inlined
-def _add_up_currents(
-    table: Pointer, scratch: Pointer, memory: tuple, tile: int, state: Pointer, steps: int, is_first: bool
-) -> tuple[Pointer, int]:
-    """Do a tile's tasks for a window. Returns where its currents are, and how far apart those of the steps lie."""
-    first_tasks, (runs, weights) = at(table, table[plan.FIRST_TASKS]), memory[:2]
-    # A tile that hears no spikes has its drive as the current of every step.
-    drive = at(state, plan.DRIVE)
-    currents, stride, pool_taps = drive, 0, 0
-    for index in range(first_tasks[tile], first_tasks[tile + 1]):
-        task = at(table, table[plan.TASKS] + index * TASK_FIELDS)
-        if task[plan.KIND] == packing.ANALOGUE:
-            if is_first:
-                add_input(task, runs, weights, view(at(scratch, table[plan.CODED_INPUT]), np.int16), drive)
-                if table[plan.BIAS_MANTISSA]:
-                    _round_to_bias(at(drive, task[plan.LANE]), table[plan.BIAS_MANTISSA], table[plan.BIAS_EXPONENT])
-            continue
-        if stride == 0:
-            store_rows(scratch, TILE, WINDOW, load_rows(drive, 0, WINDOW, TILE))
-            currents, stride = scratch, TILE
-        if task[plan.KIND] == packing.POOL_TAP:
-            totals = at(scratch, table[plan.POOL_TOTALS] + task[plan.LANE])
-            end_pool_tap(currents, totals, steps, is_first, pool_taps == 0)
-            pool_taps += 1
-        else:
-            add_spikes(task, steps, memory, currents)
-    if pool_taps:
-        end_pool(currents, at(state, plan.COUNT), steps)
-    return currents, stride
+def _tile_memory(table: Pointer, constants: Pointer, scratch: Pointer, tile: int) -> tuple[Pointer, Pointer]:
+    """What is fixed for a tile, and its state."""
+    state = at(scratch, table[plan.STATES] + max(tile - table[plan.FIRST_KEPT], 0) * plan.STATE_SIZE)
+    return at(constants, table[table[plan.TILE_CONSTANTS] + tile]), state
 
 
 @inlined
-def _fire_tile(
-    table: Pointer, tile: int, neurons: tuple, steps: int, tracing: tuple, block_starts: Pointer, active: Pointer
-) -> None:
-    """Update a tile's neurons, and list those that fired. Constant arguments give common cases loops of their own."""
-    signed, hard_reset, is_strict = table[plan.SIGNED] != 0, table[plan.HARD_RESET] != 0, table[plan.IS_STRICT] != 0
-    limit = table[plan.LIMIT] if tile < table[plan.READOUT_TILE] else table[plan.READOUT_LIMIT]
-    traced, trace, _ = tracing
-    untraced = NOTHING, trace, 0
-    if traced != NOTHING or hard_reset or is_strict or limit:
-        sent = _update(neurons, steps, (signed, hard_reset, is_strict, limit), _LISTED, tracing)
-    elif signed:
-        sent = _update(neurons, steps, _SIGNED, _LISTED, untraced)
-    elif table[table[plan.TILE_IS_LISTED] + tile]:
-        sent = _update(neurons, steps, _BINARY, _LISTED, untraced)
-    else:
-        _update(neurons, steps, _BINARY, _UNLISTED, untraced)
-        block_starts[(tile + 1) * (TILE // BLOCK)] = block_starts[tile * (TILE // BLOCK)]
-        return
-    _list_active(sent, tile, block_starts, active)
+def _end_tile(fixed: Pointer, state: Pointer, tracing: int, trace: Pointer) -> int:
+    """Returns the synaptic operations that a hidden tile caused in the run."""
+    synops = splat(0, 64, BLOCK)
+    for lane in range(0, TILE, BLOCK):
+        keep_rolled()
+        count = load(at(state, plan.COUNT + lane), BLOCK)
+        sent = count + load(at(state, plan.RETRACTED + lane), BLOCK) * 2
+        synops = synops + resize(sent, 64) * load(at(fixed, plan.FAN_OUT + lane), BLOCK)
+        if tracing == ACTIVITY:
+            store(at(trace, lane), load(at(trace, lane), BLOCK) + sent)
+        elif tracing == FINAL_COUNTS:
+            store(at(trace, lane), count)
+    return total(synops)
 
 
 @inlined
-def _run_window(
-    table: Pointer, constants: Pointer, weights: Pointer, scratch: Pointer, first_step: int, window: int, tracing: tuple
-) -> None:
-    """Run every tile for `window` steps. `tracing` is what to trace, where to put it, and from which tile on."""
-    traced, trace, first_traced = tracing
-    trace_width = (table[plan.TILE_COUNT] - first_traced) * TILE
-    states, spikes = at(scratch, table[plan.STATES]), view(at(scratch, table[plan.SPIKES]), np.int16)
-    block_starts, active = at(scratch, table[plan.BLOCK_STARTS]), at(scratch, table[plan.ACTIVE_PAIRS])
-    bits = view(at(scratch, table[plan.SPIKE_BITS]), np.int64)
-    memory = at(table, table[plan.RUNS]), weights, spikes, bits, block_starts, active
+def _run_window(table: Pointer, memory: tuple, first_step: int, end_step: int, tracing: tuple) -> int:
+    """Run every tile for these steps. If they are the last, this returns the synaptic operations of the run.
+
+    `tracing` is what to trace, where to put it, and from which tile on it is traced by step.
+    """
+    (constants, weights, scratch), (traced, trace, first_traced) = memory, tracing
+    trace_width, synops = (table[plan.TILE_COUNT] - first_traced) * TILE, 0
     for tile in range(table[plan.TILE_COUNT]):
-        fixed, state = at(constants, tile * plan.CONSTANT_SIZE), at(states, tile * plan.STATE_SIZE)
-        steps = max(min(window, table[table[plan.TILE_STEPS] + tile] - first_step), 0)
+        fixed, state = _tile_memory(table, constants, scratch, tile)
+        steps = max(min(end_step, table[table[plan.TILE_STEPS] + tile]) - first_step, 0)
         if first_step == 0:
             _start_tile(fixed, state)
-        currents, stride = _add_up_currents(table, scratch, memory, tile, state, steps, first_step == 0)
-        own_spikes, own_bits = at(spikes, tile * WINDOW * TILE), at(bits, tile * WINDOW)
-        is_looked_up = table[table[plan.TILE_IS_LOOKED_UP] + tile] != 0
-        neurons = fixed, state, currents, stride, own_spikes, own_bits, is_looked_up
+        filled = add_up_currents(table, weights, scratch, tile, state, steps, first_step == 0)
         into = at(trace, first_step * trace_width + (tile - first_traced) * TILE)
         own_tracing = traced if tile >= first_traced else NOTHING, into, trace_width
-        _fire_tile(table, tile, neurons, steps, own_tracing, block_starts, active)
+        fire_tile(table, scratch, tile, fixed, state, filled, steps, own_tracing)
+        if end_step == table[plan.STEPS] and tile < table[plan.READOUT_TILE]:
+            synops += _end_tile(fixed, state, traced, at(trace, tile * TILE))
+    return synops
 
 
 @inlined
-def _count_synops(table: Pointer, constants: Pointer, states: Pointer, tracing: int, trace: Pointer) -> int:
-    synops = splat(0, 64, BLOCK)
-    for slot in range(0, table[plan.READOUT_TILE] * TILE, BLOCK):
-        state = at(states, (slot >> 6) * plan.STATE_SIZE + (slot & TILE - 1))
-        fixed = at(constants, (slot >> 6) * plan.CONSTANT_SIZE + (slot & TILE - 1))
-        sent = load(at(state, plan.COUNT), BLOCK) + load(at(state, plan.RETRACTED), BLOCK) * 2
-        synops = synops + resize(sent, 64) * load(at(fixed, plan.FAN_OUT), BLOCK)
-        if tracing == ACTIVITY:
-            store(at(trace, slot), load(at(trace, slot), BLOCK) + sent)
-        elif tracing == FINAL_COUNTS:
-            store(at(trace, slot), load(at(state, plan.COUNT), BLOCK))
-    return total(synops)
+def _end_early(table: Pointer, memory: tuple, tracing: int, trace: Pointer) -> int:
+    """Returns the synaptic operations so far."""
+    synops = 0
+    for tile in range(table[plan.READOUT_TILE]):
+        fixed, state = _tile_memory(table, memory[0], memory[2], tile)
+        synops += _end_tile(fixed, state, tracing, at(trace, tile * TILE))
+    return synops
 
 
 @inlined
@@ -231,30 +110,32 @@ def run_samples(
 ) -> int:
     """Fill `logits` and `counts` for each sample. Returns the status of the input."""
     table, scratch = pointer(table_array), pointer(scratch_array)
-    steps, tiles, states = table[plan.STEPS], table[plan.TILE_COUNT], at(scratch, table[plan.STATES])
+    steps, tiles, memory = table[plan.STEPS], table[plan.TILE_COUNT], (pointer(constants), pointer(weights), scratch)
+    states = at(scratch, table[plan.STATES] - table[plan.FIRST_KEPT] * plan.STATE_SIZE)
     coded = view(at(scratch, table[plan.CODED_INPUT]), np.int16)
     margins = view(at(table, table[plan.MARGINS]), np.float64)
     first_traced = (
         tiles if tracing >= FINAL_COUNTS else table[plan.READOUT_TILE] if tracing == READOUT_POTENTIALS else 0
     )
+    traced_a_sample = (tiles if tracing == FINAL_COUNTS else steps * (tiles - first_traced)) * TILE
     status = 0
     for sample in range(len(counts)):
         status += _code_input(table, at(pointer(x), sample * (len(x) // len(counts))), coded)
         if status >= NOT_FINITE:
             return NOT_FINITE
-        into = at(pointer(trace), sample * steps * (tiles - first_traced) * TILE)
-        done, answer = 0, at(pointer(logits), sample * table[plan.LOGITS])
+        into = at(pointer(trace), sample * traced_a_sample)
+        done, synops, answer = 0, 0, at(pointer(logits), sample * table[plan.LOGITS])
         while done < steps:
             end = done + 1
             while end < min(done + WINDOW, steps) and margins[end - 1] == np.inf:
                 end += 1
-            _run_window(
-                table, pointer(constants), pointer(weights), scratch, done, end - done, (tracing, into, first_traced)
-            )
+            synops = _run_window(table, memory, done, end, (tracing, into, first_traced))
             done = end
             margin, summed = margins[done - 1], min(done, table[plan.LOGIT_STEPS])
             if (done == steps or margin < np.inf) and _read_logits(table, states, summed, answer) > margin:
                 break
-        into = at(pointer(trace), sample * tiles * TILE if tracing == FINAL_COUNTS else 0)
-        counts[sample, 0], counts[sample, 1] = _count_synops(table, pointer(constants), states, tracing, into), done
+        counts[sample, 0], counts[sample, 1] = (
+            synops if done == steps else _end_early(table, memory, tracing, into),
+            done,
+        )
     return status
