@@ -7,13 +7,17 @@ from torch import nn
 
 import spikewright as sw
 from spikewright.events.arrays import make_events
+from spikewright.events.augment import merged, noise
 from spikewright.events.dataset import Dataset, find_dataset
 from spikewright.events.evaluation import evaluate_events
 from spikewright.events.learn import dataset_of
-from spikewright.events.presets import EventRecipe, design
-from spikewright.events.training import train_and_convert, train_events
+from spikewright.events.lessons import Lessons
+from spikewright.events.object_box import box_amid_noise
+from spikewright.events.presets import EventRecipe, design, survey
+from spikewright.events.training import _departure, train_and_convert, train_events
 from spikewright.training.optimizers import adam_with_centralisation
 from spikewright.training.schedules import Milestones
+from spikewright.training.trainable_graph import TrainableGraphNetwork
 
 
 def save_bars(folder, sensor, classes, count):
@@ -84,6 +88,18 @@ def test_a_plain_classifier_gains_a_detector_and_starts_from_its_own_weights(dat
     assert np.corrcoef(*kernels)[0, 1] > 0.95
 
 
+def test_a_teacher_sees_the_same_nodes_as_its_pupil(data):
+    recordings = find_dataset(data / "ncars").test[::12]
+    pupil, teacher = (TrainableGraphNetwork.resuming(sw.load("ncars").network) for _ in range(2))
+    lessons = Lessons(pupil.rule, pupil.architecture, survey(recordings), (), len(recordings))
+    lesson = lessons(recordings, np.random.default_rng(0))
+    assert 1 < len(lesson.plain) < lesson.graphs.count
+    with torch.no_grad():
+        pupil(lesson.graphs)
+        assert _departure(pupil, teacher, lesson.plain) < 1e-3
+        assert _departure(pupil, teacher, lesson.plain[::-1]) > 0.1
+
+
 def test_101_classes_on_a_240_by_180_sensor_train_and_stream(tmp_path):
     save_bars(tmp_path, (240, 180), 101, 1)
     model = train_events(find_dataset(tmp_path), EventRecipe(epochs=2, keep_every=8))
@@ -110,3 +126,21 @@ def test_the_papers_optimizer_and_schedule():
 )
 def test_the_shipped_models_on_real_test_recordings(data, name, folder, least):
     assert evaluate_events(sw.load(name), find_dataset(data / folder).test).confusion.accuracy >= least
+
+
+@pytest.mark.parametrize("hertz", [0, 0.1, 2])
+def test_training_finds_the_objects_of_recordings_that_are_not_cropped(hertz):
+    rng, recordings = np.random.default_rng(0), []
+    for corner in rng.integers(0, 140, (12, 2)):
+        box = np.r_[corner, np.add(corner, (40, 30))]
+        thing = noise(box, 1.5, 100_000, rng)
+        hot_pixel = make_events(np.arange(0, 100_000, 500), *np.full((3, 200), [[230], [5], [1]]))[: 200 * bool(hertz)]
+        recordings.append(merged([thing, hot_pixel, noise(np.r_[0, 0, 240, 180], hertz / 10, 100_000, rng)]))
+        assert np.abs(box_amid_noise(recordings[-1]) - box).max() <= 5
+    found = survey(dataset_of(recordings, [0, 1] * 6).train)
+    assert found.is_amid_noise == bool(hertz)
+    assert found.object_sizes == pytest.approx((40, 40), abs=8)
+
+
+def test_real_crops_are_not_taken_for_objects_amid_noise(data):
+    assert not survey(find_dataset(data / "ncars").test).is_amid_noise

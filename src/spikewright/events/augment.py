@@ -12,8 +12,9 @@ from spikewright.events.arrays import EVENT, make_events
 _SYMMETRY_CHANCES = {"mirror": 0.5, "reverse": 0.2, "invert": 0.2}
 SYMMETRIES = tuple(_SYMMETRY_CHANCES)
 _WARP = 0.2  # the most zoom and shift, as a share of the size
-_THIN_CHANCE, _BLANK_CHANCE, _WARP_CHANCE, _WHOLE_CHANCE = 0.35, 0.3, 0.6, 0.2
-_STRAY_SHARE = 0.002  # of the events, on each side, that may lie outside an object's box
+_THIN_CHANCE, _BLANK_CHANCE, _WARP_CHANCE, _WHOLE_CHANCE = 0.5, 0.35, 0.7, 0.15
+_FEWEST_LEFT = 300  # events, after thinning
+_POLARITY_EVENNESS = (4.0, 4.0, 0.7)  # Most noise has both polarities, and some has hardly more than one.
 _MOST_ENLARGED = 1 << 17  # events
 
 
@@ -57,15 +58,6 @@ def merged(parts: list[np.ndarray]) -> np.ndarray:
     return taken(events, np.argsort(events["t"], kind="stable"))
 
 
-def object_box(events: np.ndarray) -> np.ndarray:
-    """(left, top, right, bottom) around all but a few stray events."""
-    strays = int(_STRAY_SHARE * len(events))
-    (left, right), (top, bottom) = (
-        np.bincount(events[axis]).cumsum().searchsorted((strays + 1, len(events) - strays)) for axis in "xy"
-    )
-    return np.array([left, top, right + 1, bottom + 1], float)
-
-
 def varied(clip: Clip, symmetries: tuple[str, ...], most_events: int, rng: np.random.Generator) -> Clip:
     """Warped a little about its centre, sped up, and perhaps cut short, thinned or partly blanked.
 
@@ -76,16 +68,18 @@ def varied(clip: Clip, symmetries: tuple[str, ...], most_events: int, rng: np.ra
         name in symmetries and rng.random() < chance for name, chance in _SYMMETRY_CHANCES.items()
     )
     # A busy recording is mostly cut short, which is quick and teaches early answers.
-    count = int(most_events * (3 if rng.random() < _WHOLE_CHANCE else rng.uniform(0.4, 1.4)))
+    count = int(most_events * (3 if rng.random() < _WHOLE_CHANCE else rng.uniform(0.4, 1.3)))
     events = clip.events[-count:] if reverse else clip.events[:count]
     centre, size, draws = (clip.box[:2] + clip.box[2:]) / 2, clip.size, rng.uniform(-1, 1, 7)
     if rng.random() < _THIN_CHANCE:
-        events = taken(events, rng.random(len(events), np.float32) < rng.uniform(0.5, 1))
+        # Without very faint examples, a model would take any faint object for "none of these".
+        least = np.clip(_FEWEST_LEFT / max(len(events), 1), 0.15, 0.5)
+        events = taken(events, rng.random(len(events), np.float32) < least ** rng.random())
     if rng.random() < _BLANK_CHANCE:
         events = taken(events, ~_near(events, centre + size * draws[:2] / 2, size * (0.2 + 0.1 * draws[2:4])))
     zoom, angle = np.ones(2), 0.0
     if rng.random() < _WARP_CHANCE:
-        zoom, angle = np.exp(_WARP * (draws[4] + 0.4 * draws[5:])), rng.normal(0, _WARP / 4)
+        zoom, angle = np.exp(_WARP * (draws[4] + 0.4 * draws[5:])), rng.normal(0, _WARP / 3)
     matrix = zoom[:, None] * _turn(angle) * (-1 if mirror else 1, 1)
     events = _warped(events, matrix, centre - 0.5, rng.uniform(0.8, 1), reverse, reverse != invert)
     return Clip(events, np.concatenate([centre - zoom * size / 2, centre + zoom * size / 2]), clip.target)
@@ -169,7 +163,8 @@ def noise(box: np.ndarray, density: float, duration: int, rng: np.random.Generat
     left, top, right, bottom = np.ceil(box).astype(int)
     count = int(density * (right - left) * (bottom - top))
     t, x, y = rng.random((3, count)) * [[duration + 1], [right - left], [bottom - top]]
-    return make_events(np.sort(t), left + x, top + y, rng.random(count) < rng.beta(4, 4))
+    draws, evenness = rng.random(count), rng.choice(_POLARITY_EVENNESS)
+    return make_events(np.sort(t), left + x, top + y, draws < rng.beta(evenness, evenness))
 
 
 def _turn(angle: float) -> np.ndarray:

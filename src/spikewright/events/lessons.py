@@ -1,21 +1,25 @@
 """Training batches for the default preset: recordings alone and in scenes, with noise and with things of no class."""
 
 from dataclasses import dataclass, replace
+from itertools import product
+from typing import NamedTuple
 
 import numpy as np
 
 from spikewright.engine.events.batch import Graphs, build_graphs
-from spikewright.events.augment import SYMMETRIES, Clip, merged, noise, object_box, patched, resized, turned, varied
+from spikewright.events.augment import SYMMETRIES, Clip, merged, noise, patched, resized, turned, varied
 from spikewright.events.dataset import Labelled, events_within
 from spikewright.events.distractors import distractor, log_uniform
+from spikewright.events.object_box import box_amid_noise, extent
 from spikewright.events.presets import Survey
 from spikewright.network.event_graph import LARGEST_SENSOR, MOST_NODES, GraphRule
 from spikewright.training.trainable_graph import Architecture
 
-_NONE_SHARE = 0.35  # clips of no class, for each recording
-_SCENE_SHARE, _MOST_IN_A_SCENE = 0.4, 5
-_PATCH_CHANCE, _NOISE_CHANCE, _ROAMING_CHANCE = 0.2, 0.22, 0.3
-_MOST_NOISE = 9e-6  # events a pixel and microsecond: 9 Hz
+_NONE_SHARE = 0.3  # clips of no class, for each recording
+_SCENE_SHARE, _MOST_IN_A_SCENE = 0.33, 5
+_PATCH_CHANCE, _NOISE_CHANCE, _ROAMING_CHANCE = 0.3, 0.3, 0.3
+_RUNNING_NOISE_CHANCE = 0.6
+_MOST_NOISE = 8e-6  # events a pixel and microsecond: 8 Hz
 _MOST_DISTRACTORS = 6000
 _MOST_CACHED = 1 << 30  # bytes of recordings
 
@@ -28,12 +32,22 @@ class Lesson:
         targets: For each clip alone, its class probabilities. A model that rejects has "none of these" last.
         boxes: (graphs, objects, 4), as left, top, right and bottom in pixels. Spare rows are zeros.
         box_targets: (graphs, objects, classes): the class probabilities of each box.
+        plain: The events of the first few graphs, which show real recordings without added noise.
     """
 
     graphs: Graphs
     targets: np.ndarray
     boxes: np.ndarray
     box_targets: np.ndarray
+    plain: list[np.ndarray]
+
+
+class _Picture(NamedTuple):
+    """What one graph shows: a clip alone in the model's area, or a scene."""
+
+    clips: list[Clip]
+    is_noisy: bool
+    is_alone: bool
 
 
 class Lessons:
@@ -47,6 +61,8 @@ class Lessons:
         self._architecture, self._symmetries = architecture, symmetries
         self._area, self._typical_events = (rule.width, rule.height), -(-data.typical_events // rule.keep_every)
         self._class_names, classes = data.class_names, len(data.class_names)
+        self._box_of = box_amid_noise if data.is_amid_noise else extent
+        self._noise_chance = _NOISE_CHANCE if architecture.object_sizes else 0
         self._cache: dict[Labelled, Clip] = {}
         self._cached_bytes = 0
         self._sizes = architecture.object_sizes or (0, 0)
@@ -57,39 +73,62 @@ class Lessons:
 
     def __call__(self, recordings: list[Labelled], rng: np.random.Generator) -> Lesson:
         clips = [self._varied(self._thinned(self._read(each), rng), self._symmetries, rng) for each in recordings]
-        in_scenes = 0
+        in_scenes, real = 0, set(clips)
         if self._architecture.object_sizes:
             clips += [self._of_no_class(clips[index], rng) for index in range(round(_NONE_SHARE * len(clips) + 0.25))]
             clips, in_scenes = [clips[index] for index in rng.permutation(len(clips))], int(_SCENE_SHARE * len(clips))
-        alone = [self._placed(clip, rng) for clip in clips[in_scenes:]]
-        alone = [
-            patched(clip, alone[rng.integers(len(alone))], rng) if rng.random() < _PATCH_CHANCE else clip
-            for clip in alone
+        # Sorted by whether a clip gets noise, and then by whether it is made up, so that the plain ones come first.
+        kinds: dict[tuple[bool, ...], list[Clip]] = {kind: [] for kind in product((False, True), repeat=2)}
+        for clip in clips[in_scenes:]:
+            kinds[rng.random() < self._noise_chance, clip not in real].append(self._placed(clip, rng))
+        pictures = [
+            _Picture([clip], is_noisy, is_alone=True)
+            for (is_noisy, _), members in kinds.items()
+            for clip in self._patched(members, rng)
         ]
-        groups, waiting = [[clip] for clip in alone], clips[:in_scenes]
+        waiting = clips[:in_scenes]
         while waiting:
             count = rng.integers(1, _MOST_IN_A_SCENE + 1)
-            groups.append(self._arranged([self._resized(clip, rng) for clip in waiting[:count]], rng))
+            scene = self._arranged([self._resized(clip, rng) for clip in waiting[:count]], rng)
+            pictures.append(_Picture(scene, rng.random() < self._noise_chance, is_alone=False))
             waiting = waiting[count:]
+        return self._lesson(pictures, len(kinds[False, False]), rng)
 
-        pictures = [self._with_noise(group, index < len(alone), rng) for index, group in enumerate(groups)]
-        width, height = (max(int(each[axis].max(initial=0)) + 1 for each in pictures) for axis in "xy")
-        rule = replace(self._rule, width=width, height=height, most_nodes=MOST_NODES)
-        if not self._architecture.object_sizes:
-            rule = self._rule  # Features may depend on the area.
-        boxes = np.zeros((len(groups), _MOST_IN_A_SCENE, 4), np.float32)
+    def _lesson(self, pictures: list[_Picture], plain: int, rng: np.random.Generator) -> Lesson:
+        events = [self._events_of(picture, rng) for picture in pictures]
+        rule = self._rule  # Without a detector, features may depend on the area.
+        if self._architecture.object_sizes:
+            width, height = (max(int(each[axis].max(initial=0)) + 1 for each in events) for axis in "xy")
+            rule = replace(rule, width=width, height=height)
+        boxes = np.zeros((len(pictures), _MOST_IN_A_SCENE, 4), np.float32)
         box_targets = np.zeros((*boxes.shape[:2], len(self._one_hot)), np.float32)
-        for index, group in enumerate(groups):
-            boxes[index, : len(group)] = [clip.box for clip in group]
-            box_targets[index, : len(group)] = [clip.target for clip in group]
-        graphs = build_graphs(pictures, rule, self._architecture.pool_sizes)
-        return Lesson(graphs, box_targets[: len(alone), 0], boxes, box_targets)
+        for index, (clips, _, _) in enumerate(pictures):
+            boxes[index, : len(clips)] = [clip.box for clip in clips]
+            box_targets[index, : len(clips)] = [clip.target for clip in clips]
+        is_alone = np.array([picture.is_alone for picture in pictures])
+        most_nodes = np.where(is_alone, rule.most_nodes, MOST_NODES)  # as a stream has more room in a scene
+        graphs = build_graphs(events, rule, self._architecture.pool_sizes, most_nodes=most_nodes)
+        return Lesson(graphs, box_targets[is_alone, 0], boxes, box_targets, events[:plain])
+
+    def _events_of(self, picture: _Picture, rng: np.random.Generator) -> np.ndarray:
+        parts = [clip.events for clip in picture.clips]
+        if picture.is_noisy:
+            parts.append(self._noise(picture.clips, picture.is_alone, rng))
+        return merged(parts) if len(parts) > 1 else parts[0]
+
+    @staticmethod
+    def _patched(clips: list[Clip], rng: np.random.Generator) -> list[Clip]:
+        donors = [clips[index] for index in rng.permutation(len(clips))]
+        return [
+            patched(clip, donor, rng) if rng.random() < _PATCH_CHANCE else clip
+            for clip, donor in zip(clips, donors, strict=True)
+        ]
 
     def _read(self, recording: Labelled) -> Clip:
         if (clip := self._cache.get(recording)) is None:
             # A copy, as a view would hold on to the reader's whole buffer.
             events = merged([events_within(recording, *self._area)])
-            clip = Clip(events, object_box(events), self._one_hot[self._class_names.index(recording.label)])
+            clip = Clip(events, self._box_of(events), self._one_hot[self._class_names.index(recording.label)])
             if self._cached_bytes + events.nbytes <= _MOST_CACHED:
                 self._cache[recording] = clip
                 self._cached_bytes += events.nbytes
@@ -120,7 +159,7 @@ class Lessons:
         # Each has a seed of its own, so that a resumed run draws the same ones.
         if (seed := int(rng.integers(self._distractor_count))) not in self._distractors:
             events = distractor(self._sizes, self._rule.window, self._typical_events, np.random.default_rng(seed))
-            self._distractors[seed] = Clip(events, object_box(events), none)
+            self._distractors[seed] = Clip(events, extent(events), none)
         clip = self._varied(self._distractors[seed], SYMMETRIES, rng)
         shift = np.tile(np.rint((real.box[:2] + real.box[2:] - clip.box[:2] - clip.box[2:]) / 2), 2)
         clip.events["x"] += int(shift[0])
@@ -163,17 +202,18 @@ class Lessons:
             for clip, box in zip(clips, boxes, strict=True)
         ]
 
-    def _with_noise(self, clips: list[Clip], is_alone: bool, rng: np.random.Generator) -> np.ndarray:
-        """The clips' events together, sometimes under noise that reaches some way around them."""
-        parts = [clip.events for clip in clips]
-        if self._architecture.object_sizes and rng.random() < _NOISE_CHANCE:
-            boxes = np.array([clip.box for clip in clips])
-            margin = self._sizes[1] * (rng.choice([0, 1, 1]) if is_alone else 0.2)
-            box = np.r_[boxes[:, :2].min(axis=0) - margin, boxes[:, 2:].max(axis=0) + margin]
-            box = box.clip(0, self._area * 2 if is_alone else LARGEST_SENSOR)
-            duration = max(int(each["t"].max(initial=0)) for each in parts)
-            # Noise must not bury a faint recording altogether.
-            signal = sum(map(len, parts)) / (sum(clip.size.prod() for clip in clips) + 1)
-            most = min(_MOST_NOISE * duration / self._keep_every, 4 * signal)
-            parts.append(noise(box, most * rng.uniform(0.1, 1), duration, rng))
-        return merged(parts) if len(parts) > 1 else parts[0]
+    def _noise(self, clips: list[Clip], is_alone: bool, rng: np.random.Generator) -> np.ndarray:
+        """Noise that reaches some way around the clips. It often began before them, as a camera's does."""
+        boxes, window = np.array([clip.box for clip in clips]), self._rule.window
+        margin = self._sizes[1] * (rng.choice([0, 1, 1]) if is_alone else 0.2)
+        box = np.r_[boxes[:, :2].min(axis=0) - margin, boxes[:, 2:].max(axis=0) + margin]
+        box = box.clip(0, self._area * 2 if is_alone else LARGEST_SENSOR)
+        duration = end = max(int(clip.events["t"].max(initial=1)) for clip in clips)
+        if rng.random() < _RUNNING_NOISE_CHANCE:
+            duration = int(window * rng.uniform(1, 1.7))
+        # Noise must not bury a faint recording altogether.
+        signal = sum(len(clip.events) for clip in clips) / (sum(clip.size.prod() for clip in clips) + 1)
+        most = min(_MOST_NOISE / self._keep_every, 4 * signal / min(duration, window))
+        events = noise(box, most * duration * rng.uniform(0.1, 1), duration, rng)
+        events["t"] += end - duration
+        return events

@@ -8,8 +8,9 @@ from math import ceil
 import numpy as np
 
 from spikewright.errors import SpikewrightError, describe, require_choice, require_count
-from spikewright.events.augment import SYMMETRIES, object_box
+from spikewright.events.augment import SYMMETRIES
 from spikewright.events.dataset import Labelled
+from spikewright.events.object_box import box_amid_noise, extent
 from spikewright.events.paper_preset import paper_architecture, paper_rule
 from spikewright.network.event_graph import AGE_LEVELS, MOST_NODES, TYPICAL_NODES, GraphRule, NoiseFilter, PastEdges
 from spikewright.network.graph_network import MOST_GRAPH_STEPS
@@ -17,6 +18,7 @@ from spikewright.runtime.parallel import Workers
 from spikewright.training.trainable_graph import Architecture
 
 _FEWEST_NODES_KEPT = 6144  # Few recordings have more after the filter, and a microcontroller has room for these.
+_LEAST_AMID_NOISE = 0.25  # the share of recordings; of tight crops, a twentieth look as if they were
 _BACKGROUND_NAME = re.compile(r"(?i)(background.*|none|nothing|negatives?|others?|noise|empty|unknown)")
 
 
@@ -53,6 +55,8 @@ class EventRecipe:
             require_choice("a symmetry", symmetry, SYMMETRIES)
         if {*self.symmetries} - {"mirror"} and self.preset == "paper":
             raise SpikewrightError("of the symmetries, the paper's preset takes only mirror")
+        if self.noise_filter == "background" and self.preset == "paper":
+            raise SpikewrightError("the paper's preset has no noise filter")
         if self.background and self.preset == "paper":
             raise SpikewrightError('the paper\'s preset has no "none of these", and so takes no background class')
         if not 0 <= self.validation <= 0.5:
@@ -72,6 +76,7 @@ class Survey:
     typical_events: int
     object_sizes: tuple[int, int]  # pixels along the longer side: the least and the most, of nearly all
     class_names: tuple[str, ...]
+    is_amid_noise: bool = False  # whether the recordings show noise around their objects, and are not cropped to them
 
 
 Designer = Callable[[EventRecipe, Survey], tuple[GraphRule, Architecture]]
@@ -84,16 +89,19 @@ def survey(recordings: list[Labelled]) -> Survey:
         events = recording.events()
         if len(events) == 0 or min(events["x"].min(), events["y"].min()) < 0:
             raise SpikewrightError(f"{recording.name} holds {'negative coordinates' if len(events) else 'no events'}")
-        size = np.ptp(object_box(events).reshape(2, 2), axis=0).max()
-        return events["x"].max(), events["y"].max(), events["t"][-1] - events["t"][0], len(events), size
+        sizes = (np.ptp(box(events).reshape(2, 2), axis=0).max() for box in (extent, box_amid_noise))
+        return events["x"].max(), events["y"].max(), events["t"][-1] - events["t"][0], len(events), *sizes
 
     rows = list(Workers(1).attempts(measure, recordings, "Checking recordings"))
     if faults := [describe(row) for row in rows if isinstance(row, Exception)]:
         raise SpikewrightError("\n".join([f"remove or replace these {len(faults):,} recordings:", *faults[:20]]))
-    right, bottom, durations, counts, sizes = np.array(rows, np.int64).T
+    right, bottom, durations, counts, extents, sizes = np.array(rows, np.int64).T
+    is_amid_noise = bool(np.mean(sizes < extents) >= _LEAST_AMID_NOISE)
     duration = int(np.quantile(durations, 0.99)) + 1
     step = 10 ** max(len(str(duration)) - 2, 0)
-    smallest, largest = np.quantile(sizes, (0.02, 0.98)).astype(int).tolist()
+    smallest, largest = (
+        np.quantile(sizes[sizes < extents] if is_amid_noise else extents, (0.02, 0.98)).astype(int).tolist()
+    )
     return Survey(
         int(right.max()) + 1,
         int(bottom.max()) + 1,
@@ -101,6 +109,7 @@ def survey(recordings: list[Labelled]) -> Survey:
         int(np.median(counts)),
         (smallest, largest),
         tuple(dict.fromkeys(recording.label for recording in recordings)),
+        is_amid_noise,
     )
 
 

@@ -1,6 +1,7 @@
 """Training an event-camera classifier from a folder of recordings."""
 
 from collections.abc import Iterator
+from copy import deepcopy
 from dataclasses import asdict, replace
 from importlib.metadata import version
 from math import prod
@@ -39,8 +40,8 @@ _MOST_CALIBRATION = 1024
 _SHARE_THROUGH_SPIKES = 0.1
 _LABEL_SMOOTHING = 0.05
 _SPIKE_PENALTY = 0.04
-_DETECTION_WEIGHT = 0.7
-_LEARNING_RATE, _DECAY = 6e-3, 0.04
+_DETECTION_WEIGHT, _TEACHER_WEIGHT = 0.7, 0.35
+_LEARNING_RATE, _RESUMED_RATE, _DECAY = 6e-3, 7e-3, 0.04
 _RISING_BATCHES = 60
 _SET_BY_A_MODEL = ("preset", "timesteps", "keep_every", "radius", "regions", "background", "noise_filter")
 
@@ -68,7 +69,7 @@ class _Loader:
             yield build_graphs(clips, rule, self._model.architecture.pool_sizes), torch.as_tensor(targets)
 
 
-def _lesson_loss(model: TrainableGraphNetwork, lesson: Lesson) -> Tensor:
+def _lesson_loss(model: TrainableGraphNetwork, lesson: Lesson, teacher: TrainableGraphNetwork | None = None) -> Tensor:
     architecture, (count, classes) = model.architecture, lesson.targets.shape
     logits = with_none(model(lesson.graphs)[:count], classes)
     loss = cross_entropy(logits, torch.as_tensor(lesson.targets), label_smoothing=_LABEL_SMOOTHING)
@@ -77,11 +78,21 @@ def _lesson_loss(model: TrainableGraphNetwork, lesson: Lesson) -> Tensor:
         none = classes - 1 if architecture.background is None else architecture.background
         found = detection_loss(model.node_outputs, lesson.graphs.levels[-1], boxes, lesson.box_targets, none)
         loss = loss + _DETECTION_WEIGHT * found
+    if teacher and lesson.plain:
+        loss = loss + _TEACHER_WEIGHT * _departure(model, teacher, lesson.plain)
     return loss + _SPIKE_PENALTY * model.spike_cost
 
 
-def _starting_network(recipe: EventRecipe, data: Survey) -> GraphNetwork:
-    model = load_as(EventModel, str(recipe.start_from))
+def _departure(model: TrainableGraphNetwork, teacher: TrainableGraphNetwork, plain: list[np.ndarray]) -> Tensor:
+    """How far the votes of the model's nodes lie from the teacher's, on the first graphs of its latest batch."""
+    with torch.no_grad():
+        teacher.through_spikes = model.through_spikes
+        teacher(build_graphs(plain, replace(model.rule, keep_every=1), model.architecture.pool_sizes))
+    gaps = model.node_logits[: len(teacher.node_logits)] - teacher.node_logits
+    return (gaps - gaps.mean(1, keepdim=True)).square().sum() / max(gaps.numel(), 1)
+
+
+def _starting_network(model: EventModel, recipe: EventRecipe, data: Survey) -> GraphNetwork:
     network, (width, height) = model.network, (model.network.rule.width, model.network.rule.height)
     if given := [name for name in _SET_BY_A_MODEL if getattr(recipe, name) != getattr(EventRecipe, name)]:
         raise SpikewrightError(f"the model to start from sets {' and '.join(given)}: leave that out")
@@ -125,11 +136,15 @@ def train_and_convert(
         raise SpikewrightError(f"training needs at least two classes, and found {list(dataset.class_names)}")
     fitted, validation = hold_out(dataset.train, recipe.validation)
     data = survey(dataset.train)
+    teacher = None
     with seeded(recipe.seed):
         if recipe.start_from is None:
             model = TrainableGraphNetwork(*designer(recipe, data), len(dataset.class_names))
         else:
-            model = TrainableGraphNetwork.resuming(_starting_network(recipe, data))
+            start = load_as(EventModel, str(recipe.start_from))
+            model = TrainableGraphNetwork.resuming(_starting_network(start, recipe, data))
+            # A plain classifier is to learn scenes and noise, and would forget much of what it knew on the way.
+            teacher = None if start.network.detector else deepcopy(model).to(device)
     rule, architecture, is_resumed = model.rule, model.architecture, model.through_spikes
     is_paper, loader = recipe.preset == "paper", _Loader(model, dataset.class_names)
     has_rates = architecture.activation == "rate"
@@ -146,7 +161,11 @@ def train_and_convert(
         return (lessons(group, rng) for group in groups)
 
     def loss(batch: tuple[Graphs, Tensor] | Lesson) -> Tensor:
-        return _lesson_loss(model, batch) if isinstance(batch, Lesson) else cross_entropy(model(batch[0]), batch[1])
+        return (
+            _lesson_loss(model, batch, teacher)
+            if isinstance(batch, Lesson)
+            else cross_entropy(model(batch[0]), batch[1])
+        )
 
     def accuracy() -> float | None:
         if not validation:
@@ -163,7 +182,7 @@ def train_and_convert(
         optimizer = adam_with_centralisation(model, paper_preset.L2)
     else:
         # A resumed network's batch norm is frozen, so nothing would make up for decayed weights.
-        rate, decay = (_LEARNING_RATE / 3, 0.0) if is_resumed else (_LEARNING_RATE, _DECAY)
+        rate, decay = (_RESUMED_RATE, 0.0) if is_resumed else (_LEARNING_RATE, _DECAY)
         schedule = Trapezoid(rate, epochs, rise=min(_RISING_BATCHES * _BATCH / len(fitted), epochs / 10))
         optimizer = MuonAndAdam(model, model.hidden_kernels(), decay)
     task = Task(batches, -(-len(fitted) // _BATCH), loss, accuracy, str(recipe), dataset.train)

@@ -100,6 +100,9 @@ class _SplineConv(nn.Module):
     def forward(self, x: Tensor, level: Level) -> Tensor:
         return operations.convolve(x, level, self.table(), self.root.T, self.aggregation)
 
+    def scaled(self, x: Tensor, level: Level, gain: Tensor, shift: Tensor) -> Tensor:
+        return operations.convolve(x, level, self.table() * gain, self.root.T * gain, self.aggregation).add_(shift)
+
     def folded(self, gain: Tensor, shift: Tensor) -> GraphConv:
         table, root = _numpy(self.table() * gain), _numpy(self.root.T * gain)
         return GraphConv(table, root, _numpy(shift), self.aggregation, self.keeps_sums)
@@ -122,6 +125,9 @@ class _Pool(nn.Module):
     def forward(self, x: Tensor, level: Level) -> Tensor:
         return operations.pool(x, level, x.new_ones(1), self.bias())
 
+    def scaled(self, x: Tensor, level: Level, gain: Tensor, shift: Tensor) -> Tensor:
+        return operations.pool(x, level, gain, self.bias() * gain + shift)
+
     def folded(self, gain: Tensor, shift: Tensor) -> ClusterPool:
         return ClusterPool(self.size, _numpy(gain), _numpy(self.bias() * gain + shift))
 
@@ -133,14 +139,11 @@ class _Stage(nn.Module):
         self.norm = nn.BatchNorm1d(channels) if normed else None
 
     def forward(self, x: Tensor, graphs: Graphs) -> Tensor:
-        y = self.linear(x, graphs.levels[self.level])
-        if self.norm is None:
-            return y
+        level = graphs.levels[self.level]
         # One node has no variance; such a batch uses the running figures.
-        norm = self.norm
-        return nn.functional.batch_norm(
-            y, norm.running_mean, norm.running_var, norm.weight, norm.bias, norm.training and len(y) > 1
-        )
+        if self.norm is not None and self.norm.training and len(level) > 1:
+            return self.norm(self.linear(x, level))
+        return self.linear.scaled(x, level, *self._gain_and_shift())  # Scaling the weights saves passes over the nodes.
 
     def resume(self, layer: GraphLayer, input_units: np.ndarray) -> None:
         """Start from an integer layer's weights. The batch norm becomes the gain that makes its threshold one."""
@@ -163,14 +166,17 @@ class _Stage(nn.Module):
         self.norm.running_var.copy_(_tensor((threshold / gain) ** 2 - self.norm.eps))
         self.norm.weight.data, self.norm.bias.data = _tensor(np.sign(gain)), _tensor(shift / threshold)
 
+    def _gain_and_shift(self) -> tuple[Tensor, Tensor]:
+        if self.norm is None:
+            like = next(self.linear.parameters())
+            return like.new_ones(self.channels), like.new_zeros(self.channels)
+        assert self.norm.running_var is not None
+        assert self.norm.running_mean is not None
+        gain = self.norm.weight / torch.sqrt(self.norm.running_var + self.norm.eps)
+        return gain, self.norm.bias - gain * self.norm.running_mean
+
     def folded(self, cap: float | None) -> GraphLayer:
-        gain, shift = torch.ones(self.channels), torch.zeros(self.channels)
-        if self.norm is not None:
-            assert self.norm.running_var is not None
-            assert self.norm.running_mean is not None
-            gain = self.norm.weight / torch.sqrt(self.norm.running_var + self.norm.eps)
-            shift = self.norm.bias - gain * self.norm.running_mean
-        return GraphLayer(self.name, self.linear.folded(gain, shift), cap)
+        return GraphLayer(self.name, self.linear.folded(*self._gain_and_shift()), cap)
 
 
 class TrainableGraphNetwork(nn.Module):
@@ -180,6 +186,7 @@ class TrainableGraphNetwork(nn.Module):
         through_spikes: Whether "rate" activations come from running true neurons, or from rounding the current.
         spike_cost: After a forward pass, the sum of the cluster layers' mean rates. Their spikes set what an event
             costs; those among events are sent only once.
+        node_logits: After a forward pass, each node of the last level's own logits, whose mean is its graph's.
         node_outputs: After a forward pass, the detector's outputs for each node of the last level.
     """
 
@@ -211,7 +218,7 @@ class TrainableGraphNetwork(nn.Module):
         self._readout_gain = 4.0 * (architecture.regions if self._has_rates else 1)
         self.detector = nn.Linear(channels, classes + BOX_OUTPUTS) if architecture.object_sizes else None
         self.rejects = self.detector is not None and architecture.background is None
-        self.node_outputs = torch.zeros(())
+        self.node_logits = self.node_outputs = torch.zeros(())
 
     @staticmethod
     def resuming(network: GraphNetwork) -> "TrainableGraphNetwork":
@@ -280,6 +287,8 @@ class TrainableGraphNetwork(nn.Module):
         # A scene for the detector may reach past the area. Its logits are not used.
         columns, rows = np.minimum(last.x, self._cells[0] - 1), np.minimum(last.y, self._cells[1] - 1)
         regions = regions_of(columns, rows, self._cells, self._regions)
+        by_region = torch.einsum("nc,rck->nrk", x, self._readout_table().flatten(0, 1))
+        self.node_logits = by_region[np.arange(len(x)), regions] + self.readout.bias
         sums, nodes = operations.read_out(x, last, regions, self._readout_table(), graphs.count)
         return sums / nodes + self.readout.bias
 

@@ -54,9 +54,16 @@ class Graphs:
 
 
 def build_graphs(
-    recordings: Sequence[np.ndarray], rule: GraphRule, pool_sizes: Sequence[int], now: int | np.ndarray | None = None
+    recordings: Sequence[np.ndarray],
+    rule: GraphRule,
+    pool_sizes: Sequence[int],
+    now: int | np.ndarray | None = None,
+    most_nodes: np.ndarray | None = None,
 ) -> Graphs:
-    """`recordings` are event arrays in time order, inside the rule's area. `now` overrides their last times."""
+    """`recordings` are event arrays in time order, inside the rule's area.
+
+    `now` overrides their last times, and `most_nodes` gives each a limit in place of the rule's.
+    """
     if not all({*"txyp"} <= {*(getattr(getattr(each, "dtype", None), "names", None) or ())} for each in recordings):
         raise SpikewrightError("each recording must be a structured array with the fields t, x, y and p")
     kept = [events[:: rule.keep_every] for events in recordings]
@@ -73,9 +80,10 @@ def build_graphs(
     bounds = np.searchsorted(samples, np.arange(len(kept) + 1))
     last_times = [events["t"][-1] if len(events) else 0 for events in recordings]
     ends = np.full(len(recordings), last_times if now is None else now, np.int64)
+    limits = np.full(len(recordings), rule.most_nodes if most_nodes is None else most_nodes, np.int64)
     latest = np.full(neighbours.pixel_count(rule), -1)
     features, present, sources, targets, attributes = _join_all(
-        neighbours.rule_table(rule), t, x, y, p, bounds, ends, latest, np.empty_like(t)
+        neighbours.rule_table(rule), t, x, y, p, bounds, ends, limits, latest, np.empty_like(t)
     )
     if rule.edges.is_undirected:  # Drop the edges of nodes that have left the window, and add each one's reverse.
         sources, targets, attributes = (each[present[sources]] for each in (sources, targets, attributes))
@@ -130,6 +138,7 @@ def _join_all(
     p: np.ndarray,
     bounds: np.ndarray,
     ends: np.ndarray,
+    limits: np.ndarray,
     latest: np.ndarray,
     previous: np.ndarray,
 ) -> tuple[np.ndarray, ...]:
@@ -144,6 +153,7 @@ def _join_all(
     index, edges = (pointer(latest), pointer(previous), pointer(t), -1), 0
     for sample in range(len(ends)):
         oldest = first = bounds[sample]
+        table[neighbours.MOST_NODES] = limits[sample]
         for node in range(first, bounds[sample + 1]):
             while has_left(rule, oldest, t[oldest], node, t[node]):
                 oldest += 1
