@@ -19,10 +19,12 @@ def passes(rule: Pointer, stamps: Pointer, time: int, x: int, y: int, is_brighte
         return False
     sign, row = 1 if is_brighter else -1, rule[WIDTH] + 2 * rule[MARGIN]
     pixel[0] = sign * now
+    if rule[SUPPORT] == 0:
+        return True
     latest = max(sign * pixel[-1], sign * pixel[1])
     for column in range(-1, 2):
         latest = max(latest, sign * pixel[column - row], sign * pixel[column + row])
-    return latest > now - rule[SUPPORT] or rule[SUPPORT] == 0
+    return latest > now - rule[SUPPORT]
 
 
 def passing(rule: GraphRule, samples: np.ndarray, *columns: np.ndarray) -> np.ndarray:
