@@ -82,7 +82,6 @@ nav:
       - architecture.md
   - Results:
       - results/conversion.md
-      - results/training-in-time.md
       - results/heartbeats.md
       - results/monitor.md
       - results/events.md

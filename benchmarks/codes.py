@@ -1,18 +1,13 @@
-"""What default conversions keep, cost and take, beside the float network; and the thesis's CNN in every code."""
+"""What default conversions keep and cost, beside the float network; and the thesis's CNN in every code."""
 
 import argparse
 import tempfile
 from math import prod
 from pathlib import Path
 
-import numpy as np
-from harness import command
-from networks import CALIBRATION, MNIST_MODELS, samples
-from timing import microseconds_each
+from networks import CALIBRATION, MNIST_MODELS, photographs, samples
 
 import spikewright as sw
-from spikewright.hardware.runners import make_runner
-from spikewright.importers.onnx_runtime import onnx_session
 
 OWN_MODELS = ("resnet20.onnx", "resnet8.h5", *MNIST_MODELS, "ecg_cnn256.onnx")
 TIMM_MODELS = ("resnet18.onnx", "mobilenetv2_100.onnx", "efficientnet_b0.onnx", "mobilenetv3_small_100.onnx")
@@ -22,27 +17,23 @@ def model_and_samples(name):
     if name in OWN_MODELS:
         x, y = samples(arguments.data, name)
         return arguments.data / "models" / name, x[: CALIBRATION + 10_000], y[: CALIBRATION + 10_000]
-    file = np.load(arguments.timm / "photographs.npz")
-    x = (file["x"] / np.float32(255) - np.float32([0.485, 0.456, 0.406])) / np.float32([0.229, 0.224, 0.225])
-    return arguments.timm / name, np.ascontiguousarray(x.transpose(0, 3, 1, 2)), file["y"]
+    return arguments.timm / name, *photographs(arguments.timm)
 
 
 def converted(name):
-    """Through the command line, whose time and memory are returned too. `--keep` saves doing it again."""
+    """`--keep` saves converting it again."""
     model, x, y = model_and_samples(name)
-    path, taken = arguments.keep / f"{Path(name).stem}.safetensors", "kept"
-    if not path.exists():
-        np.save(arguments.keep / "calibration.npy", x[:CALIBRATION])
-        taken = command("convert", model, "--calibration", arguments.keep / "calibration.npy", "-o", path, runs=1)
-    return model, sw.load(path), x[CALIBRATION:], y[CALIBRATION:], taken
+    if not (path := arguments.keep / f"{Path(name).stem}.safetensors").exists():
+        sw.convert(model, x[:CALIBRATION]).save(path)
+    return sw.load(path), x[CALIBRATION:], y[CALIBRATION:]
 
 
 def defaults():
     print(
-        "Model | Code | Float | Spiking | Agreement | Steps, interval | Papers: of float (first layer) | Integer: of INT8, of it skipping zeros | Memory: the same | Weights | Converting"
+        "Model | Code | Float | Spiking | Agreement | Steps, interval | Papers: of float (first layer) | Integer: of INT8, of it skipping zeros | Memory: the same | Weights | Operations"
     )
     for name in arguments.models:
-        _, snn, x, y, taken = converted(name)
+        snn, x, y = converted(name)
         result = sw.evaluate(snn, x, y)
         costs, (papers, integer, memory) = result.costs, result.costs.energies.values()
         weights = snn.circuit.weight_count
@@ -55,27 +46,9 @@ def defaults():
                 f"{each.energy_nj / each.int8_energy_nj:.2f}, {each.energy_nj / each.int8_sparse_energy_nj:.2f}"
                 for each in (integer, memory)
             ),
-            *(f"{weights / snn.float_network.weight_count:.2f}", taken, f"{costs.total.synops:,.0f} synops"),
+            *(f"{weights / snn.float_network.weight_count:.2f}", f"{costs.total.synops:,.0f} synops"),
         ]
         print(" | ".join(cells), flush=True)
-
-
-def speed():
-    print("Microseconds a sample, one a call on one thread")
-    for name in arguments.models:
-        model, snn, x, _, _ = converted(name)
-        x = x[:64].reshape(-1, *snn.input_shape)
-        runs = {kind: make_runner(kind, snn, x[:8]).run for kind in ("spiking", "onnxruntime", "litert")}
-        if model.suffix == ".onnx":  # The model's own file may suit ONNX Runtime better than the folded one.
-            session = onnx_session(model.read_bytes())
-            runs["own file"] = lambda sample, session=session: session.run(None, {session.get_inputs()[0].name: sample})
-        rounds = [{kind: microseconds_each(run, x, 1, 0.25, 1) for kind, run in runs.items()} for _ in range(7)]
-        best = {kind: min(each[kind] for each in rounds) for kind in runs}
-        ours, peer = best["spiking"], min(best["onnxruntime"], best.get("own file", np.inf))
-        print(
-            f"{Path(name).name} | {ours:,.1f} | ONNX Runtime, float {peer:,.1f} | {peer / ours:.2f}x | LiteRT, INT8 {best['litert']:,.1f}",
-            flush=True,
-        )
 
 
 def thesis():
@@ -107,7 +80,7 @@ def thesis():
     print(f"Float: {result.ann_confusion.accuracy:.2%}, {result.ann_confusion.macro_f1:.1%}; {result.costs.energies}")
 
 
-parts = {part.__name__: part for part in (defaults, speed, thesis)}
+parts = {part.__name__: part for part in (defaults, thesis)}
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("data", type=Path, help="a folder with models/ and mitdb/")
 parser.add_argument("--timm", type=Path, help="the folder that peers/timm_models.py wrote")

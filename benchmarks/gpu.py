@@ -8,9 +8,8 @@ from time import perf_counter
 import numpy as np
 import torch
 from harness import run_peers
-from heartbeat import normalised_weights
-from networks import samples
-from timing import microseconds_each
+from networks import float_layers, samples
+from timing import wall_microseconds
 
 import spikewright as sw
 from spikewright.ecg.training import fast, thesis
@@ -43,12 +42,11 @@ def speed(_data, beats):
         "Compiled engine, all cores": {},
     }.items():
         times = [
-            microseconds_each(lambda batch, options=options: snn.run(batch, **options), x, size, trials=3)
+            wall_microseconds(lambda batch, options=options: snn.run(batch, **options), x, size, trials=3)
             for size in (1, len(x))
         ]
         print(f"{name}: {times[0]:,.1f} us one beat a call, {times[1]:.2f} us batched")
-    task = normalised_weights(snn) | {"x": x, "labels": snn.run(x).labels, "steps": snn.timesteps}
-    print(run_peers("heartbeat", task, "--cuda"))
+    print(run_peers("gpu", {"case": float_layers(snn, x)}))
     print(bench(snn, x, None, ["pytorch:cuda"], Protocol(3, 1000, "nvml", 2))[0].as_dict())
 
 

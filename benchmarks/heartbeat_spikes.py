@@ -1,10 +1,9 @@
-"""`heartbeat-spikes` beside `heartbeat-fast` for a second of ECG: estimated energy, Loihi's estimate, and speed."""
+"""`heartbeat-spikes` beside `heartbeat-fast` for a second of ECG: estimated energy, and Loihi's estimate."""
 
 import argparse
 from pathlib import Path
 
 import numpy as np
-from timing import least_cpu_microseconds
 
 import spikewright as sw
 from spikewright.ecg.dataset import load_whole_records
@@ -39,7 +38,3 @@ for name, estimate, share in (
         f"({share * estimate.host_io_ms:.2f} of host I/O), {share * estimate.figures.energy_mj:.3f} mJ, of which "
         f"{1000 * share * estimate.counted_energy_mj:.2f} uJ in counted operations; {estimate.workload.narrowing}"
     )
-
-signal, fs = records[0].signal, records[0].fs
-microseconds = least_cpu_microseconds(sw.ecg.SpikeListener(fs).push, signal, len(signal)) * fs
-print(f"heartbeat-spikes from samples to outputs: {microseconds:.1f} us a second of ECG, on one thread")

@@ -1,10 +1,9 @@
-"""The monitor, taught each person's first five minutes and scored on the rest; and what teaching costs in time."""
+"""The monitor, taught each person's first five minutes and scored on the rest."""
 
 import argparse
 import copy
 from dataclasses import replace
 from pathlib import Path
-from time import process_time
 
 import numpy as np
 from monitor_folds import FOLDS, ROLES
@@ -77,28 +76,6 @@ def print_scores(title, records):
     print("  " + ", ".join(changes))
 
 
-def speed(record):
-    def seconds(work, *arguments):
-        start = process_time()
-        work(*arguments)
-        return process_time() - start
-
-    def teach_live(monitor):
-        for chunk in np.array_split(record.signal[: round(LEARNING_SECONDS * record.fs)], LEARNING_SECONDS):
-            for beat in monitor.push(chunk):
-                monitor.teach(beat.sample, sw.ecg.CLASSES[record.labels[np.abs(record.peaks - beat.sample).argmin()]])
-
-    teacher, hours = sw.ecg.Monitor(record.fs), np.tile(record.signal, 8)
-    live = seconds(teach_live, teacher)
-    learning = teacher.learning
-    print(f"{record.name}: {1000 * live / len(learning.labels):.2f} ms to teach a beat as it comes; {learning}")
-    pairs = [
-        [seconds(sw.ecg.Monitor(record.fs, learning=each).push, hours) for each in (None, learning)] for _ in "123"
-    ]
-    untaught, taught = np.min(pairs, axis=0)
-    print(f"Four hours: {untaught:.2f} s untaught, {taught:.2f} s with {len(learning.active[0])} active prototypes")
-
-
 def cross_validate(data, folder):
     networks = [
         {role: sw.load(folder / f"{name}{fold}.safetensors") for name, role in ROLES.items()} for fold in range(FOLDS)
@@ -125,4 +102,3 @@ if __name__ == "__main__":
     else:
         records = {name: read_record(arguments.data / f"mitdb/{name}.hea") for name in sorted(DS2)}
         print_scores("DS2", {name: confusions(record, {}) for name, record in records.items()})
-        speed(records["213"])

@@ -4,16 +4,15 @@ The peer is given its graphs ready-made, keeps every node's features between eve
 level only the subgraph within as many hops of the changed node as that level has layers.
 """
 
-import json
-import sys
-from time import perf_counter
+from time import process_time
 
 import numpy as np
 import torch
+from peers.answering import answer
+from timing import best_of
 from torch_geometric.utils import k_hop_subgraph, scatter
 from torch_spline_conv import spline_conv
 
-arrays = np.load(sys.argv[1])
 TIMED_SHARE = 0.004  # of the kept events, and at least five a recording
 
 
@@ -30,19 +29,18 @@ class Spline:
 
 
 class Recording:
-    def __init__(self, index):
-        self.past_only, convolutions = bool(arrays[f"{index}/past_only"]), arrays[f"{index}/convolutions"]
+    def __init__(self, arrays):
+        self.past_only, convolutions = bool(arrays["past_only"]), arrays["convolutions"]
         kernels = ([5, 5, 3], [3, 3]) if self.past_only else ([4], [2])
-        self.levels = range(convolutions[-1, 0] + 1)
+        self.levels = range(convolutions[-1][0] + 1)
         self.layers = [
             [Spline(*sizes, kernels[level > 0]) for at, *sizes in convolutions if at == level] for level in self.levels
         ]
         self.edges, self.clusters = (
-            [torch.tensor(arrays[f"{index}/{name}{level}"]).long() for level in self.levels]
-            for name in ("edges", "clusters")
+            [torch.tensor(arrays[f"{name}{level}"]).long() for level in self.levels] for name in ("edges", "clusters")
         )
         self.pseudo = [torch.rand(self.edges[level].shape[1], len(kernels[level > 0])) for level in self.levels]
-        self.inputs = [torch.tensor(arrays[f"{index}/features"]).float()]
+        self.inputs = [torch.tensor(arrays["features"]).float()]
         self.outputs = []
 
     def whole_graph(self):
@@ -60,7 +58,7 @@ class Recording:
         # Only the edges that existed at the time; picking them out is not counted.
         known = self.edges[0].amax(0) <= node
         graphs = [(self.edges[0][:, known], self.pseudo[0][known]), *zip(self.edges[1:], self.pseudo[1:], strict=True)]
-        start, changed = perf_counter(), torch.tensor([node])
+        start, changed = process_time(), torch.tensor([node])
         for level, (edges, pseudo) in enumerate(graphs):
             if level:
                 changed = self.clusters[level][changed].unique()
@@ -75,35 +73,33 @@ class Recording:
             changed, x = (changed, x[places]) if self.past_only and level == 0 else (nodes, x)
             self.outputs[level][changed] = x
         self.outputs[-1].mean(0)
-        return perf_counter() - start
+        return process_time() - start
 
 
-def stream():
+@torch.inference_mode()
+def stream(graphs):
+    """Microseconds for each kept event."""
     rng, times, weights, whole = np.random.default_rng(0), [], [], 0.0
-    for index in range(len({key.split("/")[0] for key in arrays})):
-        recording = Recording(index)
-        start = perf_counter()
+    for recording in map(Recording, graphs):
+        start = process_time()
         recording.whole_graph()
-        whole += (perf_counter() - start) * 5.5  # Ten predictions, on a graph that grows to this size.
+        whole += (process_time() - start) * 5.5  # Ten predictions, on a graph that grows to this size.
         nodes = len(recording.inputs[0])
         timed = rng.choice(nodes, max(5, round(nodes * TIMED_SHARE))).tolist()
         times += [recording.timed_event(node) * 1e6 for node in timed]
         weights += [nodes / len(timed)] * len(timed)
-    median, p99 = np.percentile(times, [50, 99])
-    return {"mean": np.average(times, weights=weights), "median": median, "p99": p99, "whole": whole * 1e6}
+    return {"subgraph": np.average(times, weights=weights), "whole": whole * 1e6 / sum(weights)}
 
 
-def train():
-    recording, layers, times = Recording(0), [Spline(16, 16, [5, 5, 3]) for _ in range(3)], []
-    for _ in range(3):
-        x, start = torch.rand(len(recording.inputs[0]), 16), perf_counter()
+def train(graphs):
+    recording, layers = Recording(graphs[0]), [Spline(16, 16, [5, 5, 3]) for _ in range(3)]
+
+    def learn(x):
         for layer in layers:
             x = layer(x, recording.edges[0], recording.pseudo[0])
         x.sum().backward()
-        times.append((perf_counter() - start) / len(x) * 1e6)
-    return {"node": np.median(times)}
+
+    return {"torch-spline-conv": best_of([(learn, torch.rand(len(recording.inputs[0]), 16))])}
 
 
-torch.set_num_threads(1)
-with torch.inference_mode(sys.argv[2] == "stream"):
-    print(json.dumps(stream() if sys.argv[2] == "stream" else train()))
+answer(lambda case: (train if case["learns"] else stream)(case["graphs"]))

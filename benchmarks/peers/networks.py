@@ -1,73 +1,80 @@
-"""A converted 2-D network in SpikingJelly, set up for speed: inference mode, one thread, the first layer once an
-image, shortcuts as plain multiplications, and the better of two memory formats and several batch sizes."""
+"""Converted networks in SpikingJelly, snnTorch and Sinabs, set up for speed.
 
-import json
+Each runs in inference mode, and gets the best of its ways to step, of two memory formats and of several batch sizes.
+"""
+
 import sys
-from itertools import count, product, takewhile
+from functools import partial
 
-import numpy as np
+import sinabs.layers
+import snntorch
 import torch
+from peers.answering import answer, compiled, if_it_compiles, keep_freed_memory
+from peers.circuit import ByLayer, ByStep
+from sinabs.activation import SingleSpike
 from spikingjelly.activation_based import neuron
-from timing import microseconds_each
-from torch.nn import functional
+from timing import best_of, is_quick, least_seconds
 
-task = np.load(sys.argv[1])
-STEPS = int(task["steps"])
-
-
-def floats(name):
-    return torch.tensor(task[name], dtype=torch.float32)
+JELLY_STEP, JELLY_LAYER = (neuron.IFNode(v_reset=None, step_mode=mode).eval() for mode in "sm")
+SNNTORCH, SINABS = snntorch.Leaky(beta=1.0).eval(), sinabs.layers.IAF(spike_fn=SingleSpike).eval()
 
 
-def numbered(pattern, first):
-    return takewhile(lambda number: pattern.format(number) in task, count(first))
+def jelly_step(currents, potentials):
+    (spikes,), (potentials,) = JELLY_STEP.single_step_functional_forward((currents,), (potentials,))
+    return spikes, potentials
 
 
-LAYERS = [
-    (
-        floats(f"{index}/bias"),
-        [
-            (floats(f"{index}/{n}/weight"), *task[f"{index}/{n}/form"].tolist())
-            for n in numbered(f"{index}/{{}}/form", 0)
-        ],
-    )
-    for index in numbered("{}/bias", 1)
-]
-CELL = neuron.IFNode(v_reset=None).eval()
+def jelly_layer(currents):
+    JELLY_LAYER.v = torch.full_like(currents[0], 0.5)
+    return JELLY_LAYER(currents)
 
 
-def current(index, values):
-    bias, ((weight, source, stride, padding, groups), *shortcuts) = LAYERS[index]
-    if weight.shape[1:] == values[source].shape[1:] and not padding:
-        total = functional.linear(values[source].flatten(1), weight.flatten(1), bias.flatten())[:, :, None, None]
-    else:
-        total = functional.conv2d(values[source], weight, bias.flatten(), stride, padding, 1, groups)
-    for weight, source, stride, padding, groups in shortcuts:
-        if weight.shape[1:] == (1, 1, 1):
-            total = total.addcmul_(values[source], weight[:, 0])
-        else:
-            total += functional.conv2d(values[source], weight, None, stride, padding, 1, groups)
-    return total
+def snntorch_layer(currents):
+    potentials, trains = torch.full_like(currents[0], 0.5), []
+    for each in currents:
+        spikes, potentials = SNNTORCH(each, potentials)
+        trains.append(spikes)
+    return torch.stack(trains)
 
 
-def run(x):
-    drive, potentials, total = current(0, [x]), {}, 0
-    for _ in range(STEPS):
-        values = [x]
-        for index in range(len(LAYERS) - 1):
-            inflow = current(index, values) if index else drive
-            before = potentials[index] if index in potentials else torch.full_like(inflow, 0.5)
-            (spikes,), (potentials[index],) = CELL.single_step_functional_forward((inflow,), (before,))
-            values.append(spikes)
-        total = total + values[-1]
-    return current(-1, {len(LAYERS) - 1: total / STEPS}).flatten(1)
+def sinabs_layer(currents):
+    SINABS.v_mem = torch.full_like(currents[0], 0.5)
+    return SINABS(currents.transpose(0, 1)).transpose(0, 1)
 
 
-torch.set_num_threads(1)
-with torch.inference_mode():
-    images, timings = floats("x"), []
-    gap = float((run(images[:4]) - floats("logits")[:4]).norm() / floats("logits")[:4].norm())
-    layouts = (torch.contiguous_format, torch.channels_last)[: 1 + (images.shape[2] > 1)]
-    for layout, batch in product(layouts, {max(len(images) // share, 1) for share in (1, 4, 16)}):
-        timings.append((microseconds_each(run, images.contiguous(memory_format=layout), batch, 0.05, 3), batch))
-    print(json.dumps(dict(zip(("each", "batch"), min(timings), strict=True)) | {"gap": gap}))
+FORMS = {
+    "SpikingJelly": ((ByStep, jelly_step), (ByLayer, jelly_layer)),
+    "snnTorch": ((ByStep, SNNTORCH), (ByLayer, snntorch_layer)),
+    "Sinabs": ((ByLayer, sinabs_layer),),  # Its layers take whole sequences.
+}
+
+
+def in_better_format(run, x):
+    choices = [x, x.contiguous(memory_format=torch.channels_last)]
+    times = least_seconds([partial(run, each[:2]) for each in choices], 0)
+    return choices[times.index(min(times))]
+
+
+@torch.inference_mode()
+def measure(case):
+    peers = {name: [form(case, fire) for form, fire in forms] for name, forms in FORMS.items()}
+    x, logits = torch.tensor(case["x"], dtype=torch.float32), torch.tensor(case["logits"])
+    x, times = in_better_format(peers["SpikingJelly"][0], x), {}
+    for name, runs in peers.items():
+        gap = (runs[-1](x[:2]) - logits[:2]).norm() / logits[:2].norm()
+        print(f"{name}: logits are {gap:.1%} from Spikewright's", file=sys.stderr)
+    for call, sizes in case["batches"].items():
+        batches = [x[:size] for size in (sizes[:1] if is_quick() else sizes)]
+        times[call] = {name: best_of([(run, each) for run in runs for each in batches]) for name, runs in peers.items()}
+        # Each shape takes long to compile, so one batch size is tried, in the format that the compiler prefers.
+        batch = x[: sizes[:2][-1]].clone(memory_format=torch.channels_last)
+        choice = ByStep(case, jelly_step, compiled), batch
+        times[call]["SpikingJelly, compiled"] = if_it_compiles(partial(best_of, [choice]))
+    if len(times) > 1:  # One sample is a batch too.
+        pairs = ((name, each, times["single"][name]) for name, each in times["batched"].items())
+        times["batched"] |= {name: min(both) for name, *both in pairs if not any(isinstance(it, str) for it in both)}
+    return times
+
+
+keep_freed_memory()
+answer(measure)

@@ -4,9 +4,8 @@ They are built from each framework's own layers, as the importers fail on these 
 mode, and layer by layer, so that a linear layer takes several steps at once: as many as proved quickest.
 """
 
-import io
-import json
 import sys
+from functools import partial
 
 import nir
 import norse.torch as norse
@@ -14,13 +13,11 @@ import numpy as np
 import sinabs.layers as sl
 import snntorch as snn
 import torch
+from peers.answering import answer, compiled, if_it_compiles, keep_freed_memory
 from sinabs.activation import MembraneReset, SingleSpike
-from timing import least_cpu_microseconds
+from timing import best_of
 from torch import nn
 
-torch.set_num_threads(1)
-task = np.load(sys.argv[1])
-cnn, braille = (nir.read(io.BytesIO(task[name].tobytes()), type_check=False).nodes for name in ("cnn", "braille"))
 DT, ONE_SPIKE = 1e-4, {"spike_fn": SingleSpike, "reset_fn": MembraneReset()}
 
 
@@ -101,38 +98,55 @@ class SinabsNeurons:
         return self.layer(x.transpose(0, 1)).transpose(0, 1)
 
 
-def layers_of(network, neurons):
-    if network == "cnn":
-        return [(neurons if isinstance(node, nir.IF) else linear)(node) for node in map(cnn.get, map(str, range(13)))]
-    hidden = neurons(braille["lif1.lif"], braille["lif1.w_rec"])
-    return [linear(braille["fc1"]), hidden, linear(braille["fc2"]), neurons(braille["lif2"])]
+def layers_of(nodes, neurons):
+    if "lif2" not in nodes:
+        return [(neurons if isinstance(node, nir.IF) else linear)(node) for node in map(nodes.get, map(str, range(13)))]
+    hidden = neurons(nodes["lif1.lif"], nodes["lif1.w_rec"])
+    return [linear(nodes["fc1"]), hidden, linear(nodes["fc2"]), neurons(nodes["lif2"])]
 
 
-def counts(layers, x, steps_a_call):
+def advance(layers, y):
+    """The output counts of some steps, from `y` as (steps, samples, ...)."""
+    for layer in layers:
+        y = layer(y.flatten(0, 1)).unflatten(0, y.shape[:2]) if isinstance(layer, nn.Module) else layer(y)
+    return y.sum(0)
+
+
+def counts(layers, steps_a_call, later_steps, x):
     for layer in layers:
         getattr(layer, "reset", lambda: None)()
-    total = 0
-    for y in x.transpose(0, 1).split(steps_a_call):
-        for layer in layers:
-            y = layer(y.flatten(0, 1)).unflatten(0, y.shape[:2]) if isinstance(layer, nn.Module) else layer(y)
-        total = total + y.sum(0)
-    return total
+    first, *rest = x.transpose(0, 1).contiguous().split(steps_a_call)
+    return sum((later_steps(layers, y) for y in rest), advance(layers, first))
 
 
-with torch.inference_mode():
+def live_step(layers, frames):
+    (first, hidden, second, last), frames = layers, frames[:, None]
+    hidden.reset(), last.reset()
+    return best_of([(lambda x: [last.step(second(hidden.step(first(frame)))) for frame in x], frames)])
+
+
+@torch.inference_mode()
+def measure(case):
+    nodes, x = nir.read(case["path"], type_check=False).nodes, torch.tensor(case["x"])
+    calls = {"single": (x[:1], (x.shape[1], 32)), "batched": (x, (case["steps_a_call"],))}
+    times = {call: {} for call in (*calls, "live")}
+
+    def check(name, run):
+        correlation = np.corrcoef(run(x[: len(case["counts"])]).ravel(), case["counts"].ravel())[0, 1]
+        print(f"{name}: output counts correlate {correlation:.4f} with Spikewright's", file=sys.stderr)
+
     for peer, neurons in {"snnTorch": SnnTorchNeurons, "Norse": NorseNeurons, "Sinabs": SinabsNeurons}.items():
-        for network in ("cnn", "braille"):
-            layers, x = layers_of(network, neurons), torch.tensor(task[f"{network}_x"]).float()
-            steps, figures = x.shape[1], {"peer": peer, "network": network}
-            figures["counts"] = counts(layers, x[: 4 if network == "cnn" else 256], steps).tolist()
-            forms = {"single": [(1, steps), (1, 32)], "batch": [(len(x), 4 if network == "cnn" else 16)]}
-            for name, choices in forms.items():
-                figures[name] = min(
-                    least_cpu_microseconds(lambda x: counts(layers, x, span), x[: max(batch, 4)], batch, 0.2)  # noqa: B023
-                    for batch, span in choices
-                )
-            if (peer, network) == ("snnTorch", "braille"):
-                first, hidden, second, last = layers
-                hidden.reset(), last.reset()
-                figures["step"] = least_cpu_microseconds(lambda x: last.step(second(hidden.step(first(x)))), x[0], 1)  # noqa: B023
-            print(json.dumps(figures), flush=True)
+        layers = layers_of(nodes, neurons)
+        check(peer, partial(counts, layers, x.shape[1], advance))
+        for call, (batch, spans) in calls.items():
+            times[call][peer] = best_of([(partial(counts, layers, span, advance), batch) for span in spans])
+        if case["is_live"] and peer != "Sinabs":  # Its layers take whole sequences.
+            times["live"][peer] = live_step(layers, x[0])
+    for call, (batch, _) in calls.items():
+        run = partial(counts, layers_of(nodes, NorseNeurons), 1, compiled(advance))
+        times[call]["Norse, compiled"] = if_it_compiles(partial(best_of, [(run, batch)]))
+    return times
+
+
+keep_freed_memory()
+answer(measure)

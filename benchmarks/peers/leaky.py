@@ -1,22 +1,18 @@
-"""One batch of training through time in snnTorch, Norse and Sinabs: leaky neurons, then a readout.
+"""Dense layers of leaky neurons and a readout in snnTorch, Norse and Sinabs: running them, or training through time.
 
 Each gets its quickest form: a linear layer takes all the steps at once, and the readout is only a linear layer.
 """
 
-import json
-import sys
 from itertools import pairwise
 
 import norse.torch as norse
-import numpy as np
 import sinabs.layers as sl
 import snntorch as snn
 import torch
+from peers.answering import answer, compiled, if_it_compiles, keep_freed_memory
 from sinabs.activation import MembraneReset, SingleSpike
-from timing import least_cpu_microseconds
+from timing import best_of
 from torch import nn
-
-torch.set_num_threads(1)
 
 
 class Stepped(nn.Module):
@@ -25,12 +21,15 @@ class Stepped(nn.Module):
     def __init__(self, cell, step, size, recurrent):
         super().__init__()
         self.cell, self.step, self.loop = cell, step, nn.Linear(size, size, bias=False) if recurrent else None
+        self.later_step = self.advance
+
+    def advance(self, currents, sent, state):
+        return self.step(self.cell, currents + self.loop(sent) if self.loop and sent is not None else currents, state)
 
     def forward(self, x):
-        spikes, state = [], None
-        for currents in x.unbind(1):
-            looped = currents + self.loop(spikes[-1]) if self.loop and spikes else currents
-            sent, state = self.step(self.cell, looped, state)
+        spikes, sent, state = [], None, None
+        for currents in x.transpose(0, 1).contiguous():
+            sent, state = (self.later_step if spikes else self.advance)(currents, sent, state)
             spikes.append(sent)
         return torch.stack(spikes, 1)
 
@@ -47,6 +46,12 @@ def norse_neurons(size, recurrent):
     return Stepped(cell, lambda cell, currents, state: cell(currents, state), size, recurrent)
 
 
+def compiled_norse_neurons(size, recurrent):
+    neurons = norse_neurons(size, recurrent)
+    neurons.later_step = compiled(neurons.advance)
+    return neurons
+
+
 def sinabs_neurons(size, recurrent):
     options = {"tau_mem": 7.5, "norm_input": False, "spike_fn": SingleSpike, "reset_fn": MembraneReset()}
     layer = (
@@ -57,24 +62,30 @@ def sinabs_neurons(size, recurrent):
     return layer
 
 
-def microseconds(neurons, sizes, recurrent, x, y):
-    parts = []
+def microseconds(neurons, sizes, recurrent, x, y=None):
+    """For a sample. With the labels `y`, that is of a whole step of training."""
+    x, parts = torch.tensor(x), []
     for inputs, size in pairwise(sizes[:-1]):
         parts += [nn.Linear(inputs, size), neurons(size, recurrent)]
     model = nn.Sequential(*parts, nn.Linear(*sizes[-2:]))
-    optimizer = torch.optim.Adam(model.parameters(), 1e-4, fused=True)
+    if y is None:
+        with torch.inference_mode():
+            return best_of([(model.eval(), x)])
+    optimizer, y = torch.optim.Adam(model.parameters(), 1e-4, fused=True), torch.tensor(y)
 
     def learn(x):
         optimizer.zero_grad()
         nn.functional.cross_entropy(model(x).mean(1), y).backward()
         optimizer.step()
 
-    return least_cpu_microseconds(learn, x, len(x))
+    return best_of([(learn, x)])
 
 
-task = np.load(sys.argv[1])
-for shape in range(len(task) // 4):
-    sizes, recurrent = task[f"sizes{shape}"].tolist(), bool(task[f"recurrent{shape}"])
-    x, y = torch.tensor(task[f"x{shape}"]).float(), torch.tensor(task[f"y{shape}"])
-    for peer, neurons in {"snnTorch": snntorch_neurons, "Norse": norse_neurons, "Sinabs": sinabs_neurons}.items():
-        print(json.dumps({"peer": peer, "shape": shape, "us": microseconds(neurons, sizes, recurrent, x, y)}))
+def measure(case):
+    peers = {"snnTorch": snntorch_neurons, "Norse": norse_neurons, "Sinabs": sinabs_neurons}
+    times = {name: microseconds(neurons, **case) for name, neurons in peers.items()}
+    return times | {"Norse, compiled": if_it_compiles(lambda: microseconds(compiled_norse_neurons, **case))}
+
+
+keep_freed_memory()
+answer(measure)
