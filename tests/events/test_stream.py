@@ -156,6 +156,42 @@ def test_a_burst_at_one_time_keeps_the_latest_nodes(preset, is_hot_pixel):
     assert stream.counts.in_window == 1024
 
 
+def random_model(rule, pool_sizes):
+    """Integer weights at random, with a convolution before each pool and after the last."""
+    rng, channels, layers = np.random.default_rng(0), 18, []
+
+    def weights(*shape):
+        return rng.integers(-32768, 32768, shape).astype(np.int16)
+
+    def add(operation, threshold):
+        layers.append(GraphLayer(str(len(layers)), operation, 1, np.full(channels, threshold, np.int32), np.ones(1)))
+
+    zeros = np.zeros(channels, np.int32)
+    add(GraphConv(weights(rule.edges.attribute_count, 2, channels), weights(2, channels), zeros), 30_000)
+    for size in pool_sizes:
+        add(ClusterPool(size, weights(channels), np.full((8, channels), 6000, np.int32)), 15_000)
+        add(GraphConv(weights(8, channels, channels), weights(channels, channels), zeros, keeps_sums=True), 60_000)
+    network = GraphNetwork(rule, tuple(layers), GraphReadout(weights(1, 1, channels, 2), np.zeros(2), np.ones(2)), 22)
+    return EventModel(network, network, ("a", "b"))
+
+
+@pytest.mark.parametrize(
+    ("edges", "pool_sizes"),
+    [
+        (PastEdges(5.5, 12, (5, 10, 20, 40, 80, 160)), (12, 2)),  # several words of offsets, and crowds of events
+        (PastEdges(1, 1, ()), (1, 14)),  # crowds of clusters, and enough marked ones for a sweep
+    ],
+)
+def test_wide_searches_and_clusters_that_fill_and_empty_equal_recomputation(edges, pool_sizes):
+    model, events = random_model(GraphRule(24, 20, 1, 1500, 4096, edges), pool_sizes), random_events(3000, 0, 0, 24, 20)
+    events["t"] = np.cumsum(np.tile(np.repeat([1, 8], [1200, 300]), 2))
+    events["p"] = np.random.default_rng(0).random(3000) < np.arange(3000) / 3000
+    ends = range(300, 3001, 300)
+    logits = after_each(Stream(model), events, ends)
+    assert np.array_equal(logits, recomputed(model, [events[:end] for end in ends]))
+    assert len(np.unique(logits, axis=0)) > 7
+
+
 def test_a_slightly_late_event_counts_as_happening_now():
     model, events = untrained("default")[1], random_events(80, start=20_000)
     late = events.copy()

@@ -263,7 +263,7 @@ class Stream:
         layers = self.model.network.layers
         with self._lock:
             # Every view has the same header and layers, so their counts add up field by field.
-            start, states = self._state[plan.LAYERS], self._states
+            start, states = plan.LAYERS, self._states
             state = np.sum([each[: start + len(layers) * plan.LAYER_FIELDS] for each in states], axis=0)
             rows = state[start:].reshape(len(layers), -1)
             counted = [Operations(*row) for row in rows[:, plan.CHANGES :].tolist()]

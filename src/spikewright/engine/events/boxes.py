@@ -75,7 +75,7 @@ def _score(row: Pointer, logits: Pointer, classes: int, background: int) -> None
 @inlined
 def _vote(state: Pointer, cell: int, columns: int, head: Head, sums: np.ndarray, row: Pointer) -> None:
     layer, width = layer_at(state, state[plan.LAYER_COUNT] - 1), head.weights.shape[1]
-    spikes, blocks, classes = spikes_of(state, layer, cell), layer[plan.WIDTH] // BLOCK, len(head.biases) - BOX_OUTPUTS
+    spikes, blocks, classes = spikes_of(state, layer, cell), layer[plan.BLOCKS], len(head.biases) - BOX_OUTPUTS
     for lane in range(0, width, BLOCK):
         total, block = splat(0, 32, BLOCK), 0
         for word in range(layer[plan.WORDS]):

@@ -5,15 +5,23 @@ from math import ceil
 import numpy as np
 
 from spikewright.engine.jit import Pointer, inlined
-from spikewright.engine.vectors import at, keep_rolled
-from spikewright.network.event_graph import DISTANCE_LEVELS, FEATURE_LIMIT, CoordinateFeatures, GraphRule, PastEdges
+from spikewright.engine.vectors import at, count_bits, keep_rolled, load, mask_bits
+from spikewright.network.event_graph import (
+    DISTANCE_LEVELS,
+    FEATURE_LIMIT,
+    LONGEST_WINDOW,
+    CoordinateFeatures,
+    GraphRule,
+    PastEdges,
+)
 
 # The fields of a rule's table. After them come the offsets, their squared lengths and the age limits.
 WIDTH, HEIGHT, KEEP_EVERY, WINDOW, MOST_NODES, MOST_NEIGHBOURS, MARGIN = range(7)
 IS_UNDIRECTED, HAS_COORDINATES, HAS_CROSSING_EDGES = range(7, 10)
 OFFSET_COUNT, AGE_LIMIT_COUNT, TIME_UNIT, PERIOD, RADIUS_THOUSANDTHS = range(10, 15)
-HAS_FILTER, REFRACTORY, SUPPORT, AGE_STEP, _OFFSETS = range(15, 20)
+HAS_FILTER, REFRACTORY, SUPPORT, AGE_STEP, OFFSETS = range(15, 20)
 MOST_FEATURES = 4
+_LIMITS_AT_ONCE = 4
 
 
 def rule_table(rule: GraphRule) -> np.ndarray:
@@ -32,6 +40,7 @@ def rule_table(rule: GraphRule) -> np.ndarray:
             *(offsets[:, 0] + offsets[:, 1] * (rule.width + 2 * margin)),
             *(offsets**2).sum(axis=1),
             *ages,
+            *[LONGEST_WINDOW] * _LIMITS_AT_ONCE,  # which no age reaches
         ],
         np.int64,
     )
@@ -92,19 +101,26 @@ def _nearest_pixels(
     most, count = rule[MOST_NEIGHBOURS], 0
     for offset in range(rule[OFFSET_COUNT]):
         # Always stored, and overwritten unless it is in the window: a branch here would often be mispredicted.
-        other = pixel[rule[_OFFSETS + offset]]
+        other = pixel[rule[OFFSETS + offset]]
         found[count], attributes[count] = other, offset
         count += other >= oldest
         if count == most:
             break
-    limits, limit_count = at(rule, _OFFSETS + 2 * rule[OFFSET_COUNT]), rule[AGE_LIMIT_COUNT]
     for edge in range(count):
-        age, attribute = times[node & mask] - times[found[edge] & mask], attributes[edge] * (limit_count + 1)
-        for limit in range(limit_count):
-            keep_rolled()
-            attribute += age >= limits[limit]
-        attributes[edge] = attribute
+        attributes[edge] = past_attribute(rule, attributes[edge], times[node & mask] - times[found[edge] & mask])
     return count
+
+
+@inlined
+def past_attribute(rule: Pointer, offset: int, age: int) -> int:
+    limits, count = at(rule, OFFSETS + 2 * rule[OFFSET_COUNT]), rule[AGE_LIMIT_COUNT]
+    attribute, first = offset * (count + 1), 0
+    while True:
+        keep_rolled()
+        attribute += count_bits(mask_bits(load(at(limits, first), _LIMITS_AT_ONCE) < age + 1))
+        first += _LIMITS_AT_ONCE
+        if first >= count:
+            return attribute
 
 
 @inlined
@@ -115,10 +131,10 @@ def _latest_in_radius(
     _, previous, times, mask = index
     most, radius, count = rule[MOST_NEIGHBOURS], rule[RADIUS_THOUSANDTHS] / 1000, 0
     for offset in range(rule[OFFSET_COUNT]):
-        other = pixel[rule[_OFFSETS + offset]]
+        other = pixel[rule[OFFSETS + offset]]
         while other >= oldest and (count < most or other > found[most - 1]):
             delay = (times[node & mask] - times[other & mask]) / rule[TIME_UNIT]
-            share = np.sqrt(rule[_OFFSETS + rule[OFFSET_COUNT] + offset] + delay * delay) / radius
+            share = np.sqrt(rule[OFFSETS + rule[OFFSET_COUNT] + offset] + delay * delay) / radius
             if share >= 1:
                 break
             count = min(count + 1, most)

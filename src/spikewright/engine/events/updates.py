@@ -8,29 +8,32 @@ import numpy as np
 
 from spikewright.engine.events import neighbours, plan
 from spikewright.engine.events.ages import age_level
+from spikewright.engine.events.instructions import prefetch
 from spikewright.engine.events.nodes import (
+    CONSTANT,
+    VARYING,
     deliver,
     gather,
     ints,
     layer_at,
     level_at,
-    list_changes,
-    mean_of_members,
     run_neurons,
     spikes_of,
     sums_of,
 )
-from spikewright.engine.events.plan import STEPS_A_WORD
+from spikewright.engine.events.plan import TARGETS_A_SPIKE, WORD_BITS
+from spikewright.engine.events.pools import STAYS, count_spikes, counts_of, mean_of_members
 from spikewright.engine.jit import Pointer, called, inlined
 from spikewright.engine.rate.layout import BLOCK
 from spikewright.engine.vectors import (
     at,
-    bits_mask,
     count_bits,
+    extreme,
     keep_rolled,
-    load_rows,
+    load,
     lowest_bit,
-    store_rows,
+    mask_bits,
+    splat,
     view,
     where,
 )
@@ -38,10 +41,9 @@ from spikewright.network.graph_network import COUNT_LEVELS
 
 # A node's flags. A marked node is recomputed. A stale one's kept sums are wrong too, as its neighbours have changed.
 MARKED, STALE = 1, 2
-_MARKED_BITS = 0x0101010101010101  # of eight nodes
-_FEW_MARKED = 256
-# What happens to a member of a cluster. Each value is also the change in the number of members.
-ENTERS, STAYS, LEAVES = np.int64(1), np.int64(0), np.int64(-1)
+_FEW_MARKED = 128
+_BAND = 256  # cells
+_AHEAD = 4  # marked nodes
 
 
 @inlined
@@ -51,11 +53,11 @@ def _flags(state: Pointer, layer: Pointer) -> Pointer:
 
 @inlined
 def mark(state: Pointer, layer: Pointer, node: int, flags: int) -> None:
-    known = _flags(state, layer)
-    if not known[node]:
-        ints(state, layer[plan.DIRTY])[layer[plan.DIRTY_COUNT]] = node
-        layer[plan.DIRTY_COUNT] += 1
-    known[node] |= flags
+    """It has no branch, which would often be mispredicted. With no `flags` it does nothing."""
+    known, count = at(_flags(state, layer), node), layer[plan.DIRTY_COUNT]
+    was = known[0]
+    ints(state, layer[plan.DIRTY])[count], known[0] = node, was | flags
+    layer[plan.DIRTY_COUNT] = count + (flags & ~was & MARKED)
 
 
 @called
@@ -76,6 +78,13 @@ def mark_means_around(state: Pointer, level: Pointer, cluster: int) -> None:
                 mark(state, layer, other, MARKED)
 
 
+@inlined
+def _is_joined(state: Pointer, level: Pointer, cluster: int, direction: int, other: int) -> bool:
+    if at(state, state[plan.RULE])[neighbours.HAS_CROSSING_EDGES]:
+        return ints(state, state[plan.LINKS])[8 * cluster + direction] > 0
+    return ints(state, level[plan.MEMBERS])[other] > 0
+
+
 @called
 def find_neighbours(state: Pointer, level_index: int, node: int) -> int:
     """Fill FOUND and ATTRIBUTES with a node's neighbours in the window, and return how many there are."""
@@ -87,11 +96,10 @@ def find_neighbours(state: Pointer, level_index: int, node: int) -> int:
     degree = 0
     if level_index:
         level = level_at(state, level_index)
-        members, links = ints(state, level[plan.MEMBERS]), ints(state, state[plan.LINKS])
         for direction in range(8):
             other = node + state[level[plan.STEPS_TO] + direction]
             found[degree], attributes[degree] = other, direction
-            degree += (links[8 * node + direction] if rule[neighbours.HAS_CROSSING_EDGES] else members[other]) > 0
+            degree += _is_joined(state, level, node, direction, other)
     else:
         most, lengths = rule[neighbours.MOST_NEIGHBOURS], ints(state, state[plan.EDGE_ATTRIBUTES])
         for edge in range(node * most, node * most + ints(state, state[plan.EDGE_COUNTS])[node]):
@@ -109,47 +117,55 @@ def find_neighbours(state: Pointer, level_index: int, node: int) -> int:
 
 @inlined
 def add_to_pool(state: Pointer, pool: Pointer, cell: int, new: Pointer, old: Pointer, move: int) -> None:
-    """Update a cluster's spike counts for a member that ENTERS with `new`, LEAVES with `old`, or STAYS and changes."""
-    sums, width, lane = sums_of(state, pool, cell), pool[plan.WIDTH], 0
-    for word in range(pool[plan.WORDS]):
-        keep_rolled()
-        coming, going = 0 if move == LEAVES else new[word], 0 if move == ENTERS else old[word]
-        counts = load_rows(at(sums, lane), width, STEPS_A_WORD, BLOCK)
-        counts = where(bits_mask(coming), counts + 1, counts)
-        store_rows(at(sums, lane), width, STEPS_A_WORD, where(bits_mask(going), counts - 1, counts))
-        pool[plan.SYNOPS] += count_bits(coming ^ going)
-        lane += BLOCK
-        if lane == width:
-            sums, lane = at(sums, STEPS_A_WORD * width), 0
+    members = ints(state, level_at(state, pool[plan.LEVEL])[plan.MEMBERS])[cell]
+    count_spikes(state, pool, cell, np.int64(members), new, old, move)
     mark(state, pool, cell, MARKED)
 
 
 @inlined
-def _add_to_readout(state: Pointer, weights: Pointer, layer: Pointer, node: int, count: int) -> None:
-    """Apply a last-layer node's `count` changed spikes to the classes' totals."""
-    entries, totals, classes = ints(state, state[plan.ENTRIES]), at(state, state[plan.TOTALS]), state[plan.CLASSES]
+def _add_to_readout(state: Pointer, weights: Pointer, layer: Pointer, node: int, new: Pointer, old: Pointer) -> None:
+    """Apply a last-layer node's changed spikes to the classes' totals."""
+    totals, classes, block = at(state, state[plan.TOTALS]), state[plan.CLASSES], 0
     first_row = ints(state, state[plan.REGIONS])[node] * layer[plan.CHANNELS]
-    for entry in range(count):
-        row = at(weights, state[plan.READOUT_WEIGHTS] + (first_row + entries[3 * entry + 1]) * classes)
-        for label in range(classes):
-            totals[label] += row[label] * entries[3 * entry + 2]
-    state[plan.READOUT_ADDS] += count * classes
+    for word in range(layer[plan.WORDS]):
+        coming, changed = new[word], new[word] ^ old[word]
+        while changed:
+            bit = lowest_bit(changed)
+            row = at(weights, state[plan.READOUT_WEIGHTS] + (first_row + block * BLOCK + (bit & 15)) * classes)
+            for label in range(classes):
+                keep_rolled()
+                totals[label] += row[label] * ((coming >> bit & 1) * 2 - 1)
+            changed &= changed - 1
+        block = 0 if block + 1 == layer[plan.BLOCKS] else block + 1
 
 
 @inlined
-def _tell_neighbours(state: Pointer, weights: Pointer, after: Pointer, node: int, count: int, is_present: bool) -> None:
-    """Mark a node and its neighbours in the next layer. Where that keeps sums, add the `count` changed spikes."""
-    found, attributes = at(state, state[plan.FOUND]), at(state, state[plan.ATTRIBUTES])
-    degree = find_neighbours(state, after[plan.LEVEL], node)
+def _aim(state: Pointer, after: Pointer, attribute: int, other: int, is_joined: bool) -> bool:
+    """Mark a cluster if it `is_joined`, and make its sums the target of an attribute unless they are stale anyway."""
+    hears, size = is_joined & (_flags(state, after)[other] & STALE == 0), after[plan.SUMS_STRIDE]
+    own, spare = 2 * after[plan.SUMS] + other * size, 2 * state[plan.SPARE_SUMS] + attribute * size  # in int32
+    state[state[plan.TARGETS] + attribute] = spare + (own - spare) * hears
+    mark(state, after, other, MARKED * is_joined)
+    return hears
+
+
+@inlined
+def _aim_around(state: Pointer, level: Pointer, after: Pointer, node: int, is_present: bool) -> int:
+    """Fill TARGETS for a cluster's changes to a layer that keeps sums, and return how many are not spare."""
+    heard = np.int64(_aim(state, after, TARGETS_A_SPIKE - 1, node, is_present))
+    for direction in range(8):
+        other = node + state[level[plan.STEPS_TO] + direction]
+        heard += _aim(state, after, 7 - direction, other, _is_joined(state, level, node, direction, other))
+    state[plan.GRAPH_STEPS] += 8
+    return heard
+
+
+@inlined
+def _mark_around(state: Pointer, after: Pointer, node: int, is_present: bool) -> None:
+    found, degree = at(state, state[plan.FOUND]), find_neighbours(state, after[plan.LEVEL], node)
     found[degree] = node
     for edge in range(degree + is_present):
-        other = found[edge]
-        if after[plan.KEEPS_SUMS] and not _flags(state, after)[other] & STALE:
-            attribute = 7 - attributes[edge] if edge < degree else after[plan.ROOT]
-            rows = at(weights, after[plan.WEIGHTS] + attribute * after[plan.INPUTS] * after[plan.WIDTH])
-            deliver(ints(state, state[plan.ENTRIES]), count, rows, after[plan.WIDTH], sums_of(state, after, other))
-            after[plan.SYNOPS] += count * after[plan.CHANNELS]
-        mark(state, after, other, MARKED)
+        mark(state, after, found[edge], MARKED)
 
 
 @inlined
@@ -159,15 +175,19 @@ def _recompute(state: Pointer, weights: Pointer, index: int, node: int, members:
     bias_row, keeps_sums = 0, layer[plan.KEEPS_SUMS]
     if layer[plan.IS_POOL]:
         mean_of_members(state, weights, layer, node, members, currents)
-        while members >> bias_row > 1 and bias_row < COUNT_LEVELS - 1:
-            bias_row += 1
+        for power in range(1, COUNT_LEVELS):
+            bias_row += members >= 1 << power
         if layer[plan.LEVEL] == 1:
             bias_row += COUNT_LEVELS * age_level(state, node, members)
     else:
         currents = sums_of(state, layer, node) if keeps_sums else currents
         if not keeps_sums or _flags(state, layer)[node] & STALE:
-            gather(state, weights, index, node, find_neighbours(state, layer[plan.LEVEL], node), currents)
-    run_neurons(state, layer, currents, layer[plan.WIDTH] if index else 0, bias_row, new)
+            degree = find_neighbours(state, layer[plan.LEVEL], node)
+            gather(state, weights, index, node, at(state, state[plan.FOUND]), degree, currents)
+    if index:
+        run_neurons(state, layer, currents, VARYING, bias_row, new)
+    else:
+        run_neurons(state, layer, currents, CONSTANT, bias_row, new)
 
 
 @inlined
@@ -193,17 +213,18 @@ def _update(state: Pointer, weights: Pointer, index: int, node: int) -> None:
     if count == 0:
         return
     layer[plan.CHANGES] += count
-    is_last, after = index + 1 == state[plan.LAYER_COUNT], layer_at(state, index + 1)
-    if index + 1 == level[plan.END_LAYER] and not is_last:
+    after = layer_at(state, index + 1)
+    if index + 1 == state[plan.LAYER_COUNT]:
+        _add_to_readout(state, weights, layer, node, new, old)
+        state[plan.READOUT_ADDS] += count * state[plan.CLASSES]
+    elif after[plan.IS_POOL]:
         cells = ints(state, level[plan.PARENTS] if layer[plan.LEVEL] else state[plan.CELLS])
-        add_to_pool(state, after, cells[node], new, old, STAYS)
+        add_to_pool(state, after, np.int64(cells[node]), new, old, STAYS)
+    elif after[plan.KEEPS_SUMS]:
+        after[plan.SYNOPS] += _aim_around(state, level, after, node, members > 0) * count * after[plan.CHANNELS]
+        deliver(state, weights, layer, after, new, old)
     else:
-        if is_last or after[plan.KEEPS_SUMS]:
-            list_changes(layer, new, old, ints(state, state[plan.ENTRIES]))
-        if is_last:
-            _add_to_readout(state, weights, layer, node, count)
-        else:
-            _tell_neighbours(state, weights, after, node, count, members > 0)
+        _mark_around(state, after, node, members > 0)
     for word in range(layer[plan.WORDS]):
         keep_rolled()
         old[word] = new[word]
@@ -213,39 +234,67 @@ def _update(state: Pointer, weights: Pointer, index: int, node: int) -> None:
 def _mark_aged(state: Pointer) -> None:
     """Mark the clusters whose age level has risen only because time has passed."""
     level, due = level_at(state, 1), at(state, state[plan.DUE])
-    pool, members, earliest = layer_at(state, level[plan.FIRST_LAYER]), ints(state, level[plan.MEMBERS]), plan.NEVER
-    for cell in range(level[plan.CELL_COUNT]):
-        when = due[cell] if members[cell] else plan.NEVER
-        if when <= state[plan.NOW]:
-            mark(state, pool, cell, MARKED)
-        else:
-            earliest = min(earliest, when)
-    state[plan.NEXT_DUE] = earliest
+    pool, members = layer_at(state, level[plan.FIRST_LAYER]), ints(state, level[plan.MEMBERS])
+    earliest = never = splat(plan.NEVER, 64, 8)
+    for first in range(0, level[plan.CELL_COUNT], 8):
+        when = where(load(at(members, first), 8) > 0, load(at(due, first), 8), never)
+        is_due = when < state[plan.NOW] + 1
+        earliest, cells = where(is_due | (when > earliest), earliest, when), mask_bits(is_due)
+        while cells:
+            mark(state, pool, first + lowest_bit(cells), MARKED)
+            cells &= cells - 1
+    state[plan.NEXT_DUE] = extreme(earliest, "min")
     state[plan.GRAPH_STEPS] += level[plan.CELL_COUNT]
 
 
 @inlined
-def _sort_marked(state: Pointer, layer: Pointer) -> None:
-    """List many marked clusters row by row, so that the neighbours of each are still in the cache from the last."""
-    cells, count = level_at(state, layer[plan.LEVEL])[plan.CELL_COUNT], 0
-    if layer[plan.LEVEL] and layer[plan.DIRTY_COUNT] > max(cells >> 6, _FEW_MARKED):
-        for word in range((cells + 7) >> 3):
-            flags = state[layer[plan.FLAGS] + word] & _MARKED_BITS
-            while flags:
-                ints(state, layer[plan.DIRTY])[count] = 8 * word + (lowest_bit(flags) >> 3)
-                count, flags = count + 1, flags & flags - 1
+def _list_marked(state: Pointer, layer: Pointer, first: int, end: int) -> None:
+    """Make DIRTY the marked cells from `first` to `end`, in order. Both are multiples of 64."""
+    dirty, flags, count = ints(state, layer[plan.DIRTY]), _flags(state, layer), 0
+    for start in range(max(first, 0), min(end, level_at(state, layer[plan.LEVEL])[plan.CELL_COUNT]), WORD_BITS):
+        marked = mask_bits(load(at(flags, start), WORD_BITS) > 0)
+        while marked:
+            dirty[count], count, marked = start + lowest_bit(marked), count + 1, marked & marked - 1
+    layer[plan.DIRTY_COUNT] = count
+
+
+@inlined
+def _prefetch_pool(state: Pointer, level: Pointer, index: int, cell: int) -> None:
+    """Ask for a cluster's counts, and for the sums below it, which no earlier row has touched."""
+    pool, after = layer_at(state, index), layer_at(state, index + 1)
+    prefetch(counts_of(state, pool, cell))
+    if index + 1 < level[plan.END_LAYER] and after[plan.KEEPS_SUMS]:
+        sums = sums_of(state, after, cell + level[plan.COLUMNS] + 1)
+        for word in range(after[plan.WORDS]):
+            keep_rolled()
+            for line in range(plan.STEPS_A_WORD):
+                prefetch(at(sums, word * WORD_BITS + line * BLOCK))
 
 
 @inlined
 def settle(state: Pointer, weights: Pointer) -> None:
-    """Update every marked node, layer by layer."""
+    """Update every marked node, layer by layer.
+
+    A level with many marked clusters is swept from top to bottom instead, each layer a row behind the one before.
+    A cluster's sums are then still in the cache when its neighbours change them, and when it fires.
+    """
     if state[plan.NEXT_DUE] <= state[plan.NOW]:
         _mark_aged(state)
-    for index in range(state[plan.LAYER_COUNT]):
-        layer = layer_at(state, index)
-        _sort_marked(state, layer)
-        for place in range(layer[plan.DIRTY_COUNT]):
-            node = np.int64(ints(state, layer[plan.DIRTY])[place])
-            _update(state, weights, index, node)
-            _flags(state, layer)[node] = 0
-        layer[plan.DIRTY_COUNT] = 0
+    for level_index in range(state[plan.LEVEL_COUNT]):
+        level = level_at(state, level_index)
+        first, end, cells = level[plan.FIRST_LAYER], level[plan.END_LAYER], level[plan.CELL_COUNT]
+        sweeps = level_index > 0 and layer_at(state, first)[plan.DIRTY_COUNT] > max(cells >> 6, _FEW_MARKED)
+        lag = level[plan.COLUMNS] + WORD_BITS & -WORD_BITS
+        for band in range(0, cells + (end - first - 1) * lag if sweeps else 1, _BAND):
+            for index in range(first, end):
+                layer, start = layer_at(state, index), band - (index - first) * lag
+                if sweeps:
+                    _list_marked(state, layer, start, start + _BAND)
+                dirty, count = ints(state, layer[plan.DIRTY]), layer[plan.DIRTY_COUNT]
+                for place in range(count):
+                    if sweeps and index == first:
+                        _prefetch_pool(state, level, index, dirty[min(place + _AHEAD, count - 1)])
+                    node = np.int64(dirty[place])
+                    _update(state, weights, index, node)
+                    _flags(state, layer)[node] = 0
+                layer[plan.DIRTY_COUNT] = 0

@@ -4,19 +4,31 @@ import numpy as np
 
 from spikewright.engine.events import neighbours, plan
 from spikewright.engine.events.ages import add_time
+from spikewright.engine.events.instructions import prefetch
 from spikewright.engine.events.neighbours import (
     HAS_CROSSING_EDGES,
     IS_UNDIRECTED,
-    MOST_FEATURES,
     has_left,
     join,
+    pixel_index,
     write_features,
 )
-from spikewright.engine.events.nodes import gather, ints, layer_at, level_at, run_neurons, spikes_of
+from spikewright.engine.events.nodes import (
+    CONSTANT,
+    VARYING,
+    features_of,
+    gather,
+    ints,
+    layer_at,
+    level_at,
+    record_of,
+    run_neurons,
+    spikes_of,
+)
 from spikewright.engine.events.noise_filter import passes
+from spikewright.engine.events.occupancy import add_ages, occupy, vacate
+from spikewright.engine.events.pools import ENTERS, LEAVES, counts_of
 from spikewright.engine.events.updates import (
-    ENTERS,
-    LEAVES,
     MARKED,
     add_to_pool,
     find_neighbours,
@@ -26,12 +38,13 @@ from spikewright.engine.events.updates import (
     settle,
 )
 from spikewright.engine.jit import Pointer, called, entry, inlined
-from spikewright.engine.vectors import at, count_bits, pointer, view
+from spikewright.engine.vectors import at, count_bits, keep_rolled, pointer, view
 from spikewright.network.event_graph import LATEST_TIME, MOST_LATENESS
 
 ACCEPTED = -1
 TAKE, ONLY_CHECK = False, True
 _FILTER_STEPS = 9  # It looks at the pixel and the eight around it.
+_AHEAD = 8  # Memory is asked for this many events before they enter or leave.
 
 
 @called
@@ -70,49 +83,113 @@ def _count_edges(state: Pointer, node: int, change: int) -> None:
                     mark_all_layers(state, 1, there)
 
 
-@called
+@inlined
 def _pool_node(state: Pointer, node: int, change: int) -> None:
     """Put a node that ENTERS, and the spikes of its last layer, into its cluster, or take out one that LEAVES."""
     last, cell = layer_at(state, state[plan.EVENT_LAYERS] - 1), np.int64(ints(state, state[plan.CELLS])[node])
-    spikes = spikes_of(state, last, node)
+    spikes, members = spikes_of(state, last, node), ints(state, level_at(state, 1)[plan.MEMBERS])
     add_to_pool(state, layer_at(state, state[plan.EVENT_LAYERS]), cell, spikes, spikes, change)
-    add_time(state, cell, state[state[plan.TIMES] + node], change)
-    _count_member(state, cell, change)
+    add_time(state, cell, record_of(state, node)[plan.TIME], change)
+    if members[cell] > (change < 0):  # The cluster neither appears nor vanishes.
+        members[cell] += change
+    else:
+        _count_member(state, cell, change)
+
+
+@inlined
+def _cell_of(state: Pointer, x: int, y: int) -> int:
+    level = level_at(state, 1)
+    return ((y * level[plan.RECIPROCAL] >> 32) + 1) * level[plan.COLUMNS] + (x * level[plan.RECIPROCAL] >> 32) + 1
+
+
+@inlined
+def _prefetch_cluster(state: Pointer, cell: int) -> None:
+    prefetch(counts_of(state, layer_at(state, state[plan.EVENT_LAYERS]), cell))
+    prefetch(at(ints(state, level_at(state, 1)[plan.MEMBERS]), cell))
+    prefetch(at(state, state[plan.TIME_SUMS] + cell))
+
+
+@inlined
+def _prefetch_place(state: Pointer, rule: Pointer, x: int, y: int) -> None:
+    """Ask for what an event will read. In a large view, little of that is still in the cache."""
+    pixel, starts = pixel_index(rule, x, y), at(state, state[plan.PATCH_STARTS])
+    prefetch(at(state, state[plan.STAMPS] + pixel))
+    for patch in range(state[plan.PATCH_COUNT]):
+        keep_rolled()
+        prefetch(at(ints(state, state[plan.LATEST]), pixel + starts[patch] + plan.PATCH // 2))
+
+
+@inlined
+def _expire(state: Pointer, rule: Pointer, newest: int) -> None:
+    """Pass over the nodes that are too old, or too many before node number `newest`, so that no new node joins them."""
+    number, mask = state[plan.FIRST_FRESH], state[plan.RING_MASK]
+    while number < state[plan.NEXT_NODE]:
+        if not has_left(rule, number, record_of(state, number & mask)[plan.TIME], newest, state[plan.NOW]):
+            break
+        if not rule[IS_UNDIRECTED]:
+            prefetch(at(ints(state, state[plan.LATEST]), ints(state, state[plan.PIXELS])[number + _AHEAD & mask]))
+            vacate(state, number & mask)
+        _prefetch_cluster(state, np.int64(ints(state, state[plan.CELLS])[number & mask]))
+        number += 1
+    state[plan.FIRST_FRESH] = number
 
 
 @called
-def _expire(state: Pointer, newest: int) -> None:
-    """Remove the nodes that are too old, or too many before node number `newest`."""
-    rule, times = at(state, state[plan.RULE]), at(state, state[plan.TIMES])
-    while state[plan.OLDEST] < state[plan.NEXT_NODE]:
+def _remove_before(state: Pointer, end: int) -> None:
+    """Take expired nodes out of the graph and their clusters."""
+    while state[plan.OLDEST] < end:
         node = state[plan.OLDEST] & state[plan.RING_MASK]
-        if not has_left(rule, state[plan.OLDEST], times[node], newest, state[plan.NOW]):
-            return
-        if rule[IS_UNDIRECTED]:
+        if at(state, state[plan.RULE])[IS_UNDIRECTED]:
             _count_edges(state, node, LEAVES)
         _pool_node(state, node, LEAVES)
         state[plan.OLDEST] += 1
 
 
 @inlined
-def _fix_spikes(state: Pointer, weights: Pointer, node: int, degree: int) -> None:
-    """With edges from the past alone, a node's spikes are known on arrival and never change."""
-    found, currents = at(state, state[plan.FOUND]), ints(state, state[plan.CURRENTS])
-    for edge in range(degree):
-        found[edge] &= state[plan.RING_MASK]
-    for index in range(state[plan.EVENT_LAYERS]):
-        layer = layer_at(state, index)
-        spikes = spikes_of(state, layer, node)
-        gather(state, weights, index, node, degree, currents)
-        run_neurons(state, layer, currents, layer[plan.WIDTH] if index else 0, np.int64(0), spikes)
-        for word in range(layer[plan.WORDS]):
-            layer[plan.CHANGES] += count_bits(spikes[word])
+def _waiting(state: Pointer, place: int) -> tuple[int, Pointer, int]:
+    """One of the WAITING nodes, its neighbours and its degree."""
+    node = state[plan.NEXT_NODE] - state[plan.WAITING] + place & state[plan.RING_MASK]
+    room = at(state, state[plan.RULE])[neighbours.MOST_NEIGHBOURS] + 1
+    return node, at(state, state[plan.FOUND] + place * room), state[state[plan.DEGREES] + place]
 
 
 @inlined
-def _keep_edges(state: Pointer, node: int, degree: int) -> None:
-    """Store a new node's undirected edges. It has no spikes until the next prediction works them out."""
+def _fix_spikes(state: Pointer, weights: Pointer, index: int, is_constant: bool) -> None:
+    """With edges from the past alone, a node's spikes are known on arrival and never change."""
+    layer, currents = layer_at(state, index), ints(state, state[plan.CURRENTS])
+    for place in range(state[plan.WAITING]):
+        node, found, degree = _waiting(state, place)
+        spikes = spikes_of(state, layer, node)
+        gather(state, weights, index, node, found, degree, currents)
+        run_neurons(state, layer, currents, is_constant, 0, spikes)
+        for word in range(layer[plan.WORDS]):
+            keep_rolled()
+            layer[plan.CHANGES] += count_bits(spikes[word])
+
+
+@called
+def _admit_waiting(state: Pointer, weights: Pointer) -> None:
+    """Each stage takes all the nodes in turn. They seldom depend on each other, so the processor can overlap them."""
+    for place in range(state[plan.WAITING]):
+        node, found, degree = _waiting(state, place)
+        add_ages(state, at(state, state[plan.RULE]), node, found, degree)
+    _fix_spikes(state, weights, np.int64(0), CONSTANT)
+    for index in range(1, state[plan.EVENT_LAYERS]):
+        _fix_spikes(state, weights, index, VARYING)
+    for place in range(state[plan.WAITING]):
+        _remove_before(state, state[state[plan.FRESH_THEN] + place])
+        _pool_node(state, _waiting(state, place)[0], ENTERS)
+    state[plan.WAITING] = 0
+
+
+@called
+def _keep_edges(state: Pointer, number: int, x: int, y: int) -> int:
+    """Store a new node's undirected edges, and return how many. Its spikes wait for the next prediction."""
     found, attributes = at(state, state[plan.FOUND]), at(state, state[plan.ATTRIBUTES])
+    node, times = number & state[plan.RING_MASK], at(state, state[plan.TIMES])
+    times[node] = state[plan.NOW]
+    search = at(state, state[plan.LATEST]), at(state, state[plan.PREVIOUS]), times, state[plan.RING_MASK]
+    degree = join(at(state, state[plan.RULE]), number, state[plan.OLDEST], x, y, search, found, attributes)
     first_later, first = (
         ints(state, state[plan.FIRST_LATER]),
         node * at(state, state[plan.RULE])[neighbours.MOST_NEIGHBOURS],
@@ -129,33 +206,32 @@ def _keep_edges(state: Pointer, node: int, degree: int) -> None:
             spikes_of(state, layer, node)[word] = 0
     mark_all_layers(state, 0, node)
     _count_edges(state, node, ENTERS)
+    _pool_node(state, node, ENTERS)
+    return degree
 
 
 @inlined
-def _arrive(state: Pointer, weights: Pointer, x: int, y: int, polarity: int) -> None:
+def _arrive(state: Pointer, x: int, y: int, polarity: int) -> None:
     """Make a node of a kept event, at the present time."""
-    rule, number, mask = at(state, state[plan.RULE]), state[plan.NEXT_NODE], state[plan.RING_MASK]
-    _expire(state, number)
-    node, times, clusters = number & mask, at(state, state[plan.TIMES]), level_at(state, 1)
-    times[node] = state[plan.NOW]
+    rule, number = at(state, state[plan.RULE]), state[plan.NEXT_NODE]
+    _expire(state, rule, number)
+    if rule[IS_UNDIRECTED]:
+        _remove_before(state, state[plan.FIRST_FRESH])
+    node, cell = number & state[plan.RING_MASK], _cell_of(state, x, y)
     if number == 1:
         state[plan.FIRST_TIME] = state[plan.NOW]
-    size = np.uint32(clusters[plan.SIZE])
-    ints(state, state[plan.CELLS])[node] = (
-        (np.uint32(y) // size + 1) * clusters[plan.COLUMNS] + np.uint32(x) // size + 1
-    )
-    features = at(view(at(state, state[plan.FEATURES]), np.int16), node * MOST_FEATURES)
-    write_features(rule, x, y, state[plan.NOW] - state[plan.FIRST_TIME], polarity, features)
-    index = at(state, state[plan.LATEST]), at(state, state[plan.PREVIOUS]), times, mask
-    found, attributes = at(state, state[plan.FOUND]), at(state, state[plan.ATTRIBUTES])
-    degree = join(rule, number, state[plan.OLDEST], x, y, index, found, attributes)
+    record_of(state, node)[plan.TIME], ints(state, state[plan.CELLS])[node] = state[plan.NOW], cell
+    write_features(rule, x, y, state[plan.NOW] - state[plan.FIRST_TIME], polarity, features_of(state, node))
     state[plan.NEXT_NODE] += 1
-    state[plan.GRAPH_STEPS] += rule[neighbours.OFFSET_COUNT] + degree * (1 + rule[neighbours.AGE_LIMIT_COUNT])
     if rule[IS_UNDIRECTED]:
-        _keep_edges(state, node, degree)
+        degree = _keep_edges(state, number, x, y)
     else:
-        _fix_spikes(state, weights, node, degree)
-    _pool_node(state, node, ENTERS)
+        place = state[plan.WAITING]
+        state[plan.WAITING] += 1
+        degree = occupy(state, rule, node, pixel_index(rule, x, y), _waiting(state, place)[1])
+        state[state[plan.DEGREES] + place], state[state[plan.FRESH_THEN] + place] = degree, state[plan.FIRST_FRESH]
+        _prefetch_cluster(state, cell)
+    state[plan.GRAPH_STEPS] += rule[neighbours.OFFSET_COUNT] + degree * (1 + rule[neighbours.AGE_LIMIT_COUNT])
 
 
 @inlined
@@ -177,7 +253,11 @@ def push(state_array: np.ndarray, weights: np.ndarray, event_array: np.ndarray, 
             return index
         now = max(now, t)
     rule, stamps = at(state, state[plan.RULE]), at(state, state[plan.STAMPS])
+    takes_all = rule[neighbours.KEEP_EVERY] == 1 and state[plan.NUMERATOR] == state[plan.DENOMINATOR]
     for index in range(0 if only_check else count):
+        if takes_all and index + _AHEAD < count:
+            _, x, y, _ = unpack(events, index + _AHEAD)
+            _prefetch_place(state, rule, x - state[plan.LEFT], y - state[plan.TOP])
         t, x, y, polarity = unpack(events, index)
         state[plan.NOW] = max(state[plan.NOW], t)
         state[plan.SEEN] += 1
@@ -195,7 +275,10 @@ def push(state_array: np.ndarray, weights: np.ndarray, event_array: np.ndarray, 
                 row = row * state[plan.NUMERATOR] // state[plan.DENOMINATOR]
             state[plan.GRAPH_STEPS] += _FILTER_STEPS * rule[neighbours.HAS_FILTER]
             if not rule[neighbours.HAS_FILTER] or passes(rule, stamps, state[plan.NOW], column, row, polarity > 0):
-                _arrive(state, pointer(weights), column, row, np.int64(polarity > 0))
+                _arrive(state, column, row, np.int64(polarity > 0))
+                if state[plan.WAITING] == plan.BATCH:
+                    _admit_waiting(state, pointer(weights))
+    _admit_waiting(state, pointer(weights))
     return ACCEPTED
 
 
@@ -203,7 +286,8 @@ def push(state_array: np.ndarray, weights: np.ndarray, event_array: np.ndarray, 
 def predict(state_array: np.ndarray, weights: np.ndarray, logits: np.ndarray) -> int:
     """Bring every layer up to date, fill `logits`, and return the class or NO_CLASS. No nodes give zeros."""
     state = pointer(state_array)
-    _expire(state, state[plan.NEXT_NODE] - 1)
+    _expire(state, at(state, state[plan.RULE]), state[plan.NEXT_NODE] - 1)
+    _remove_before(state, state[plan.FIRST_FRESH])
     settle(state, pointer(weights))
     state[plan.PREDICTIONS] += 1
     nodes, best = level_at(state, state[plan.LEVEL_COUNT] - 1)[plan.OCCUPIED], 0
