@@ -61,7 +61,9 @@ class Taps:
     def apply(self, x: np.ndarray, axis: int) -> np.ndarray:
         shape = (-1,) + (1,) * (x.ndim - 1 - axis)
         taps = zip(self.sources.T, self.weights.T.astype(x.dtype), strict=True)
-        return sum((x.take(sources, axis) * weights.reshape(shape) for sources, weights in taps), x.dtype.type(0))
+        # `take` would first copy all of a channel-last `x`, for every tap.
+        parts = (x[(slice(None),) * axis + (sources,)] * weights.reshape(shape) for sources, weights in taps)
+        return sum(parts, x.dtype.type(0))
 
 
 @stored_as("resampling", "rows columns")
