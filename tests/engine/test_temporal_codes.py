@@ -143,11 +143,17 @@ def test_the_worst_input_cannot_overflow(code, bits):
     assert runs[0].logits[0, 0] >= runs[0].logits[2, 0] > runs[0].logits[1, 0]
 
 
+def gated():
+    parts = {"value": nn.Linear(7, 20), "gate": nn.Linear(7, 20), "last": nn.Linear(20, 3)}
+    return Wired(lambda m, x: m.last(m.value(x).tanh() * m.gate(x).sigmoid()), **parts), (7,)
+
+
 @pytest.mark.parametrize("features", ["+avx,+avx2,+popcnt", ""])
 def test_other_processors_give_the_same_results(tmp_path, features):
     if features and "+avx2" not in pytest.importorskip("llvmlite.binding").get_host_cpu_features().flatten():
         pytest.skip("this processor has no AVX2")
     expected, cases = [], [(models.residual, 8), (models.pools, 8), (models.depthwise, 16), (models.pools, 16)]
+    cases.append((gated, 16))
     for number, (build, bits) in enumerate(cases):
         model, shape = build()
         snn = convert_roughly(model, normal(20, *shape), code=CODES[number % 2], weight_bits=bits)
@@ -156,7 +162,7 @@ def test_other_processors_give_the_same_results(tmp_path, features):
         np.save(tmp_path / f"{number}.npy", normal(9, *shape))
         result = snn.run(normal(9, *shape))
         expected.append(f"{result.logits.tolist()} {result.synops.tolist()}")
-    code = "import spikewright as sw, numpy as np\nfor n in '0123': r = sw.load(n).run(np.load(n + '.npy')); print(r.logits.tolist(), r.synops.tolist())"  # fmt: skip  # noqa: E501
+    code = "import spikewright as sw, numpy as np\nfor n in '01234': r = sw.load(n).run(np.load(n + '.npy')); print(r.logits.tolist(), r.synops.tolist())"  # fmt: skip  # noqa: E501
     options = {"NUMBA_CPU_NAME": "generic", "NUMBA_CPU_FEATURES": features, "NUMBA_CACHE_DIR": str(tmp_path)}
     assert python("-c", code, cwd=tmp_path, **options).stdout.splitlines() == expected
 

@@ -178,14 +178,14 @@ def store_rows(_typing: Any, address: Any, stride: Any, rows: Any, vector: Any) 
     return types.none(address, types.int64, rows, vector), generate
 
 
-def _features(context: Any) -> list[str]:
+def processor_features(context: Any) -> list[str]:
     return context.codegen().magic_tuple()[2].split(",")
 
 
 @intrinsic
 def has_wide_registers(_typing: Any) -> Any:
     """Whether the processor has 32 registers of 512 bits. A constant in the compiled code."""
-    return types.boolean(), lambda context, *_: ir.IntType(1)("+avx512bw" in _features(context))
+    return types.boolean(), lambda context, *_: ir.IntType(1)("+avx512bw" in processor_features(context))
 
 
 def multiply_neighbours(context: Any, builder: Any, left: Any, right: Any) -> Any:
@@ -194,7 +194,7 @@ def multiply_neighbours(context: Any, builder: Any, left: Any, right: Any) -> An
     x86 has one instruction for this, and with VNNI it takes the addition that follows along too. Of 8-bit
     factors, `left` must not be negative and the sums must fit.
     """
-    bits, lanes, features = left.type.element.width, left.type.count, _features(context)
+    bits, lanes, features = left.type.element.width, left.type.count, processor_features(context)
     for feature, instruction, register in _NEIGHBOUR_INSTRUCTIONS[bits]:
         if feature in features and (width := register // bits) <= lanes:
             kind = ir.FunctionType(Vector(2 * bits, width // 2).llvm, [Vector(bits, width).llvm] * 2)

@@ -48,6 +48,12 @@ class Buffer:
         rows, columns = self.border[0][0] + row * stride[0], self.border[1][0] + column * stride[1]
         return (self.start + sample * self.sample_size + rows * self.row_size + columns * self.position_size).ravel()
 
+    def gaps(self, samples: int) -> np.ndarray:
+        """The start and end of each stretch of border: before each row of values, and after the last."""
+        rows = self.places(samples, (self.grid[1], 1))
+        ends = rows + self.grid[2] * self.position_size
+        return np.column_stack([np.append(self.start, ends), np.append(rows, self.spare(samples))])
+
     def read(self, memory: np.ndarray, samples: int) -> np.ndarray:
         """A view of the values, as (samples, *grid)."""
         cells = memory[self.start : self.start + samples * self.sample_size].view(self.dtype)
@@ -127,9 +133,31 @@ def buffers_of(circuit: Circuit, layers: list[Layer]) -> dict[str, Buffer]:
             is_squared = layer.squared and layer.squared[0] is projection
             if is_squared or not (kernel.is_depthwise or _fits_bytes(kernel)):
                 dtypes[source] = np.dtype(np.int16)
+        for factor in each.projections if each.is_product else ():
+            dtypes[factor.source] = np.dtype(np.int16)
+            if (moving := factor.resampling) and not (moving.rows.weights.all() and moving.columns.weights.all()):
+                borders[factor.source][0, 0] = max(borders[factor.source][0, 0], 1)  # for the zeros that it reads
     buffers = {}
     for name, grid in grids.items():
         (top, bottom), (left, right) = borders[name].tolist()
         channels = grid[0] if name in circuit.inputs else round_up(grid[0], BLOCK)
         buffers[name] = Buffer(grid, dtypes[name], channels, ((top, bottom), (left, right)))
     return buffers
+
+
+def placed(buffers: dict[str, Buffer], layers: list[Layer], start: int, samples: int) -> dict[str, Buffer]:
+    """With starts from `start` on. A layer takes the first gap among levels still to be heard, so memory stays cached.
+
+    The inputs keep theirs, and with it their borders.
+    """
+    last_heard = {p.source: number for number, each in enumerate(layers) for p in each.population.projections}
+    written = {each.population.name: number for number, each in enumerate(layers)}
+    found: dict[str, Buffer] = {}
+    for name in sorted(buffers, key=lambda name: written.get(name, -1)):
+        is_free = (each for each in written if last_heard.get(each, len(layers)) < written.get(name, 0))
+        buffer = replace(buffers[name], start=start)
+        for other in sorted((found[each] for each in found.keys() - is_free), key=lambda other: other.start):
+            if other.start < buffer.end(samples):
+                buffer = replace(buffer, start=other.end(samples))
+        found[name] = buffer
+    return found

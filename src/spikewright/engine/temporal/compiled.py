@@ -1,6 +1,7 @@
 """The compiled engine for temporal codes. It works out each neuron's level, from which its spikes follow."""
 
 from collections.abc import Iterable, Iterator
+from itertools import pairwise
 from math import prod
 from typing import Any
 
@@ -26,21 +27,28 @@ class CompiledLevels(CompiledEngine):
             self._plan = make_plan(circuit)
             self._call(np.zeros((0, prod(self._input_shape)), np.float32))
 
-    def _call(self, x: np.ndarray, kept: dict[str, np.ndarray] | None = None) -> tuple[np.ndarray, np.ndarray, int]:
-        """For one group of samples at most, the levels of the layers named in `kept` can be put there."""
+    def _call(self, x: np.ndarray) -> tuple[np.ndarray, np.ndarray, int]:
         plan = self._plan
         scratch, flat, logits, counts = self._arrays(x, plan.scratch_size, np.uint8)
-        status = run_samples(plan.table, scratch, flat, logits.ravel(), counts)
-        if kept is not None:
-            kept |= {name: plan.buffers[name].read(scratch, len(x)).copy("K") for name in kept}
+        status = run_samples(plan.table, scratch, flat, logits.ravel(), counts, 0, len(plan.layer_names))
         self._idle.append(scratch)
         return logits, counts, status
 
     def _groups(self, x: np.ndarray, names: Iterable[str]) -> Iterator[tuple[slice, Any, dict[str, np.ndarray]]]:
-        """For each group of samples: its rows, what `_call` returns, and these layers' levels."""
-        for rows in spans(len(x), self._plan.group):
-            levels = dict.fromkeys(names, x)
-            yield rows, self._call(x[rows], levels), levels
+        """For each group of samples: its rows, what `_call` returns, and the levels of these layers or inputs."""
+        plan = self._plan
+        # Later layers reuse a layer's memory, so the run pauses after each one that is wanted.
+        ends = {name: 1 if name in self.circuit.inputs else plan.layer_names.index(name) + 1 for name in names}
+        pauses = sorted({0, *ends.values(), len(plan.layer_names)})
+        for rows in spans(len(x), plan.group):
+            scratch, flat, logits, counts = self._arrays(x[rows], plan.scratch_size, np.uint8)
+            levels, status = dict.fromkeys(ends, x), 0
+            for first, end in pairwise(pauses):
+                status += run_samples(plan.table, scratch, flat, logits.ravel(), counts, first, end)
+                ready = (name for name in ends if ends[name] == end)
+                levels |= {name: plan.buffers[name].read(scratch, len(counts)).copy("K") for name in ready}
+            self._idle.append(scratch)
+            yield rows, (logits, counts, status), levels
 
     def run_batch(self, x: np.ndarray, logits: np.ndarray, counts: np.ndarray, by_step: np.ndarray | None) -> Any:
         logits[:], counts[:], status = self._call(x)

@@ -7,6 +7,7 @@ import numpy as np
 from spikewright.engine.temporal.buffers import Buffer
 from spikewright.engine.temporal.products import BLOCK
 from spikewright.engine.temporal.winograd import TERM_STRIDE, TERMS
+from spikewright.network.populations import INPUT_RANGE
 
 STRIP = 120
 """The most positions whose sums are worked out together, a block of channels at a time."""
@@ -18,10 +19,14 @@ TERM_LEVELS = TERM_SUMS + 4 * TERMS * TERM_STRIDE
 
 # How many spikes a level takes.
 ONE_UNLESS_ZERO, ALWAYS_ONE, ONE_A_DIGIT = range(3)
-# How a run's sums join the strip's: added; divided by the input's range and added; the larger is kept; or multiplied.
-ADD, ADD_INPUT, KEEP_LARGER, MULTIPLY = range(4)
-# Besides the readings of `products`: each position has its own list of places in the source, each with a weight.
-GATHER_WORDS, GATHER_BYTES = range(4, 6)
+# The readings besides those of `products`. The input's sums are divided by its range: at once, if one run has them all.
+WHOLE_INPUT, PART_OF_INPUT = range(4, 6)
+# Each position has its own list of places in the source, each with a weight; or two places, whose levels a gate
+# multiplies; or it takes the largest level of a window.
+GATHER_WORDS, GATHER_BYTES, GATE, POOL_WORDS, POOL_BYTES = range(6, 11)
+# The input that a run serves. The largest possible input soon overflows a sum, so usual input has longer runs.
+QUIET, LOUD, ANY_INPUT = 1, 2, 3
+QUIET_LIMIT = 5 * INPUT_RANGE // 4
 
 # `Plan.table` is int32, and opens with these fields: sizes,
 GROUP, STEPS, SPIKE_RULE, LAYER_COUNT, INPUT_COUNT, LOGITS = range(6)
@@ -30,16 +35,20 @@ LAYERS, INPUTS, LOGIT_PLACES, LOGIT_STRIDES, LOGIT_UNITS, HEADER_FIELDS = range(
 # An input: two sizes, and where its own sections start.
 INPUT_ROWS, ROW_CELLS, UNREMARKABLE, ORDER, OFFSETS, GAINS, ROW_PLACES, INPUT_FIELDS = range(8)
 # A layer: its sizes, and where its own sections start. The SQUARED fields describe the source of Winograd's method.
-POSITIONS, STRIP_LENGTH, BLOCKS, ITEM_SIZE, LOWEST, RUNGS, BLOCK_SIZE = range(7)
-LADDER_LENGTH, LADDER_DIGITS, LADDER_FIRST, SQUARED_CHANNELS, SQUARED_ROW_SIZE, SQUARED_CORNERS = range(7, 13)
-TARGETS, KINDS, CONSTANTS, FIRST_RUNS, RUNS, LADDER, LADDER_CONSTANTS, LAYER_FIELDS = range(13, 21)
-# A run of steps: how it reads and joins, and where its source positions, offsets and weights start. One that
-# gathers has its places and weights in SOURCES, its channels' offset in STEP_OFFSETS, and a step for each tap.
+POSITIONS, STRIP_LENGTH, BLOCKS, ITEM_SIZE, LOWEST, RUNGS, BORDERED_ROWS = range(7)
+BLOCK_SIZE, FAN_OUT_PARTS, FAN_OUT_SIZE, LADDER_DIGITS, LADDER_FIRST, LADDER_LAST = range(7, 13)
+SQUARED_CHANNELS, SQUARED_ROW_SIZE, SQUARED_CORNERS = range(13, 16)
+TARGETS, GAPS, BIAS_PLACES, CONSTANTS, FAN_OUT_PLACES, FAN_OUTS = range(16, 22)
+FIRST_RUNS, RUNS, LADDER, LAYER_FIELDS = range(22, 26)
+# A run of steps: how it reads, what it serves, and where its source positions, offsets and weights start. One that
+# gathers or gates has its lists in SOURCES, its channels' offset in STEP_OFFSETS, and a step for each tap.
 # SUMS is where in the scratch memory it adds: zero, but for one of Winograd's terms.
-READING, JOINING, SOURCES, STEP_OFFSETS, WEIGHTS, STEP_COUNT, SUMS, RUN_FIELDS = range(8)
-# A block's constants are rows of BLOCK words: a shift and a factor for the sums, and then for each kind of position a
-# bias and a fan-out. A row of fan-outs holds their lowest 15 bits, and then their next 15.
-SHIFT, FACTOR, BY_KIND = range(0, 3 * BLOCK, BLOCK)
+READING, SERVES, SOURCES, STEP_OFFSETS, WEIGHTS, STEP_COUNT, SUMS, RUN_FIELDS = range(8)
+# A block's constants are BLOCK_SIZE words, in rows with a word for each lane: a mask and a factor that divide by the
+# thresholds; the same for a ladder's unit; what is added after a ladder; and a bias for each kind of position.
+THRESHOLD_SCALING, LADDER_SCALING, AFTER_LADDER, BIASES = 0, 2 * BLOCK, 4 * BLOCK, 5 * BLOCK
+# Fan-outs are cut into parts that fit 16 bits. Each part of each block has FAN_OUT_SIZE of them: a row for each kind
+# of position, in the channels' order.
 FAN_OUT_BITS = 15
 
 
@@ -47,6 +56,7 @@ FAN_OUT_BITS = 15
 class Plan:
     table: np.ndarray
     buffers: dict[str, Buffer]
+    layer_names: list[str]  # in the order in which they run
     scratch_size: int  # in bytes
 
     @property

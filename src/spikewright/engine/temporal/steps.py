@@ -10,9 +10,9 @@ import numpy as np
 from spikewright.engine.jit import entry
 from spikewright.engine.memory import round_up
 from spikewright.engine.temporal.buffers import Buffer
-from spikewright.engine.temporal.products import BLOCK, BYTES, DEPTHWISE_ORDER, OWN_BYTES, OWN_WORDS, WORDS
+from spikewright.engine.temporal.products import BLOCK, BYTES, LANE_ORDER, OWN_BYTES, OWN_WORDS, WORDS
 from spikewright.network.kernel import Kernel
-from spikewright.network.populations import INPUT_LIMIT, INPUT_RANGE, POTENTIAL_LIMIT
+from spikewright.network.populations import INPUT_RANGE, POTENTIAL_LIMIT
 
 _LONGEST_RUN = 128  # steps, whose weights then stay in the first-level cache
 
@@ -22,15 +22,30 @@ class Steps:
     reading: int  # as `products` lists them
     blocks: np.ndarray  # of each step, in rising order
     offsets: np.ndarray  # in bytes, from the source position under the target's; as (steps, taps)
-    weights: np.ndarray  # int32 words, as (steps, BLOCK)
-    run_starts: np.ndarray  # A run is summed in registers. It ends with its block, or before its sums could overflow.
+    weights: np.ndarray  # int32 words, as (steps, BLOCK) in `LANE_ORDER`
+
+    def used(self) -> "Steps":
+        """Without those whose weights are all zero."""
+        is_used = self.weights.any(axis=1)
+        return Steps(self.reading, self.blocks[is_used], self.offsets[is_used], self.weights[is_used])
+
+    def run_starts(self, peak: int, is_input: bool = False) -> np.ndarray:
+        """A run is summed in registers. It ends with its block, or before values up to `peak` could overflow it."""
+        if is_input:
+            pairs, room = np.abs(self.weights.view(np.int16), dtype=np.int32), (POTENTIAL_LIMIT - INPUT_RANGE) // peak
+            loads = pairs[:, ::2] + pairs[:, 1::2]
+        elif self.reading == BYTES:
+            sides = np.maximum(self.weights.view(np.int8), 0), np.maximum(-self.weights.view(np.int8), 0)
+            loads, room = np.hstack([side[:, ::2] + side[:, 1::2].astype(np.int32) for side in sides]), 32767 // peak
+        else:  # Sums of 16-bit levels are bounded by the circuit itself.
+            loads, room = np.zeros((len(self.blocks), 0), np.int32), 0
+        return np.flatnonzero(_starts_run(self.blocks, loads, room))
 
 
-def steps_of(kernel: Kernel, source: Buffer, levels: int | None) -> Steps:
-    """`levels` is the most that the source sends, or None for the network's input."""
+def steps_of(kernel: Kernel, source: Buffer, is_input: bool = False) -> Steps:
     is_bytes = source.dtype.itemsize == 1
     rows, columns = kernel.reach(0)[0] * source.row_size, kernel.reach(1)[0] * source.position_size
-    if kernel.is_depthwise and levels is not None:
+    if kernel.is_depthwise and not is_input:
         reading, parts = OWN_BYTES if is_bytes else OWN_WORDS, [_depthwise(kernel, source, rows, columns)]
     else:
         spans = [(0, len(kernel.weight))]
@@ -38,19 +53,7 @@ def steps_of(kernel: Kernel, source: Buffer, levels: int | None) -> Steps:
             spans = [(first, min(first + BLOCK, len(kernel.weight))) for first in range(0, len(kernel.weight), BLOCK)]
         reading, parts = BYTES if is_bytes else WORDS, [_dense(kernel, *span, source, rows, columns) for span in spans]
     blocks, offsets, weights = (np.concatenate(each) for each in zip(*parts, strict=True))
-    is_used = weights.any(axis=1)
-    blocks, offsets, weights = blocks[is_used], offsets[is_used], weights[is_used]
-
-    # Sums of 16-bit levels are bounded by the circuit itself. The other two kinds have to be cut into runs.
-    if levels is None:
-        pairs, room = np.abs(weights.view(np.int16), dtype=np.int32), (POTENTIAL_LIMIT - INPUT_RANGE) // INPUT_LIMIT
-        loads = pairs[:, ::2] + pairs[:, 1::2]
-    elif reading == BYTES:
-        sides = np.maximum(weights.view(np.int8), 0), np.maximum(-weights.view(np.int8), 0)
-        loads, room = np.hstack([side[:, ::2] + side[:, 1::2].astype(np.int32) for side in sides]), 32767 // levels
-    else:
-        loads, room = np.zeros((len(blocks), 0), np.int32), 0
-    return Steps(reading, blocks, offsets, weights, np.flatnonzero(_starts_run(blocks, loads, room)))
+    return Steps(reading, blocks, offsets, weights)
 
 
 def _depthwise(kernel: Kernel, source: Buffer, rows: np.ndarray, columns: np.ndarray) -> tuple[np.ndarray, ...]:
@@ -59,7 +62,7 @@ def _depthwise(kernel: Kernel, source: Buffer, rows: np.ndarray, columns: np.nda
     weights[: len(kernel.weight), : len(taps)] = kernel.weight.reshape(-1, len(taps))
     blocks, pairs = np.arange(source.channels // BLOCK), np.resize(taps, weights.shape[1]).reshape(-1, 2)
     offsets = blocks[:, None, None] * BLOCK * source.dtype.itemsize + pairs
-    words = weights.view(np.int32).reshape(len(blocks), BLOCK, -1)[:, DEPTHWISE_ORDER].swapaxes(1, 2)
+    words = weights.view(np.int32).reshape(len(blocks), BLOCK, -1)[:, LANE_ORDER].swapaxes(1, 2)
     return blocks.repeat(len(pairs)), offsets.reshape(-1, 2), words.reshape(-1, BLOCK)
 
 
@@ -79,7 +82,7 @@ def _dense(
         low, high = max(group * group_outputs, first), min((group + 1) * group_outputs, end)
         packed[low - first : high - first, :, group_places] = kernel.weight[low:high].transpose(0, 2, 3, 1)
     offsets, count = (rows[:, None] + columns[0] + 4 * used).ravel(), len(packed) // BLOCK
-    weights = packed.view(np.int32).reshape(count, BLOCK, -1).swapaxes(1, 2).reshape(-1, BLOCK)
+    weights = packed.view(np.int32).reshape(count, BLOCK, -1)[:, LANE_ORDER].swapaxes(1, 2).reshape(-1, BLOCK)
     return (first // BLOCK + np.arange(count)).repeat(len(offsets)), np.tile(offsets, count)[:, None], weights
 
 

@@ -6,9 +6,9 @@ long as four times the result fits 32 bits.
 
 import numpy as np
 
-from spikewright.engine.jit import Lanes, Pointer, inlined
+from spikewright.engine.jit import Lanes, Pointer, called, inlined
 from spikewright.engine.temporal.products import BLOCK
-from spikewright.engine.vectors import at, keep_rolled, load, splat, store, view
+from spikewright.engine.vectors import at, keep_rolled, load, store, view
 from spikewright.network.kernel import Kernel
 from spikewright.network.populations import WEIGHT_LIMIT, Projection, peak_sum
 
@@ -44,17 +44,17 @@ def _spread(a: Lanes, b: Lanes, c: Lanes, d: Lanes) -> tuple:
 
 
 @inlined
-def _row_of_levels(row: Pointer, step: int) -> tuple:
-    a, b, c, d = (
-        load(row, BLOCK),
-        load(at(row, step), BLOCK),
-        load(at(row, 2 * step), BLOCK),
-        load(at(row, 3 * step), BLOCK),
-    )
-    return _spread(a, b, c, d)
+def _four_blocks(row: Pointer, step: int) -> tuple:
+    return load(row, BLOCK), load(at(row, step), BLOCK), load(at(row, 2 * step), BLOCK), load(at(row, 3 * step), BLOCK)
 
 
 @inlined
+def _row_of_levels(row: Pointer, step: int) -> tuple:
+    a, b, c, d = _four_blocks(row, step)
+    return _spread(a, b, c, d)
+
+
+@called
 def transform_levels(
     memory: Pointer, corners: Pointer, squares: int, row_size: int, channels: int, into: Pointer
 ) -> None:
@@ -74,22 +74,14 @@ def transform_levels(
 
 
 @inlined
-def _taken(term: Pointer) -> Lanes:
-    lanes = load(term, BLOCK)
-    store(term, splat(0, 32, BLOCK))
-    return lanes
-
-
-@inlined
 def _row_of_terms(row: Pointer) -> tuple:
-    size = TERM_STRIDE
-    a, b, c, d = _taken(row), _taken(at(row, size)), _taken(at(row, 2 * size)), _taken(at(row, 3 * size))
+    a, b, c, d = _four_blocks(row, np.int64(TERM_STRIDE))
     return a + b + c, b - c - d
 
 
-@inlined
-def add_squares(terms: Pointer, squares: int, sums: Pointer) -> None:
-    """Add each square's four outputs to `sums`, from its 16 terms, which are cleared."""
+@called
+def add_squares(terms: Pointer, squares: int, sums: Pointer, has_sums: bool) -> None:
+    """Add each square's four outputs to `sums`, or else set them, from its 16 terms."""
     size = 4 * TERM_STRIDE
     for square in range(squares):
         keep_rolled()
@@ -99,5 +91,5 @@ def add_squares(terms: Pointer, squares: int, sums: Pointer) -> None:
         for column in range(2):
             outputs = a[column] + b[column] + c[column], b[column] - c[column] - d[column]
             for row in range(2):
-                out = at(sums, (SQUARE * square + 2 * row + column) * BLOCK)
-                store(out, load(out, BLOCK) + (outputs[row] >> 2))
+                out, lanes = at(sums, (SQUARE * square + 2 * row + column) * BLOCK), outputs[row] >> 2
+                store(out, load(out, BLOCK) + lanes if has_sums else lanes)
