@@ -49,6 +49,43 @@ def test_a_large_layer_of_like_neurons(reset):
     assert 0.02 < snn.run_sequence(x, record=True).spikes["a"].mean() < 0.9
 
 
+def mixed_frames(shape):
+    """Dense values, among which are spikes, zeros, huge values, frames that repeat and frames of other kinds."""
+    rng = np.random.default_rng(0)
+    x = rng.normal(size=(11, 12, *shape))
+    x = np.where(rng.random(x.shape) < 0.2, rng.choice([0, 1, -1, 31.96, -31.99, 32, -900], x.shape), x)
+    x[:, 2] = x[:, 3] = x[:, 7] = x[:, 1]
+    x[::2, 4], x[::3, 5], x[:, 6] = 0, x[::3, 5] > 1, x[:, 6] * (np.arange(shape[-1]) < shape[-1] // 2)
+    x[:, 9] = np.where(np.abs(x[:, 8]) == 1, 0, x[:, 8])  # Only its spikes differ from the frame before.
+    return x.astype(np.float32)
+
+
+@pytest.mark.parametrize(
+    ("shape", "weights", "size"),
+    [((300,), (70, 300, 1, 1), (1, 1)), ((3, 5, 9), (40, 3, 5, 9), (1, 1)), ((6, 7, 7), (12, 6, 3, 3), (5, 5))],
+)
+@pytest.mark.parametrize("spread", [0.01, 0.1, 5])
+def test_values_that_are_multiplied_in_bulk(shape, weights, size, spread):
+    rng = np.random.default_rng(0)
+    heard = (Connection("input", Kernel(rng.normal(0, spread, weights), size), delay) for delay in (0, 2))
+    first = NeuronLayer("a", tuple(heard), None, number(0.5))
+    onward = Kernel(rng.normal(0, 0.01 / spread, (120, *first.grid)), (1, 1))
+    second = NeuronLayer("b", (Connection("a", onward),), number(1), number(0.1))
+    snn, x = from_float(SequenceCircuit(shape, (first, second), "b", np.arange(120), 1.0)), mixed_frames(shape)
+    expected = snn.run_sequence(x, engine="tensor", record=True)
+    assert snn.compiled.plan.has_panels
+    assert_same(snn.run_sequence(x, record=True), expected)
+    assert_same(snn.run_sequence(x), expected)
+    assert np.array_equal(snn.start().run(x[0]), expected.outputs[0])
+
+
+@pytest.mark.parametrize("weight", [-0.25, -0.125, 0.2499])
+def test_the_largest_digits_do_not_overflow_their_sums(weight):
+    snn = from_float(chain(NeuronLayer("a", (dense("input", np.full((32, 256), weight)),), number(1)), inputs=256))
+    x = np.broadcast_to(np.float32([-1024, 1023, -1023 * 2048, 1023 * 2048])[:, None, None] / 2**16, (4, 1, 256))
+    assert_same(snn.run_sequence(x, record=True), snn.run_sequence(x, engine="tensor", record=True))
+
+
 def test_integers_keep_the_float_networks_spikes():
     spikes = differences = 0
     for seed in range(40):

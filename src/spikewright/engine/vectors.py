@@ -370,6 +370,7 @@ for _operation, _emit in {
     operator.and_: ir.IRBuilder.and_,
     operator.or_: ir.IRBuilder.or_,
     operator.xor: ir.IRBuilder.xor,
+    operator.lshift: ir.IRBuilder.shl,
     operator.rshift: ir.IRBuilder.ashr,
 }.items():
     _define(_operation, _emit)

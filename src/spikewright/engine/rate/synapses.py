@@ -137,7 +137,7 @@ def add_from_tables(
 @inlined
 def low_sums(wholes: Lanes, highs: Lanes) -> Lanes:
     """Where each int32 holds two numbers: the sum of the low ones, from the wrapped sum and that of the high."""
-    return wholes - highs * (1 << 16)
+    return wholes - (highs << 16)
 
 
 @inlined

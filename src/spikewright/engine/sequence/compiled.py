@@ -21,6 +21,7 @@ from spikewright.runtime.progress import progress
 _UPDATES_A_CALL = 1 << 22
 # A small network runs several samples side by side, so that they share the reading of its table.
 _BYTES_A_GROUP, _LARGEST_GROUP = 1 << 14, 8
+_BYTES_A_GROUP_WITH_PANELS = 1 << 17  # These are many more weights to share.
 _FLOAT32 = np.dtype(np.float32)
 _CARRY_ON, _NOT_RECORDED = np.zeros(0, np.int32), np.zeros((0, 0), np.int64)
 
@@ -38,7 +39,8 @@ class CompiledSequences(SequenceEngine):
         super().__init__(circuit)
         self.plan = make_plan(circuit)
         self._steps_a_call = max(1, _UPDATES_A_CALL // (self.plan.neuron_count + prod(circuit.input_shape)))
-        self._group = int(np.clip(_BYTES_A_GROUP // self.plan.fresh_state.nbytes, 1, _LARGEST_GROUP))
+        group_bytes = _BYTES_A_GROUP_WITH_PANELS if self.plan.has_panels else _BYTES_A_GROUP
+        self._group = int(np.clip(group_bytes // self.plan.fresh_state.nbytes, 1, _LARGEST_GROUP))
         self._idle: list[np.ndarray] = []  # Each call borrows its state from here, so that threads may run at once.
         with announcing_compilation("the spiking engine for sequences"):
             self.run(np.zeros((1, 1, *circuit.input_shape), _FLOAT32), 1)

@@ -6,13 +6,14 @@ neuron that sent anything and, for a source of values, then has the values.
 """
 
 from dataclasses import dataclass
-from math import prod
+from math import ceil, prod
 
 import numpy as np
 
 from spikewright.engine.memory import Table, aligned, round_up
 from spikewright.engine.sequence.bits import WORDS_A_LOAD
 from spikewright.engine.sequence.lanes import LANES
+from spikewright.engine.sequence.panels import CHUNK, PANEL_NEURONS, make_panels
 from spikewright.network.float_network import INPUT
 from spikewright.network.kernel import Grid, Kernel
 from spikewright.network.sequence import Connection, NeuronLayer, SequenceCircuit
@@ -37,7 +38,15 @@ BIAS, THRESHOLD, RESET_ADDS, FLOOR, POTENTIAL_LEAK, CURRENT_LEAK, DRIVE, CURRENT
 PARAMETER_SIZE = 8 * LANES
 NO_FLOOR = -(2**31)  # of an integrator
 # A connection opens with its source's ring. WORDS counts the 64-bit words of a slot's bits, without the padding.
-DELAY, WORDS, HAS_VALUES, CELLS, IS_DENSE, CONNECTION_FIELDS = range(RING_FIELDS, RING_FIELDS + 6)
+DELAY, WORDS, HAS_VALUES, CELLS, IS_DENSE, FEWEST_IN_BULK = range(RING_FIELDS, RING_FIELDS + 6)
+# Unless that last is zero, so many values or more are multiplied at once. The table then has the FAN_OUTS of the
+# SOURCES and, if the connection is dense, its PANELS. The state has the values' DIGITS, the 64-bit SUMS that they gave,
+# and bits for the panels' USED_ROWS and for the OTHERS that were sent.
+SOURCES, FAN_OUTS, PANEL_COUNT, PANELS = range(FEWEST_IN_BULK + 1, FEWEST_IN_BULK + 5)
+DIGITS, SUMS, USED_ROWS, OTHERS, CONNECTION_FIELDS = range(PANELS + 1, PANELS + 6)
+# Bulk takes a pass over all sources and one over all neurons. It pays if one source in so many sends, each neuron
+# hears so many of them, and there are so many multiplications in all.
+_SPARSEST_BULK, _FEWEST_HEARD_IN_BULK, _SMALLEST_BULK = 16, 16, 4096
 # CELLS has these for each source neuron. Its RUNS are a count, and then that many stretches of targets whose weights
 # lie together too, each as the first target, the first weight, and the length. In a dense layer, one run covers all.
 FIRST_WEIGHT, FIRST_TARGET, RUNS, FAN_OUT, CELL_FIELDS = range(5)
@@ -53,6 +62,7 @@ class Plan:
     fresh_state: np.ndarray
     numbers: dict[str, np.ndarray]  # each neuron's number among those of all layers, on its layer's grid
     neuron_count: int  # with the padding
+    has_panels: bool
 
     def new_states(self, group: int) -> np.ndarray:
         states = aligned(group * len(self.fresh_state), np.int32)
@@ -87,6 +97,7 @@ class _Planner:
         self._sizes = {each.name: _padded_count(each.grid) for each in circuit.layers}
         self._sizes[INPUT] = prod(circuit.input_shape)
         self._rings = {name: self._ring(name) for name in circuit.grids}
+        self._has_panels = False
 
     def plan(self) -> Plan:
         circuit, table = self._circuit, self._table
@@ -110,7 +121,7 @@ class _Planner:
         numbers, count = {}, 0
         for each in circuit.layers:
             numbers[each.name], count = self._numbers[each.name] + count, count + self._sizes[each.name]
-        return Plan(table.finished(header), fresh_state, numbers, count)
+        return Plan(table.finished(header), fresh_state, numbers, count, self._has_panels)
 
     def _ring(self, name: str) -> list[int]:
         slots = 1 << self._circuit.longest_delays.get(name, 0).bit_length()
@@ -149,8 +160,9 @@ class _Planner:
         weights, tap_places = _weights_by_source(kernel)
         runs, run_starts = _runs(kernel, source, tap_places, weights.shape[-1])
         channels = np.arange(source[0])[:, None, None]
+        first_weight = self._table.add(weights)
         fields = np.broadcast_arrays(
-            self._table.add(weights) + channels * weights[0].size,
+            first_weight + channels * weights[0].size,
             channels // kernel.weight.shape[1] * (kernel.grid[0] // kernel.groups),
             self._table.add(runs) + run_starts,
             kernel.fan_out(source),
@@ -162,7 +174,30 @@ class _Planner:
             cells[self._numbers[name], FIRST_WEIGHT] += runs[run_starts + 2].astype(np.int32)
         words = round_up(self._sizes[name], 64) // 64
         has_values = self._circuit.sends_values(name)
-        return [*self._rings[name], connection.delay, words, has_values, self._table.add(cells), is_dense]
+        common = [*self._rings[name], connection.delay, words, has_values, self._table.add(cells), is_dense]
+        neurons, synapses = _padded_count(kernel.grid), max(int(cells[:, FAN_OUT].sum()), 1)
+        share = max(1 / _SPARSEST_BULK, max(_FEWEST_HEARD_IN_BULK * neurons, _SMALLEST_BULK) / synapses)
+        if not has_values or share > 1:
+            return common + [0] * (CONNECTION_FIELDS - len(common))
+        matrix = np.zeros((len(cells) * is_dense, neurons), np.int32)
+        if is_dense:
+            senders = self._numbers[name].ravel()
+            matrix[senders] = weights.reshape(-1, neurons)[(cells[senders, FIRST_WEIGHT] - first_weight) // neurons]
+        return [*common, ceil(share * len(cells)), *self._bulk(matrix, cells[:, FAN_OUT])]
+
+    def _bulk(self, matrix: np.ndarray, fan_outs: np.ndarray) -> list[int]:
+        """A connection's fields from SOURCES on. `matrix` is (sources, neurons), with no rows unless it is dense."""
+        panels, sources = make_panels(matrix, self._table), round_up(len(fan_outs), CHUNK)
+        self._has_panels |= len(panels) > 0
+        sums = 2 * round_up(matrix.shape[1] + LANES, PANEL_NEURONS)
+        bits = round_up(sources, 64 * WORDS_A_LOAD) // 32
+        return [
+            len(fan_outs),
+            self._table.add(np.pad(fan_outs, (0, sources - len(fan_outs)))),
+            len(panels),
+            self._table.add(panels),
+            *(self._state.add(np.zeros(size, np.int32)) for size in (sources, sums, sources // 64, bits)),
+        ]
 
 
 def _kind(layer: NeuronLayer, parameters: np.ndarray) -> int:

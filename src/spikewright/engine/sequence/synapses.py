@@ -8,7 +8,9 @@ import numpy as np
 from spikewright.engine.jit import Pointer, inlined
 from spikewright.engine.sequence import plan as fields
 from spikewright.engine.sequence.bits import ALL_BITS, next_bit, occupied_words
-from spikewright.engine.sequence.lanes import LANES, wide_products
+from spikewright.engine.sequence.bulk import is_worth_bulk, multiply_in_bulk
+from spikewright.engine.sequence.cells import add_cell
+from spikewright.engine.sequence.lanes import LANES
 from spikewright.engine.vectors import at, keep_rolled, load, lowest_bit, resize, store, view, where
 from spikewright.network.sequence_numbers import ARRIVAL_LIMIT, SPIKE_VALUE, VALUE_BITS
 
@@ -20,44 +22,15 @@ def slot(ring: Pointer, step: int) -> int:
 
 
 @inlined
-def _add_run(sums: Pointer, weights: Pointer, length: int, factor: int, is_wide: bool) -> None:
-    lane = 0
-    while True:
-        keep_rolled()
-        row = load(at(weights, lane), LANES)
-        if is_wide:
-            products = at(view(sums, np.int64), lane)
-            store(products, load(products, LANES) + wide_products(row, factor))
-        else:
-            store(at(sums, lane), load(at(sums, lane), LANES) + row * factor)
-        lane += LANES
-        if lane >= length:
-            return
-
-
-@inlined
-def _add_cell(table: Pointer, cell: Pointer, sums: Pointer, dense_length: int, factor: int, is_wide: bool) -> None:
-    """Add one source neuron's weights times `factor` to its targets' `sums`, which are 64-bit if `is_wide`."""
-    weights = at(table, cell[fields.FIRST_WEIGHT])
-    if dense_length:
-        _add_run(sums, weights, dense_length, factor, is_wide)
-        return
-    runs, first_target = at(table, cell[fields.RUNS]), cell[fields.FIRST_TARGET]
-    for index in range(runs[0]):
-        run = at(runs, 1 + index * fields.RUN_FIELDS)
-        _add_run(at(sums, (first_target + run[0]) * (1 + is_wide)), at(weights, run[1]), run[2], factor, is_wide)
-
-
-@inlined
 def _carry(table: Pointer, state: Pointer, layer: Pointer, cell: Pointer, value: int, dense_length: int) -> bool:
     """Carry one sender's value to its targets, and count that. Returns whether it was multiplied."""
     counts = view(at(state, layer[fields.COUNTS]), np.int64)
     if abs(value) == SPIKE_VALUE:
         counts[fields.ADDITIONS] += cell[fields.FAN_OUT]
-        _add_cell(table, cell, at(state, layer[fields.ARRIVALS]), dense_length, value >> VALUE_BITS, False)
+        add_cell(table, cell, at(state, layer[fields.ARRIVALS]), dense_length, value >> VALUE_BITS, False)
         return False
     counts[fields.MULTIPLICATIONS] += cell[fields.FAN_OUT]
-    _add_cell(table, cell, at(state, layer[fields.PRODUCTS]), dense_length, value, True)
+    add_cell(table, cell, at(state, layer[fields.PRODUCTS]), dense_length, value, True)
     return True
 
 
@@ -69,8 +42,16 @@ def _deliver(
     first_word, cells = slot(connection, step - connection[fields.DELAY]), at(table, connection[fields.CELLS])
     first_value, words = first_word + connection[fields.VALUES], connection[fields.WORDS]
     dense_length, size = connection[fields.IS_DENSE] * layer[fields.NEURONS], table[fields.STATE_SIZE]
-    has_multiplied = False
-    if words == 1 and dense_length:  # A small dense layer is over in less time than the general walk takes to start.
+    in_bulk = 0  # a bit for each sample
+    if has_values and connection[fields.FEWEST_IN_BULK]:
+        for member in range(group):
+            keep_rolled()
+            in_bulk |= int(is_worth_bulk(at(states, member * size + first_word), connection)) << member
+        if in_bulk:
+            multiply_in_bulk(table, states, in_bulk, layer, connection, first_word)
+    has_multiplied = in_bulk != 0
+    # A small dense layer is over in less time than the general walk takes to start.
+    if words == 1 and dense_length and not in_bulk:
         for member in range(group):
             keep_rolled()
             state = at(states, member * size)
@@ -84,9 +65,10 @@ def _deliver(
         return has_multiplied
     for member in range(group):
         state = at(states, member * size)
+        all_bits = view(at(state, connection[fields.OTHERS] if in_bulk >> member & 1 else first_word), np.int64)
         for word in range(0, words, 64):
             keep_rolled()
-            bits = at(view(at(state, first_word), np.int64), word)
+            bits = at(all_bits, word)
             occupied, unvisited = occupied_words(bits, words - word), ALL_BITS
             while occupied:
                 sender, occupied, unvisited = next_bit(bits, occupied, unvisited)
