@@ -28,8 +28,9 @@ from spikewright.engine.vectors import (
 
 # What to put in `trace`: values by sample, step and slot; counts by sample and slot; all spikes by slot.
 NOTHING, READOUT_POTENTIALS, POTENTIALS, COUNTS, FINAL_COUNTS, ACTIVITY = range(6)
-# Rules: signed, hard reset, strict threshold, limit of the potential.
-_BINARY, _SIGNED = (False, False, False, 0), (True, False, False, 0)
+# Rules: signed, hard reset, strict threshold, limit of the potential. Numba compiles a function anew for each literal
+# argument, so the constants that choose a loop are NumPy's.
+_BINARY, _SIGNED = ((np.bool_(signed), np.False_, np.False_, np.int64(0)) for signed in (False, True))
 
 
 @inlined
@@ -115,13 +116,13 @@ def fire_tile(
     """Constant arguments give the common rules loops of their own."""
     signed, hard_reset, is_strict = table[plan.SIGNED] != 0, table[plan.HARD_RESET] != 0, table[plan.IS_STRICT] != 0
     limit = table[plan.LIMIT] if tile < table[plan.READOUT_TILE] else table[plan.READOUT_LIMIT]
-    neurons, untraced = (tile, fixed, state, filled, steps), (NOTHING, tracing[1], 0)
+    neurons, untraced = (tile, fixed, state, filled, steps), (np.int64(NOTHING), tracing[1], np.int64(0))
     for sign in range(1 + signed):
         for step in range(0, steps, WORD_STEPS):
             keep_rolled()
             store(at(spike_bytes(table, scratch, sign, step), tile * TILE), splat(0, 8, TILE))
     if tracing[0] != NOTHING or hard_reset or is_strict or limit:
-        _fire_parts(table, scratch, neurons, BLOCK, (signed, hard_reset, is_strict, limit), tracing)
+        _fire_parts(table, scratch, neurons, np.int64(BLOCK), (signed, hard_reset, is_strict, limit), tracing)
     elif signed:
         _fire_parts(table, scratch, neurons, TILE // 2 if has_wide_registers() else TILE // 4, _SIGNED, untraced)
     else:

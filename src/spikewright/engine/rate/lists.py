@@ -83,7 +83,7 @@ def list_spikes(table: Pointer, scratch: Pointer, task: Pointer, steps: int) -> 
     """Returns False if the task's sources were silent."""
     found = 0
     for sign in range(1 + table[plan.SIGNED]):
-        step = 0
+        step = np.int64(0)
         while step < steps:
             if steps - step > 4:
                 found |= _list_8(table, scratch, task, sign, step)

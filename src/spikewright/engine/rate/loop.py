@@ -124,7 +124,8 @@ def run_samples(
         if status >= NOT_FINITE:
             return NOT_FINITE
         into = at(pointer(trace), sample * traced_a_sample)
-        done, synops, answer = 0, 0, at(pointer(logits), sample * table[plan.LOGITS])
+        # Numba would compile the window once more for a literal zero.
+        done, synops, answer = np.int64(0), 0, at(pointer(logits), sample * table[plan.LOGITS])
         while done < steps:
             end = done + 1
             while end < min(done + WINDOW, steps) and margins[end - 1] == np.inf:
