@@ -22,6 +22,8 @@ from spikewright.network.event_graph import LARGEST_SENSOR, LATEST_TIME, LONGEST
 
 _EVENTS_A_CALL = 1 << 18  # Python handles Ctrl-C only between calls of compiled code.
 _FLOAT32 = np.dtype(np.float32)
+# With a prediction after every event, even looking these up takes a noticeable time.
+_ARRAY, _new_array, _new_tuple = np.ndarray, np.empty, tuple.__new__
 _TAKE, _ONLY_CHECK, _ACCEPTED = compiled.TAKE, compiled.ONLY_CHECK, compiled.ACCEPTED
 _FAINT_SCORE, _UNFOUND_SCORE = 0.1, 1e-4  # the least that a scene's logits heed, and that of a class with no box
 
@@ -105,9 +107,11 @@ class Stream:
             self._whole = Stream(self.model, window=window, sensor=sensor, region=region, finds=False)
         self.keep_every = rule.keep_every * round(self.scale**-2)
         self._weights, self._names = self.model.plan.weights, (*self.model.class_names, None)
+        self._class_count = self.model.class_count
         self._lock = threading.RLock()  # The compiled code runs without Python's own lock, and trusts the state.
         self.reset()
         with announcing_compilation("the event stream"):
+            self._push, self._predict = compiled.direct_calls(EVENT)
             self.push(np.zeros(0, EVENT))
             self.predict()
         for state in self._states:
@@ -116,10 +120,15 @@ class Stream:
     def __getstate__(self) -> dict[str, Any]:
         with self._lock:
             changing = {name: vars(self)[name] for name in ("_state", "_finder", "_whole")}
-            return vars(self) | deepcopy(changing, {id(self.model): self.model}) | {"_lock": None}
+            return (
+                vars(self)
+                | deepcopy(changing, {id(self.model): self.model})
+                | dict.fromkeys(("_lock", "_push", "_predict"))
+            )
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state, _lock=threading.RLock())
+        self._push, self._predict = compiled.direct_calls(EVENT)
 
     def reset(self) -> None:
         """Forget all events and counts, ready for another recording."""
@@ -141,14 +150,14 @@ class Stream:
             events: A structured array with the fields t (microseconds), x and y (pixels from the top left), and p (1
                 for brighter).
         """
-        if not (type(events) is np.ndarray and events.dtype is EVENT and events.ndim == 1 and events.flags.carray):
+        if not (type(events) is _ARRAY and events.dtype is EVENT and events.ndim == 1 and events.flags.carray):
             events = as_events(events)
         with self._lock:
             if len(events) > _EVENTS_A_CALL:
                 self._check(events)
                 for start in range(0, len(events), _EVENTS_A_CALL):
                     self.push(events[start : start + _EVENTS_A_CALL])
-            elif (refused := compiled.push(self._state, self._weights, events, _TAKE)) != _ACCEPTED:
+            elif (refused := self._push(self._state, self._weights, events, _TAKE)) != _ACCEPTED:
                 raise SpikewrightError(self._fault(events, refused))
             elif self.is_scene:
                 self._detector().push(events)
@@ -161,7 +170,7 @@ class Stream:
 
     def _check(self, events: np.ndarray) -> None:
         with self._lock:
-            if (refused := compiled.push(self._state, self._weights, events, _ONLY_CHECK)) != _ACCEPTED:
+            if (refused := self._push(self._state, self._weights, events, _ONLY_CHECK)) != _ACCEPTED:
                 raise SpikewrightError(self._fault(events, refused))
 
     def predict(self, now: int | None = None) -> Prediction:
@@ -169,14 +178,14 @@ class Stream:
 
         In a scene, that is the class of the best object found.
         """
-        logits = np.empty(len(self._names) - 1, _FLOAT32)
+        logits = _new_array(self._class_count, _FLOAT32)
         with self._lock:
             if now is not None:
                 self._advance(now)
             if self.is_scene:
                 return self._predict_scene()
-            label = self._names[compiled.predict(self._state, self._weights, logits)]
-        return Prediction(label, logits)
+            label = self._names[self._predict(self._state, self._weights, logits)]
+        return _new_tuple(Prediction, (label, logits))
 
     def detect(self, now: int | None = None, *, least_score: float = LEAST_SCORE) -> list[Detection]:
         """The objects in the same window as `predict` sees, best first."""

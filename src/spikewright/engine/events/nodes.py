@@ -6,8 +6,7 @@ A word of spikes has 16 channels for each of four steps. A node's sums and curre
 import numpy as np
 
 from spikewright.engine.events import neighbours, plan
-from spikewright.engine.events.instructions import mix
-from spikewright.engine.events.plan import BLOCKS, GROUPS, NIBBLE_TABLE, STEPS_A_WORD, TARGETS_A_SPIKE, WORD_BITS
+from spikewright.engine.events.plan import BLOCKS, GROUPS, NIBBLE_TABLE, STEPS_A_WORD, WORD_BITS
 from spikewright.engine.jit import Lanes, Pointer, inlined
 from spikewright.engine.neurons import fire
 from spikewright.engine.rate.layout import BLOCK
@@ -16,7 +15,6 @@ from spikewright.engine.vectors import (
     count_bits,
     keep_rolled,
     load,
-    lowest_bit,
     mask_bits,
     pair_products,
     splat,
@@ -66,40 +64,6 @@ def spikes_of(state: Pointer, layer: Pointer, node: int) -> Pointer:
 @inlined
 def sums_of(state: Pointer, layer: Pointer, node: int) -> Pointer:
     return at(ints(state, layer[plan.SUMS]), node * layer[plan.SUMS_STRIDE])
-
-
-@inlined
-def _sign_at(spikes: int, bit: int) -> int:
-    return (spikes >> bit & 1) * 2 - 1
-
-
-@inlined
-def deliver(state: Pointer, weights: Pointer, layer: Pointer, after: Pointer, new: Pointer, old: Pointer) -> None:
-    """Add the weights of the spikes that are only in `new` to the sums at TARGETS, and subtract those only in `old`.
-
-    Two changes in one step go together, for the cost of one.
-    """
-    targets, blocks, size = at(state, state[plan.TARGETS]), after[BLOCKS], after[BLOCKS] * TARGETS_A_SPIKE * BLOCK
-    for group in range(state[GROUPS]):
-        for source in range(layer[BLOCKS]):
-            word, table = group * layer[BLOCKS] + source, at(weights, after[plan.WEIGHTS] + source * BLOCK * size)
-            coming, changed = new[word], new[word] ^ old[word]
-            while changed:
-                bit, changed = lowest_bit(changed), changed & changed - 1
-                partners = changed & 0xFFFF << (bit & -BLOCK)
-                other, changed = lowest_bit(partners or 1 << bit), changed ^ partners & -partners
-                signs = _sign_at(coming, bit) & 0xFFFF | _sign_at(coming, other) * (partners != 0) << 16
-                rows, other_rows = at(table, (bit & 15) * size), at(table, (other & 15) * size)
-                sums = at(view(state, np.int32), group * blocks * WORD_BITS + (bit & -BLOCK))
-                for block in range(blocks):
-                    keep_rolled()
-                    for target in range(TARGETS_A_SPIKE):
-                        place, row = (
-                            at(sums, block * WORD_BITS + targets[target]),
-                            (block * TARGETS_A_SPIKE + target) * BLOCK,
-                        )
-                        change = mix(load(at(rows, row), BLOCK), load(at(other_rows, row), BLOCK), signs)
-                        store(place, load(place, BLOCK) + change)
 
 
 @inlined

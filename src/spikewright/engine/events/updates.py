@@ -8,11 +8,10 @@ import numpy as np
 
 from spikewright.engine.events import neighbours, plan
 from spikewright.engine.events.ages import age_level
-from spikewright.engine.events.instructions import prefetch
+from spikewright.engine.events.delivery import deliver
 from spikewright.engine.events.nodes import (
     CONSTANT,
     VARYING,
-    deliver,
     gather,
     ints,
     layer_at,
@@ -21,40 +20,34 @@ from spikewright.engine.events.nodes import (
     spikes_of,
     sums_of,
 )
-from spikewright.engine.events.plan import TARGETS_A_SPIKE, WORD_BITS
-from spikewright.engine.events.pools import STAYS, count_spikes, counts_of, mean_of_members
+from spikewright.engine.events.plan import TARGETS_A_SPIKE
+from spikewright.engine.events.pools import STAYS, count_spikes, mean_of_members
 from spikewright.engine.jit import Pointer, called, inlined
 from spikewright.engine.rate.layout import BLOCK
 from spikewright.engine.vectors import (
     at,
     count_bits,
-    extreme,
     keep_rolled,
     load,
     lowest_bit,
     mask_bits,
-    splat,
     view,
-    where,
 )
 from spikewright.network.graph_network import COUNT_LEVELS
 
 # A node's flags. A marked node is recomputed. A stale one's kept sums are wrong too, as its neighbours have changed.
 MARKED, STALE = 1, 2
-_FEW_MARKED = 128
-_BAND = 256  # cells
-_AHEAD = 4  # marked nodes
 
 
 @inlined
-def _flags(state: Pointer, layer: Pointer) -> Pointer:
+def flags_of(state: Pointer, layer: Pointer) -> Pointer:
     return view(at(state, layer[plan.FLAGS]), np.int8)
 
 
 @inlined
 def mark(state: Pointer, layer: Pointer, node: int, flags: int) -> None:
     """It has no branch, which would often be mispredicted. With no `flags` it does nothing."""
-    known, count = at(_flags(state, layer), node), layer[plan.DIRTY_COUNT]
+    known, count = at(flags_of(state, layer), node), layer[plan.DIRTY_COUNT]
     was = known[0]
     ints(state, layer[plan.DIRTY])[count], known[0] = node, was | flags
     layer[plan.DIRTY_COUNT] = count + (flags & ~was & MARKED)
@@ -79,10 +72,14 @@ def mark_means_around(state: Pointer, level: Pointer, cluster: int) -> None:
 
 
 @inlined
-def _is_joined(state: Pointer, level: Pointer, cluster: int, direction: int, other: int) -> bool:
+def _joined_around(state: Pointer, level: Pointer, cluster: int) -> int:
+    """A bit for each direction in which a cluster has an edge."""
     if at(state, state[plan.RULE])[neighbours.HAS_CROSSING_EDGES]:
-        return ints(state, state[plan.LINKS])[8 * cluster + direction] > 0
-    return ints(state, level[plan.MEMBERS])[other] > 0
+        return mask_bits(load(at(ints(state, state[plan.LINKS]), 8 * cluster), 8) > 0)
+    middle, columns = at(ints(state, level[plan.MEMBERS]), cluster - 1), level[plan.COLUMNS]
+    above, beside = mask_bits(load(at(middle, -columns), 4) > 0), mask_bits(load(middle, 4) > 0)
+    below = mask_bits(load(at(middle, columns), 4) > 0)
+    return above & 7 | (beside & 1) << 3 | (beside & 4) << 2 | (below & 7) << 5
 
 
 @called
@@ -96,10 +93,11 @@ def find_neighbours(state: Pointer, level_index: int, node: int) -> int:
     degree = 0
     if level_index:
         level = level_at(state, level_index)
+        joined = _joined_around(state, level, node)
         for direction in range(8):
             other = node + state[level[plan.STEPS_TO] + direction]
             found[degree], attributes[degree] = other, direction
-            degree += _is_joined(state, level, node, direction, other)
+            degree += joined >> direction & 1
     else:
         most, lengths = rule[neighbours.MOST_NEIGHBOURS], ints(state, state[plan.EDGE_ATTRIBUTES])
         for edge in range(node * most, node * most + ints(state, state[plan.EDGE_COUNTS])[node]):
@@ -140,22 +138,23 @@ def _add_to_readout(state: Pointer, weights: Pointer, layer: Pointer, node: int,
 
 
 @inlined
-def _aim(state: Pointer, after: Pointer, attribute: int, other: int, is_joined: bool) -> bool:
-    """Mark a cluster if it `is_joined`, and make its sums the target of an attribute unless they are stale anyway."""
-    hears, size = is_joined & (_flags(state, after)[other] & STALE == 0), after[plan.SUMS_STRIDE]
-    own, spare = 2 * after[plan.SUMS] + other * size, 2 * state[plan.SPARE_SUMS] + attribute * size  # in int32
-    state[state[plan.TARGETS] + attribute] = spare + (own - spare) * hears
-    mark(state, after, other, MARKED * is_joined)
-    return hears
-
-
-@inlined
 def _aim_around(state: Pointer, level: Pointer, after: Pointer, node: int, is_present: bool) -> int:
-    """Fill TARGETS for a cluster's changes to a layer that keeps sums, and return how many are not spare."""
-    heard = np.int64(_aim(state, after, TARGETS_A_SPIKE - 1, node, is_present))
-    for direction in range(8):
-        other = node + state[level[plan.STEPS_TO] + direction]
-        heard += _aim(state, after, 7 - direction, other, _is_joined(state, level, node, direction, other))
+    """Mark a cluster and its neighbours in a layer that keeps sums, and make those sums the TARGETS.
+
+    Spare sums stand in for the missing and the stale ones. Returns how many are not spare.
+    """
+    targets, flags, dirty = at(state, state[plan.TARGETS]), flags_of(state, after), ints(state, after[plan.DIRTY])
+    size, sums, spares = after[plan.SUMS_STRIDE], 2 * after[plan.SUMS], 2 * state[plan.SPARE_SUMS]  # in int32
+    joined, steps = _joined_around(state, level, node) | is_present << 8, at(state, level[plan.STEPS_TO])
+    count, heard = after[plan.DIRTY_COUNT], 0
+    for direction in range(TARGETS_A_SPIKE):
+        other, attribute = (node + steps[direction], 7 - direction) if direction < 8 else (node, direction)
+        is_joined, was = joined >> direction & 1, flags[other]
+        hears = is_joined & (was & STALE == 0)
+        targets[attribute] = sums + other * size if hears else spares + attribute * size
+        dirty[count], flags[other] = other, was | is_joined * MARKED
+        count, heard = count + (is_joined & ~was), heard + hears
+    after[plan.DIRTY_COUNT] = count
     state[plan.GRAPH_STEPS] += 8
     return heard
 
@@ -181,7 +180,7 @@ def _recompute(state: Pointer, weights: Pointer, index: int, node: int, members:
             bias_row += COUNT_LEVELS * age_level(state, node, members)
     else:
         currents = sums_of(state, layer, node) if keeps_sums else currents
-        if not keeps_sums or _flags(state, layer)[node] & STALE:
+        if not keeps_sums or flags_of(state, layer)[node] & STALE:
             degree = find_neighbours(state, layer[plan.LEVEL], node)
             gather(state, weights, index, node, at(state, state[plan.FOUND]), degree, currents)
     if index:
@@ -191,7 +190,7 @@ def _recompute(state: Pointer, weights: Pointer, index: int, node: int, members:
 
 
 @inlined
-def _update(state: Pointer, weights: Pointer, index: int, node: int) -> None:
+def update(state: Pointer, weights: Pointer, index: int, node: int) -> None:
     """Recompute a marked node, and pass any change in its spikes to the next layer or the readout."""
     layer, new = layer_at(state, index), at(state, state[plan.NEW_SPIKES])
     level, old = level_at(state, layer[plan.LEVEL]), spikes_of(state, layer, node)
@@ -228,73 +227,3 @@ def _update(state: Pointer, weights: Pointer, index: int, node: int) -> None:
     for word in range(layer[plan.WORDS]):
         keep_rolled()
         old[word] = new[word]
-
-
-@inlined
-def _mark_aged(state: Pointer) -> None:
-    """Mark the clusters whose age level has risen only because time has passed."""
-    level, due = level_at(state, 1), at(state, state[plan.DUE])
-    pool, members = layer_at(state, level[plan.FIRST_LAYER]), ints(state, level[plan.MEMBERS])
-    earliest = never = splat(plan.NEVER, 64, 8)
-    for first in range(0, level[plan.CELL_COUNT], 8):
-        when = where(load(at(members, first), 8) > 0, load(at(due, first), 8), never)
-        is_due = when < state[plan.NOW] + 1
-        earliest, cells = where(is_due | (when > earliest), earliest, when), mask_bits(is_due)
-        while cells:
-            mark(state, pool, first + lowest_bit(cells), MARKED)
-            cells &= cells - 1
-    state[plan.NEXT_DUE] = extreme(earliest, "min")
-    state[plan.GRAPH_STEPS] += level[plan.CELL_COUNT]
-
-
-@inlined
-def _list_marked(state: Pointer, layer: Pointer, first: int, end: int) -> None:
-    """Make DIRTY the marked cells from `first` to `end`, in order. Both are multiples of 64."""
-    dirty, flags, count = ints(state, layer[plan.DIRTY]), _flags(state, layer), 0
-    for start in range(max(first, 0), min(end, level_at(state, layer[plan.LEVEL])[plan.CELL_COUNT]), WORD_BITS):
-        marked = mask_bits(load(at(flags, start), WORD_BITS) > 0)
-        while marked:
-            dirty[count], count, marked = start + lowest_bit(marked), count + 1, marked & marked - 1
-    layer[plan.DIRTY_COUNT] = count
-
-
-@inlined
-def _prefetch_pool(state: Pointer, level: Pointer, index: int, cell: int) -> None:
-    """Ask for a cluster's counts, and for the sums below it, which no earlier row has touched."""
-    pool, after = layer_at(state, index), layer_at(state, index + 1)
-    prefetch(counts_of(state, pool, cell))
-    if index + 1 < level[plan.END_LAYER] and after[plan.KEEPS_SUMS]:
-        sums = sums_of(state, after, cell + level[plan.COLUMNS] + 1)
-        for word in range(after[plan.WORDS]):
-            keep_rolled()
-            for line in range(plan.STEPS_A_WORD):
-                prefetch(at(sums, word * WORD_BITS + line * BLOCK))
-
-
-@inlined
-def settle(state: Pointer, weights: Pointer) -> None:
-    """Update every marked node, layer by layer.
-
-    A level with many marked clusters is swept from top to bottom instead, each layer a row behind the one before.
-    A cluster's sums are then still in the cache when its neighbours change them, and when it fires.
-    """
-    if state[plan.NEXT_DUE] <= state[plan.NOW]:
-        _mark_aged(state)
-    for level_index in range(state[plan.LEVEL_COUNT]):
-        level = level_at(state, level_index)
-        first, end, cells = level[plan.FIRST_LAYER], level[plan.END_LAYER], level[plan.CELL_COUNT]
-        sweeps = level_index > 0 and layer_at(state, first)[plan.DIRTY_COUNT] > max(cells >> 6, _FEW_MARKED)
-        lag = level[plan.COLUMNS] + WORD_BITS & -WORD_BITS
-        for band in range(0, cells + (end - first - 1) * lag if sweeps else 1, _BAND):
-            for index in range(first, end):
-                layer, start = layer_at(state, index), band - (index - first) * lag
-                if sweeps:
-                    _list_marked(state, layer, start, start + _BAND)
-                dirty, count = ints(state, layer[plan.DIRTY]), layer[plan.DIRTY_COUNT]
-                for place in range(count):
-                    if sweeps and index == first:
-                        _prefetch_pool(state, level, index, dirty[min(place + _AHEAD, count - 1)])
-                    node = np.int64(dirty[place])
-                    _update(state, weights, index, node)
-                    _flags(state, layer)[node] = 0
-                layer[plan.DIRTY_COUNT] = 0

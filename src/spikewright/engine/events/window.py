@@ -1,6 +1,10 @@
 """Compiled code for events that enter and leave the sliding window, and the stream's entry points."""
 
+from collections.abc import Callable
+from functools import cache, partial
+
 import numpy as np
+from numba import typeof
 
 from spikewright.engine.events import neighbours, plan
 from spikewright.engine.events.ages import add_time
@@ -28,6 +32,7 @@ from spikewright.engine.events.nodes import (
 from spikewright.engine.events.noise_filter import passes
 from spikewright.engine.events.occupancy import add_ages, occupy, vacate
 from spikewright.engine.events.pools import ENTERS, LEAVES, counts_of
+from spikewright.engine.events.settling import settle
 from spikewright.engine.events.updates import (
     MARKED,
     add_to_pool,
@@ -35,7 +40,6 @@ from spikewright.engine.events.updates import (
     mark,
     mark_all_layers,
     mark_means_around,
-    settle,
 )
 from spikewright.engine.jit import Pointer, called, entry, inlined
 from spikewright.engine.vectors import at, count_bits, keep_rolled, pointer, view
@@ -44,6 +48,7 @@ from spikewright.network.event_graph import LATEST_TIME, MOST_LATENESS
 ACCEPTED = -1
 TAKE, ONLY_CHECK = False, True
 _FILTER_STEPS = 9  # It looks at the pixel and the eight around it.
+_quick_entry = partial(entry, _nrt=False)  # They allocate nothing, so Numba need not track their arrays.
 _AHEAD = 8  # Memory is asked for this many events before they enter or leave.
 
 
@@ -241,10 +246,10 @@ def unpack(events: Pointer, index: int) -> tuple[int, int, int, int]:
     return events[2 * index], view(rest, np.int16)[0], view(rest, np.int16)[1], view(rest, np.int8)[4]
 
 
-@entry
+@_quick_entry
 def push(state_array: np.ndarray, weights: np.ndarray, event_array: np.ndarray, only_check: bool) -> int:
     """Take all the events and return ACCEPTED, or take none and return the index of the first that is unfit."""
-    state, events, count = pointer(state_array), pointer(event_array.view(np.int64)), len(event_array)
+    state, events, count = pointer(state_array), view(pointer(event_array), np.int64), len(event_array)
     now = state[plan.NOW]
     for index in range(count):
         t, x, y, polarity = unpack(events, index)
@@ -282,7 +287,7 @@ def push(state_array: np.ndarray, weights: np.ndarray, event_array: np.ndarray, 
     return ACCEPTED
 
 
-@entry
+@_quick_entry
 def predict(state_array: np.ndarray, weights: np.ndarray, logits: np.ndarray) -> int:
     """Bring every layer up to date, fill `logits`, and return the class or NO_CLASS. No nodes give zeros."""
     state = pointer(state_array)
@@ -303,3 +308,12 @@ def predict(state_array: np.ndarray, weights: np.ndarray, logits: np.ndarray) ->
         is_empty = state[plan.LAST_EVENT] + at(state, state[plan.RULE])[neighbours.WINDOW] <= state[plan.NOW]
         return plan.NO_CLASS if is_empty else state[plan.BACKGROUND]
     return plan.NO_CLASS if state[plan.REJECTS] and logits[best] <= 0 else best
+
+
+@cache
+def direct_calls(event_type: np.dtype) -> tuple[Callable[..., int], Callable[..., int]]:
+    """`push` and `predict` without Numba's look at their arguments' types, which takes longer than an event does."""
+    state, weights, events, logits = (
+        typeof(np.zeros(0, each)) for each in (np.int64, np.int16, event_type, np.float32)
+    )
+    return push.compile((state, weights, events, typeof(TAKE))), predict.compile((state, weights, logits))
