@@ -22,7 +22,8 @@ from hypothesis import strategies as st
 
 import spikewright as sw
 from spikewright.events.arrays import make_events
-from spikewright.events.formats import files_in, open_events
+from spikewright.events.formats import files_in, open_events, plain_text
+from spikewright.files.tables import Table
 
 REAL = {
     "nmnist_sample.bin": "ATIS",
@@ -167,7 +168,7 @@ def test_a_raw_header_that_names_no_encoding(tmp_path, write):
     ("header", "row"),
     [
         ("", "{s:.6f} {x} {y} {p}"),
-        ("240 180\n", "{s:.9f} {x} {y} {p}"),
+        ("240 180\n", "{s:.6f}000 {x} {y} {p}"),
         ("% geometry:240,180\n", "{x},{y},{p},{t}"),
         ("", "{x}\t{y}\t{t}\t{sign}"),
         ("\ufeffMy camera, 2026\r\n\r\nPolarity;Y;X;Time (ms)\r\n", "{p};{y};{x};{comma}\r\n"),
@@ -195,6 +196,25 @@ def test_text_as_people_save_it(tmp_path, header, row):
     (tmp_path / "a.csv").write_bytes((header + "\n".join(rows)).encode())
     assert np.array_equal(sw.events.read(tmp_path / "a.csv"), EVENTS)
     assert open_events(tmp_path / "a.csv").sensor == ((240, 180) if "240" in header else None)
+
+
+@pytest.mark.parametrize("row", ["{s:.6f}000 {x} {y} {p}\n", "{t}, {x}, {y}, {sign}\r\n", "{s:.6f};{x}.0;{y};{p}\n\n"])
+def test_plain_text_is_read_quickly_up_to_a_line_that_is_not(tmp_path, monkeypatch, row):
+    monkeypatch.setattr(plain_text, "_BYTES_A_BLOCK", 2000)
+    rng, path = np.random.default_rng(0), tmp_path / "events.txt"
+    times = 1_504_645_177_000_001 + np.cumsum(rng.integers(0, 99, 500))
+    events = make_events(times, *(rng.integers(0, end, 500) for end in (640, 480, 2)))
+    lines = [row.format(t=t, s=t / 10**6, x=x, y=y, p=p, sign=2 * p - 1) for t, x, y, p in events.tolist()]
+    path.write_bytes("".join(["\ufeff# A title\n", *lines]).rstrip().encode())
+    with monkeypatch.context() as patch:
+        patch.delattr(Table, "full_rows")
+        assert np.array_equal(sw.events.read(path), events)
+    path.write_bytes("".join([*lines[:400], "+", *lines[400:]]).encode())
+    assert np.array_equal(sw.events.read(path), events)
+    path.write_bytes("".join([*lines[:400], "x", *lines[400:]]).encode())
+    line = 400 * row.count("\n") + 1
+    with pytest.raises(sw.SpikewrightError, match=f"line {line}: column 1 holds 'x"):
+        sw.events.read(path)
 
 
 def test_arrays_in_their_usual_layouts(tmp_path):

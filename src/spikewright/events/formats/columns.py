@@ -11,6 +11,7 @@ import numpy as np
 from spikewright.errors import SpikewrightError, warn
 from spikewright.events.arrays import checked_events, find_fields
 from spikewright.events.formats.jaer import with_rows_from_top
+from spikewright.events.formats.plain_text import column_chunks
 from spikewright.events.formats.prophesee import stated_sensor
 from spikewright.events.formats.source import EventFile, Room, Sensor
 from spikewright.files.arrays import Stored, stored_arrays
@@ -158,9 +159,7 @@ def from_table(table: Table) -> EventFile:
         raise SpikewrightError(
             "its header says that its polarities are flipped. In jAER, export it without flipPolarity"
         )
-    file = from_columns(
-        path, "text", names, lambda _: (list(rows.T) for rows in table.full_rows(wanted, may_be_cut=True)), sensor
-    )
+    file = from_columns(path, "text", names, lambda _: column_chunks(table, wanted), sensor)
     is_from_jaer = "# dvs-events: One event per line" in titles
     if is_from_jaer and not sensor and isinstance(table, ArrivingTable):
         raise SpikewrightError("jAER counts rows from the bottom, and only the whole file tells how many there are")

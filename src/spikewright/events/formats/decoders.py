@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from spikewright.engine.jit import entry, inlined
-from spikewright.engine.vectors import lowest_bit
+from spikewright.engine.vectors import lowest_bit, pointer
 
 LONGEST_RECORD = 32  # bytes
 MOST_EVENTS_A_RECORD = 32
@@ -74,14 +74,16 @@ def dat(words: np.ndarray, state: np.ndarray, out: np.ndarray) -> tuple[int, int
 def evt2(words: np.ndarray, state: np.ndarray, out: np.ndarray) -> tuple[int, int]:
     """Events before the first time word have no time, and are left out as Prophesee's own decoders do."""
     count, wraps, high = 0, state[WRAPS], state[HIGH]
+    time = wraps << 34 | high << 6
     for index in range(len(words)):
         word = np.int64(words[index])
         kind = word >> 28
         if kind <= 1 and high >= 0:
-            _put(out, count, wraps << 34 | high << 6 | word >> 22 & 63, word >> 11 & 2047, word & 2047, kind)
+            _put(out, count, time | word >> 22 & 63, word >> 11 & 2047, word & 2047, kind)
             count += 1
         elif kind == 8:
             wraps, high = _wraps(wraps, high, word & 0xFFFFFFF, 28), word & 0xFFFFFFF
+            time = wraps << 34 | high << 6
     state[WRAPS], state[HIGH] = wraps, high
     return len(words), count
 
@@ -109,32 +111,35 @@ def evt21(words: np.ndarray, state: np.ndarray, out: np.ndarray) -> tuple[int, i
 def evt3(words: np.ndarray, state: np.ndarray, out: np.ndarray) -> tuple[int, int]:
     """Words set the time, the row or a vector's first column, or give events. COLUMN holds a polarity in bit 32."""
     wraps, high, low, row, column = state[WRAPS], state[HIGH], state[LOW], state[ROW], state[COLUMN]
-    used = count = 0
-    while used < len(words) and 2 * (count + MOST_EVENTS_A_RECORD) <= len(out):
-        kind, value = np.int64(words[used]) >> 12, np.int64(words[used]) & 4095
+    used, count, most, time = 0, 0, len(out) // 2 - MOST_EVENTS_A_RECORD, wraps << 24 | high << 12 | low
+    while used < len(words) and count <= most:
+        word = np.int64(pointer(words)[used])
+        kind, value, is_known = word >> 12, word & 4095, (high | row) >= 0
         used += 1
-        time, is_known = wraps << 24 | high << 12 | low, (high | row) >= 0
-        # The two commonest kinds alternate at random, so they are handled without a branch.
-        _put(out, count, time, value & 2047, row, value >> 11)
-        count += (kind == 2) & is_known
-        row = value & 2047 if kind == 0 else row
-        if kind <= 2:
-            continue
-        if kind == 3:
+        if kind <= 2:  # The two commonest kinds alternate at random, so they are handled without a branch.
+            _put(out, count, time, value & 2047, row, value >> 11)
+            count += kind >> 1 & is_known
+            row = value & 2047 if kind == 0 else row
+        elif kind == 3:
             column = value & 2047 | value >> 11 << 32
         elif kind <= 5:
             if column & 0xFFFFFFFF >= 2048:
                 state[FAULT] = _OFF_SENSOR
                 break
-            width = 12 if kind == 4 else 8
-            for bit in range(12):
-                _put(out, count, time, column + bit, row, 0)
-                count += value >> bit & 1 & (bit < width) & is_known
-            column += width
-        elif kind == 6:
-            low = value
-        elif kind == 8 and value != high:
-            wraps, high, low = _wraps(wraps, high, value, 12), value, 0
+            mask = (value if kind == 4 else value & 255) * is_known
+            while True:  # Most vectors hold few events, so three are written before any branch.
+                for _ in range(3):
+                    _put(out, count, time, column + lowest_bit(mask | 4096), row, 0)
+                    count, mask = count + (mask != 0), mask & mask - 1
+                if not mask:
+                    break
+            column += 12 if kind == 4 else 8
+        else:
+            if kind == 6:
+                low = value
+            elif kind == 8 and value != high:
+                wraps, high, low = _wraps(wraps, high, value, 12), value, 0
+            time = wraps << 24 | high << 12 | low
     state[WRAPS], state[HIGH], state[LOW], state[ROW], state[COLUMN] = wraps, high, low, row, column
     return used, count
 

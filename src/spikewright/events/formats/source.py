@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
-from typing import BinaryIO
+from typing import Any, BinaryIO
 
 import numpy as np
 
@@ -102,7 +102,7 @@ class _Decoding:
     def step(self, data: np.ndarray, out: np.ndarray) -> tuple[int, np.ndarray]:
         """How many of these bytes were used, and their events. The rest must be offered again."""
         words = data[: len(data) - len(data) % self._word.itemsize].view(self._word)
-        used, written = _call(self._decoder, words, self._state, out)
+        used, written = announced(self._decoder, words, self._state, out)
         self._count += written
         if fault := self._state[decoders.FAULT]:
             raise SpikewrightError(f"after event {self._count:,}, {decoders.FAULTS[fault]}")
@@ -175,8 +175,9 @@ def _zeros_at_end(path: Path, start: int) -> int:
     return size - end if size - end >= 64 else 0
 
 
-def _call(decoder: Decoder, *arrays: np.ndarray) -> tuple[int, int]:
+def announced(decoder: Callable[..., Any], *arguments: Any) -> Any:
+    """Call a decoder, and say so if it must first be compiled."""
     if getattr(decoder, "overloads", True):
-        return decoder(*arrays)
+        return decoder(*arguments)
     with announcing_compilation("the reader of this format"):
-        return decoder(*arrays)
+        return decoder(*arguments)
