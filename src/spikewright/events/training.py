@@ -37,7 +37,7 @@ from spikewright.training.trainable_graph import Architecture, TrainableGraphNet
 _BATCH = 32
 _MOST_WATCHED = 512  # validation recordings scored after each epoch
 _MOST_CALIBRATION = 1024
-_SHARE_THROUGH_SPIKES = 0.1
+_SHARE_THROUGH_SPIKES = 0.2
 _LABEL_SMOOTHING = 0.05
 _SPIKE_PENALTY = 0.04
 _DETECTION_WEIGHT, _TEACHER_WEIGHT = 0.7, 0.35
