@@ -17,16 +17,16 @@ from timing import QUICK_VARIABLE
 
 # Each is a module of `speed`, with about the seconds that it takes on a Zen 3.
 SECTIONS = {
-    "rate": 150,
+    "rate": 170,
     "runtimes": 200,
-    "growth": 70,
-    "release": 120,
-    "events": 40,
-    "sequences": 80,
-    "monitor": 20,
-    "readers": 30,
-    "commands": 120,
-    "training": 70,
+    "growth": 40,
+    "release": 170,
+    "events": 60,
+    "sequences": 50,
+    "monitor": 15,
+    "readers": 25,
+    "commands": 160,
+    "training": 50,
 }
 PAGE = Path(__file__).resolve().parents[1] / "docs/performance.md"
 

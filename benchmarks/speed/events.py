@@ -18,7 +18,9 @@ MODELS = ("ncars", "ncars-crops", "ncars-paper")
 
 def peer_task(network, clip):
     """The graphs of one recording and the network's sizes, for the peer to compute on."""
-    graphs = build_graphs([clip], network.rule, network.pool_sizes)
+    rule = network.rule  # The peer never drops a node, so it gets no more than a window holds.
+    clip = clip[clip["t"] < clip["t"][0] + rule.window][: rule.most_nodes * rule.keep_every]
+    graphs = build_graphs([clip], rule, network.pool_sizes)
     convolutions = [
         (level, *layer.operation.root.shape)
         for layer, level in zip(network.layers, network.levels, strict=True)
@@ -26,7 +28,7 @@ def peer_task(network, clip):
     ]
     task = {
         "convolutions": convolutions,
-        "past_only": not network.rule.edges.is_undirected,
+        "past_only": not rule.edges.is_undirected,
         "features": graphs.features,
     }
     for index, level in enumerate(graphs.levels):
@@ -53,7 +55,8 @@ def crops(bench):
     graphs = {name: [peer_task(stream.model.network, clip) for clip in clips] for name, stream in streams.items()}
     answers = bench.ask_peers("events", {name: {"graphs": each, "learns": False} for name, each in graphs.items()})
     for name, stream in streams.items():
-        kept = sum(len(each["features"]) for each in graphs[name]) / sum(map(len, clips))
+        network = stream.model.network
+        kept = len(build_graphs(clips, network.rule, network.pool_sizes).features) / sum(map(len, clips))
         for title, recordings, ways in (
             ("After each kept event", [each_kept_event(stream, clip) for clip in clips], ["subgraph"]),
             ("Every 10 ms", list(map(every_10_ms, clips)), ["subgraph", "whole"]),
