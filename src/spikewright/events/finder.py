@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from spikewright.engine.events import boxes, plan
-from spikewright.engine.events import window as compiled
+from spikewright.engine.events import entry_points as compiled
 from spikewright.engine.events.halving import fresh_sums, halve
 from spikewright.models.events import EventModel
 

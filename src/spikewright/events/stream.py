@@ -9,8 +9,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from spikewright.engine.events import entry_points as compiled
 from spikewright.engine.events import neighbours, plan
-from spikewright.engine.events import window as compiled
 from spikewright.engine.jit import announcing_compilation
 from spikewright.errors import SpikewrightError, require_count
 from spikewright.evaluation.costs import Operations

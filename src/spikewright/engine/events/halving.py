@@ -7,7 +7,7 @@ so the noise of one pixel stays the same at every size.
 
 import numpy as np
 
-from spikewright.engine.events.window import unpack
+from spikewright.engine.events.entry_points import unpack
 from spikewright.engine.jit import entry
 from spikewright.engine.vectors import at, pointer
 

@@ -1,10 +1,6 @@
-"""Compiled code for events that enter and leave the sliding window, and the stream's entry points."""
-
-from collections.abc import Callable
-from functools import cache, partial
+"""Compiled code for events that enter and leave the sliding window."""
 
 import numpy as np
-from numba import typeof
 
 from spikewright.engine.events import neighbours, plan
 from spikewright.engine.events.ages import add_time
@@ -29,10 +25,8 @@ from spikewright.engine.events.nodes import (
     run_neurons,
     spikes_of,
 )
-from spikewright.engine.events.noise_filter import passes
 from spikewright.engine.events.occupancy import add_ages, occupy, vacate
 from spikewright.engine.events.pools import ENTERS, LEAVES, counts_of
-from spikewright.engine.events.settling import settle
 from spikewright.engine.events.updates import (
     MARKED,
     add_to_pool,
@@ -41,15 +35,10 @@ from spikewright.engine.events.updates import (
     mark_all_layers,
     mark_means_around,
 )
-from spikewright.engine.jit import Pointer, called, entry, inlined
-from spikewright.engine.vectors import at, count_bits, keep_rolled, pointer, view
-from spikewright.network.event_graph import LATEST_TIME, MOST_LATENESS
+from spikewright.engine.jit import Pointer, called, inlined
+from spikewright.engine.vectors import at, count_bits, keep_rolled
 
-ACCEPTED = -1
-TAKE, ONLY_CHECK = False, True
-_FILTER_STEPS = 9  # It looks at the pixel and the eight around it.
-_quick_entry = partial(entry, _nrt=False)  # They allocate nothing, so Numba need not track their arrays.
-_AHEAD = 8  # Memory is asked for this many events before they enter or leave.
+AHEAD = 8  # Memory is asked for this many events before they enter or leave.
 
 
 @called
@@ -115,7 +104,7 @@ def _prefetch_cluster(state: Pointer, cell: int) -> None:
 
 
 @inlined
-def _prefetch_place(state: Pointer, rule: Pointer, x: int, y: int) -> None:
+def prefetch_place(state: Pointer, rule: Pointer, x: int, y: int) -> None:
     """Ask for what an event will read. In a large view, little of that is still in the cache."""
     pixel, starts = pixel_index(rule, x, y), at(state, state[plan.PATCH_STARTS])
     prefetch(at(state, state[plan.STAMPS] + pixel))
@@ -125,14 +114,14 @@ def _prefetch_place(state: Pointer, rule: Pointer, x: int, y: int) -> None:
 
 
 @inlined
-def _expire(state: Pointer, rule: Pointer, newest: int) -> None:
+def expire(state: Pointer, rule: Pointer, newest: int) -> None:
     """Pass over the nodes that are too old, or too many before node number `newest`, so that no new node joins them."""
     number, mask = state[plan.FIRST_FRESH], state[plan.RING_MASK]
     while number < state[plan.NEXT_NODE]:
         if not has_left(rule, number, record_of(state, number & mask)[plan.TIME], newest, state[plan.NOW]):
             break
         if not rule[IS_UNDIRECTED]:
-            prefetch(at(ints(state, state[plan.LATEST]), ints(state, state[plan.PIXELS])[number + _AHEAD & mask]))
+            prefetch(at(ints(state, state[plan.LATEST]), ints(state, state[plan.PIXELS])[number + AHEAD & mask]))
             vacate(state, number & mask)
         _prefetch_cluster(state, np.int64(ints(state, state[plan.CELLS])[number & mask]))
         number += 1
@@ -140,7 +129,7 @@ def _expire(state: Pointer, rule: Pointer, newest: int) -> None:
 
 
 @called
-def _remove_before(state: Pointer, end: int) -> None:
+def remove_before(state: Pointer, end: int) -> None:
     """Take expired nodes out of the graph and their clusters."""
     while state[plan.OLDEST] < end:
         node = state[plan.OLDEST] & state[plan.RING_MASK]
@@ -173,7 +162,7 @@ def _fix_spikes(state: Pointer, weights: Pointer, index: int, is_constant: bool)
 
 
 @called
-def _admit_waiting(state: Pointer, weights: Pointer) -> None:
+def admit_waiting(state: Pointer, weights: Pointer) -> None:
     """Each stage takes all the nodes in turn. They seldom depend on each other, so the processor can overlap them."""
     for place in range(state[plan.WAITING]):
         node, found, degree = _waiting(state, place)
@@ -182,7 +171,7 @@ def _admit_waiting(state: Pointer, weights: Pointer) -> None:
     for index in range(1, state[plan.EVENT_LAYERS]):
         _fix_spikes(state, weights, index, VARYING)
     for place in range(state[plan.WAITING]):
-        _remove_before(state, state[state[plan.FRESH_THEN] + place])
+        remove_before(state, state[state[plan.FRESH_THEN] + place])
         _pool_node(state, _waiting(state, place)[0], ENTERS)
     state[plan.WAITING] = 0
 
@@ -216,12 +205,12 @@ def _keep_edges(state: Pointer, number: int, x: int, y: int) -> int:
 
 
 @inlined
-def _arrive(state: Pointer, x: int, y: int, polarity: int) -> None:
+def arrive(state: Pointer, x: int, y: int, polarity: int) -> None:
     """Make a node of a kept event, at the present time."""
     rule, number = at(state, state[plan.RULE]), state[plan.NEXT_NODE]
-    _expire(state, rule, number)
+    expire(state, rule, number)
     if rule[IS_UNDIRECTED]:
-        _remove_before(state, state[plan.FIRST_FRESH])
+        remove_before(state, state[plan.FIRST_FRESH])
     node, cell = number & state[plan.RING_MASK], _cell_of(state, x, y)
     if number == 1:
         state[plan.FIRST_TIME] = state[plan.NOW]
@@ -237,83 +226,3 @@ def _arrive(state: Pointer, x: int, y: int, polarity: int) -> None:
         state[state[plan.DEGREES] + place], state[state[plan.FRESH_THEN] + place] = degree, state[plan.FIRST_FRESH]
         _prefetch_cluster(state, cell)
     state[plan.GRAPH_STEPS] += rule[neighbours.OFFSET_COUNT] + degree * (1 + rule[neighbours.AGE_LIMIT_COUNT])
-
-
-@inlined
-def unpack(events: Pointer, index: int) -> tuple[int, int, int, int]:
-    """Each event is two words: its time, then x, y and polarity as int16, int16 and int8."""
-    rest = at(events, 2 * index + 1)
-    return events[2 * index], view(rest, np.int16)[0], view(rest, np.int16)[1], view(rest, np.int8)[4]
-
-
-@_quick_entry
-def push(state_array: np.ndarray, weights: np.ndarray, event_array: np.ndarray, only_check: bool) -> int:
-    """Take all the events and return ACCEPTED, or take none and return the index of the first that is unfit."""
-    state, events, count = pointer(state_array), view(pointer(event_array), np.int64), len(event_array)
-    now = state[plan.NOW]
-    for index in range(count):
-        t, x, y, polarity = unpack(events, index)
-        on_sensor = 0 <= x < state[plan.SENSOR_WIDTH] and 0 <= y < state[plan.SENSOR_HEIGHT]
-        if not (on_sensor and -1 <= polarity <= 1 and -LATEST_TIME <= t <= LATEST_TIME and t + MOST_LATENESS >= now):
-            return index
-        now = max(now, t)
-    rule, stamps = at(state, state[plan.RULE]), at(state, state[plan.STAMPS])
-    takes_all = rule[neighbours.KEEP_EVERY] == 1 and state[plan.NUMERATOR] == state[plan.DENOMINATOR]
-    for index in range(0 if only_check else count):
-        if takes_all and index + _AHEAD < count:
-            _, x, y, _ = unpack(events, index + _AHEAD)
-            _prefetch_place(state, rule, x - state[plan.LEFT], y - state[plan.TOP])
-        t, x, y, polarity = unpack(events, index)
-        state[plan.NOW] = max(state[plan.NOW], t)
-        state[plan.SEEN] += 1
-        column, row = x - state[plan.LEFT], y - state[plan.TOP]
-        if not (0 <= column < state[plan.REGION_WIDTH] and 0 <= row < state[plan.REGION_HEIGHT]):
-            state[plan.OUTSIDE] += 1
-            continue
-        state[plan.LAST_EVENT] = state[plan.NOW]
-        if state[plan.UNTIL_KEPT]:
-            state[plan.UNTIL_KEPT] -= 1
-        else:
-            state[plan.UNTIL_KEPT] = rule[neighbours.KEEP_EVERY] - 1
-            if state[plan.NUMERATOR] != state[plan.DENOMINATOR]:
-                column = column * state[plan.NUMERATOR] // state[plan.DENOMINATOR]
-                row = row * state[plan.NUMERATOR] // state[plan.DENOMINATOR]
-            state[plan.GRAPH_STEPS] += _FILTER_STEPS * rule[neighbours.HAS_FILTER]
-            if not rule[neighbours.HAS_FILTER] or passes(rule, stamps, state[plan.NOW], column, row, polarity > 0):
-                _arrive(state, column, row, np.int64(polarity > 0))
-                if state[plan.WAITING] == plan.BATCH:
-                    _admit_waiting(state, pointer(weights))
-    _admit_waiting(state, pointer(weights))
-    return ACCEPTED
-
-
-@_quick_entry
-def predict(state_array: np.ndarray, weights: np.ndarray, logits: np.ndarray) -> int:
-    """Bring every layer up to date, fill `logits`, and return the class or NO_CLASS. No nodes give zeros."""
-    state = pointer(state_array)
-    _expire(state, at(state, state[plan.RULE]), state[plan.NEXT_NODE] - 1)
-    _remove_before(state, state[plan.FIRST_FRESH])
-    settle(state, pointer(weights))
-    state[plan.PREDICTIONS] += 1
-    nodes, best = level_at(state, state[plan.LEVEL_COUNT] - 1)[plan.OCCUPIED], 0
-    units, biases = (
-        view(at(state, state[plan.LOGIT_UNITS]), np.float64),
-        view(at(state, state[plan.LOGIT_BIASES]), np.float64),
-    )
-    for label in range(state[plan.CLASSES]):
-        total = state[state[plan.TOTALS] + label]
-        logits[label] = total * units[label] / (nodes * state[plan.STEPS]) + biases[label] if nodes else 0
-        best = label if logits[label] > logits[best] else best
-    if not nodes:  # If there were events, the filter took them all for noise.
-        is_empty = state[plan.LAST_EVENT] + at(state, state[plan.RULE])[neighbours.WINDOW] <= state[plan.NOW]
-        return plan.NO_CLASS if is_empty else state[plan.BACKGROUND]
-    return plan.NO_CLASS if state[plan.REJECTS] and logits[best] <= 0 else best
-
-
-@cache
-def direct_calls(event_type: np.dtype) -> tuple[Callable[..., int], Callable[..., int]]:
-    """`push` and `predict` without Numba's look at their arguments' types, which takes longer than an event does."""
-    state, weights, events, logits = (
-        typeof(np.zeros(0, each)) for each in (np.int64, np.int16, event_type, np.float32)
-    )
-    return push.compile((state, weights, events, typeof(TAKE))), predict.compile((state, weights, logits))

@@ -58,7 +58,7 @@ def _digits(text: Pointer, place: int) -> tuple[int, int]:
     """The whole number that starts at `place`, and where it ends."""
     number = 0
     while np.uint8(text[place] - _ZERO) < 10:
-        number, place = 10 * number + np.int64(text[place]) - _ZERO, place + 1
+        number, place = 10 * number + text[place] - _ZERO, place + 1
     return number, place
 
 
