@@ -1,4 +1,4 @@
-"""How well `ncars` finds cars in composed scenes, under noise and in recordings without any, and how fast.
+"""How well `ncars` finds cars in composed scenes, under noise and in recordings without any.
 
 A composed scene is made of N-Cars' crops. Each is enlarged by sending an event from every pixel that its own then
 covers or, with --faint, by only spreading its events out. Training enlarges its recordings in the same two ways.
@@ -6,7 +6,6 @@ covers or, with --faint, by only spreading its events out. Training enlarges its
 
 import argparse
 from pathlib import Path
-from time import process_time
 
 import numpy as np
 
@@ -113,35 +112,9 @@ def carless(model, path):
     print(f"{path.name}: {labels.count('cars')} of {len(labels)} windows called cars")
 
 
-def rate(stream, ask, windows):
-    """Millions of events a second of processor time, with a question every 10 ms: the best of three runs."""
-    events = merged([make_events(it["t"] + lap * WINDOW, it["x"], it["y"], it["p"]) for lap, it in enumerate(windows)])
-    chunks, seconds = np.split(events, np.flatnonzero(np.diff(events["t"] // 10_000)) + 1), []
-    for _ in range(3):
-        start = process_time()
-        for chunk in chunks:
-            stream.push(chunk)
-            ask()
-        seconds.append(process_time() - start)
-        events["t"] += len(windows) * WINDOW
-    return len(events) / min(seconds) / 1e6
-
-
-def speed(model, pick, rng):
-    """A stored model without a detector gives the figures to compare with."""
-    crops = [pick("cars", 10) + pick("background", 30) for _ in range(3)]
-    stream = sw.events.Stream(model)
-    print(f"Crops, predicting: {rate(stream, stream.predict, [it for each in crops for it in each]):.2f} M events/s")
-    for zoom, hertz in ((1, 0), (3, 0), (3, 1)):
-        windows = [with_noise(compose(it, rng.uniform(1, zoom, 40), HD, rng)[0], HD, hertz, rng) for it in crops]
-        stream = sw.events.Stream(model, sensor=HD)
-        task, ask = ("detecting", stream.detect) if stream.is_scene else ("shrunk and predicting", stream.predict)
-        print(f"{HD}, crops at up to {zoom}x, {hertz} Hz, {task}: {rate(stream, ask, windows):.2f} M events/s")
-
-
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("task", choices=("scenes", "alone", "noise", "carless", "speed"))
+    parser.add_argument("task", choices=("scenes", "alone", "noise", "carless"))
     parser.add_argument("paths", type=Path, nargs="+", help="the N-Cars folder; for carless, recordings or folders")
     parser.add_argument("--model", default="ncars")
     parser.add_argument("--count", type=int, default=200)
@@ -165,9 +138,7 @@ if __name__ == "__main__":
     elif given.task == "alone":
         for sensor, zoom in ((VGA, 1), (HD, 1), (VGA, 3)):
             alone(model, pick, given.count, rng, sensor, zoom, is_faint=given.faint)
-    elif given.task == "noise":
+    else:
         for lead in (0, WINDOW):
             alone(model, pick, given.count, rng, None, hertz=5, lead=lead)
             alone(model, pick, max(given.count // 10, 1), rng, VGA, hertz=5, lead=lead)
-    else:
-        speed(model, pick, rng)

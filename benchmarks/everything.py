@@ -19,7 +19,7 @@ from timing import QUICK_VARIABLE
 SECTIONS = {
     "rate": 170,
     "runtimes": 200,
-    "growth": 40,
+    "growth": 90,
     "release": 170,
     "events": 60,
     "sequences": 50,

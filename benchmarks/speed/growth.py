@@ -1,7 +1,10 @@
 """What ten times the input takes through Python, in time and in memory."""
 
+import mmap
 import tracemalloc
 from functools import partial
+from pathlib import Path
+from time import process_time
 
 import numpy as np
 from event_scenes import HD
@@ -76,4 +79,33 @@ def readers(bench):
     compare(bench, "`events.read_chunks`", size, inputs.count_in_chunks, [small] * 10, large)
 
 
-PARTS = (networks, monitor, streams, readers)
+def endure(bench, title, lap, laps_in_a_tenth):
+    """`lap` runs the next stretch of an endless input."""
+    seconds, sizes = [], []
+    for _ in range(10):
+        start = process_time()
+        for _ in range(laps_in_a_tenth):
+            lap()
+        seconds.append(process_time() - start)
+        sizes.append(int(Path("/proc/self/statm").read_text().split()[1]) * mmap.PAGESIZE / 1e6)
+    cells = {"Second tenth, seconds": seconds[1], "Last tenth, seconds": seconds[-1]}
+    bench.row("endurance", {"Run": title} | cells | {"MB gained after the first tenth": sizes[-1] - sizes[0]})
+
+
+def endurance(bench):
+    tenth = sized(10_000_000, 100_000)
+    live, frames = inputs.nir_network(bench.data, "Recurrent").start(), inputs.touches(400).reshape(-1, 12)[:100_000]
+    endure(bench, "The recurrent network, 100 million steps", partial(live.run, frames), tenth // len(frames))
+    stream, events = sw.events.Stream("ncars"), inputs.end_to_end(inputs.crops(bench.data, 20))
+    duration, chunks = int(events["t"][-1]) + 1, every_10_ms(events)
+
+    def lap():
+        for chunk in chunks:
+            stream.push(chunk)
+            stream.predict()
+            chunk["t"] += duration
+
+    endure(bench, "`ncars`, 100 million events", lap, -(-tenth // len(events)))
+
+
+PARTS = (networks, monitor, streams, readers, endurance)
