@@ -6,7 +6,8 @@ from itertools import pairwise
 import models
 import numpy as np
 import pytest
-from helpers import assert_same_recordings, convert_roughly, linear, normal
+import torch
+from helpers import Wired, assert_same_recordings, convert_roughly, linear, normal
 from torch import nn
 
 from spikewright.engine.rate import packing
@@ -85,3 +86,14 @@ def test_the_most_extreme_weights_are_exact(lowest):
     populations = (replace(each, projections=tuple(map(extreme, each.projections))) for each in snn.circuit.populations)
     snn = replace(snn, circuit=replace(snn.circuit, populations=tuple(populations)))
     assert any((spikes < 0).any() for spikes in assert_exact(snn, normal(3, *shape)).spikes.values())
+
+
+def test_on_loihi_a_shallow_branch_outlasts_the_lists_of_a_deep_one():
+    def wiring(m, x):
+        x = m.stem(x).relu()
+        deep = (m.third(m.second(m.first(x).relu()).relu()) + m.shortcut(x)).relu()
+        return m.head(torch.cat([deep, m.shallow(x).relu()], dim=1))
+
+    parts = {name: nn.Linear(64, 64) for name in ("first", "second", "third", "shortcut", "shallow")}
+    model = Wired(wiring, stem=nn.Linear(5, 64), head=nn.Linear(128, 3), **parts)
+    assert_exact(convert_roughly(model, normal(40, 5), timesteps=WINDOW - 1, code="rate", target="loihi"), normal(3, 5))

@@ -13,7 +13,7 @@ from spikewright.engine.rate.packing import ANALOGUE, LISTS, POOL_TAP, Packed, p
 from spikewright.network.circuit import Circuit
 
 # A task covers the runs up to the next task's first. A pool tap's LANE holds the place of its running totals.
-# A task that REUSES_LISTS hears the same sources as the one that listed before it.
+# A task that REUSES_LISTS hears the same sources as the one that listed before it, in the same population.
 KIND, LANE, FIRST_RUN, BASE_ROW, REUSES_LISTS, TASK_FIELDS = range(6)
 # Sources are counted in granules. The weights of source s are in row BASE_ROW + ROW_OFFSET + s.
 FIRST_SOURCE, END_SOURCE, ROW_OFFSET, RUN_FIELDS = range(4)
@@ -43,7 +43,7 @@ def make_tasks(circuit: Circuit, layouts: dict[str, Layout], tiles: int, rates: 
             gathered.add_projection(packed, tap=index if population.is_max_pool else 0)
             if population.is_max_pool:
                 gathered.add(np.arange(target.first // TILE, target.end // TILE), index, POOL_TAP)
-    return gathered.as_tasks()
+    return gathered.as_tasks([layouts[each.name].first // TILE for each in circuit.populations])
 
 
 class _Runs:
@@ -77,8 +77,8 @@ class _Runs:
                 (first, end, start // row_size - origin),
             )
 
-    def as_tasks(self) -> Tasks:
-        """A task has the runs of one tile, tap, kind, lane and page."""
+    def as_tasks(self, first_tiles: list[int]) -> Tasks:
+        """A task has the runs of one tile, tap, kind, lane and page. `first_tiles` are those of the populations."""
         names, runs = np.split(np.concatenate(self._rows), [-RUN_FIELDS], axis=1)
         order = np.lexsort(names.T[::-1])
         first_runs, runs = np.flatnonzero(np.diff(names[order], axis=0, prepend=-1).any(axis=1)), runs[order]
@@ -89,6 +89,9 @@ class _Runs:
         base_rows = runs[first_runs, ROW_OFFSET] + runs[first_runs, FIRST_SOURCE]
         runs[:, ROW_OFFSET] -= base_rows.repeat(run_counts)
         reuses_lists = _repeats(runs, first_runs, run_counts, np.flatnonzero(is_listed))
+        # With a chip's delays, the population before may have run fewer steps, and so have listed too few.
+        _, openers = np.unique(np.searchsorted(first_tiles, tile[is_listed], "right"), return_index=True)
+        reuses_lists[np.flatnonzero(is_listed)[openers]] = False
         heard = np.add.reduceat(runs[:, END_SOURCE] - runs[:, FIRST_SOURCE], first_runs)
         return Tasks(
             firsts=np.searchsorted(tile, np.arange(self._tiles + 1)),
