@@ -86,6 +86,17 @@ def test_the_largest_digits_do_not_overflow_their_sums(weight):
     assert_same(snn.run_sequence(x, record=True), snn.run_sequence(x, engine="tensor", record=True))
 
 
+def test_the_largest_weight_may_share_a_panel_with_the_narrowest_digits():
+    snn = from_float(chain(NeuronLayer("a", (dense("input", np.ones((32, 128))),), None), inputs=128))
+    (layer,), weight = snn.circuit.layers, np.zeros((32, 128, 1, 1), np.int32)
+    weight[1:], weight[0, 1:], weight[0, 0] = 1 << 14, 1, 2**29 - 200
+    heard = replace(layer.connections[0], kernel=replace(layer.connections[0].kernel, weight=weight))
+    snn = replace(snn, circuit=replace(snn.circuit, layers=(replace(layer, connections=(heard,)),)))
+    x = np.full((1, 1, 128), 0.3, np.float32)
+    assert snn.compiled.plan.has_panels
+    assert_same(snn.run_sequence(x, record=True), snn.run_sequence(x, engine="tensor", record=True))
+
+
 def test_integers_keep_the_float_networks_spikes():
     spikes = differences = 0
     for seed in range(40):

@@ -37,12 +37,13 @@ def make_panels(matrix: np.ndarray, table: Table) -> np.ndarray:
 
 
 def _digits(weights: np.ndarray) -> list[tuple[int, np.ndarray]]:
-    """Each digit's shift and values. The low one is as wide as the sums allow, so that few weights need the other."""
+    """Each digit's shift and values. A digit is as wide as the sums allow, so that few weights need another."""
+    if not weights.any():
+        return []
     bits = 16
     while True:
         high = (weights + (1 << bits - 1)) >> bits
         low = weights - (high << bits)
-        # The sizes of a neuron's weights add up to less than 2**29, so the high digits never come near the limit.
         if int(np.abs(low).sum(axis=(0, 2)).max()) * LARGEST_VALUE_DIGIT < 2**31:
-            return [(0, low), (bits, high)]
+            return [(0, low), *((bits + shift, digits) for shift, digits in _digits(high))]
         bits -= 1
