@@ -74,6 +74,7 @@ def test_finetune_learns_a_folder_and_leaves_its_test_recordings_unseen():
         ("finetune mine wide.npy -o out", "a folder of class folders"),
         ("finetune mine unknown -o out", "no class 'lorry'"),
         ("finetune mine wide -o out", "past the model's 13x10"),
+        ("finetune mine wide -o out --prices integer", "--prices does not apply"),
     ],
 )
 def test_what_cannot_be_done_is_named_and_nothing_is_written(command, message):

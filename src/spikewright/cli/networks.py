@@ -194,6 +194,7 @@ def finetune(
         "device": device,
     }
     if event_models.is_event_model(model := sw.load(snn, dt=dt)):
+        refuse_given({"prices": None if prices == "papers" else prices}, "does not apply to a model for event cameras")
         event_models.finetune(model, data, output, settings | {"epochs": epochs}, as_json)
         return
     network, x, y = network_and_samples(model, data)
