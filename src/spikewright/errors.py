@@ -37,7 +37,7 @@ def require_count(name: str, value: object, most: int, least: int = 1) -> int:
 
 
 def require_seed(value: object) -> int:
-    return require_count("seed", value, 2**32 - 1, least=0)
+    return require_count("seed", value, 2**63 - 1, least=0)
 
 
 def require_epochs(value: object) -> int:

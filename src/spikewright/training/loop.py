@@ -10,7 +10,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from spikewright.errors import SpikewrightError, require_count
+from spikewright.errors import SpikewrightError, require_seed
 from spikewright.files.digest import content_digest
 from spikewright.runtime.progress import note, progress
 from spikewright.runtime.ranks import own_share
@@ -56,7 +56,7 @@ def shuffled(count: int, size: int) -> tuple[Callable[[int, np.random.Generator]
 @contextmanager
 def seeded(seed: int, threads: int | None = None) -> Iterator[None]:
     """Seeds PyTorch, and afterwards puts back the caller's generator. Small batches only lose by threads."""
-    require_count("seed", seed, 2**63 - 1, least=0)
+    require_seed(seed)
     before = torch.get_num_threads()
     with torch.random.fork_rng(devices=[]):
         torch.manual_seed(seed)
