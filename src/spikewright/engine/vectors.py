@@ -300,16 +300,6 @@ def keep_rolled(_typing: Any) -> Any:
 
 
 @intrinsic
-def reload_memory(_typing: Any) -> Any:
-    """Make LLVM read back what was just stored. It would rather shuffle registers, which is slower."""
-
-    def generate(_context: Any, builder: Any, _signature: Any, _args: Any) -> None:
-        builder.asm(ir.FunctionType(ir.VoidType(), []), "", "~{memory}", [], side_effect=True)
-
-    return types.none(), generate
-
-
-@intrinsic
 def count_bits(_typing: Any, value: Any) -> Any:
     return types.int64(types.int64), lambda _context, builder, _signature, args: builder.ctpop(args[0])
 
@@ -328,13 +318,6 @@ def mask_bits(_typing: Any, mask: Any) -> Any:
         return builder.zext(builder.bitcast(args[0], ir.IntType(mask.lanes)), ir.IntType(64))
 
     return types.int64(mask), generate
-
-
-@intrinsic
-def bits_mask(_typing: Any, bits: Any) -> Any:
-    """The opposite of `mask_bits`, for 64 lanes."""
-    mask = Vector(1, 64)
-    return mask(types.int64), lambda _context, builder, _signature, args: builder.bitcast(args[0], mask.llvm)
 
 
 def _define(operation: Any, emit: Callable[[Any, Any, Any], Any], compares: bool = False) -> None:
