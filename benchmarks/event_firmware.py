@@ -9,9 +9,10 @@ import numpy as np
 from harness import HERE
 
 import spikewright as sw
-from spikewright.events.dataset import find_dataset, spread
+from spikewright.events.dataset import find_dataset
 from spikewright.events.firmware import export_stream
 from spikewright.exporters.c.folder import write_folder
+from spikewright.network.batches import evenly
 
 sys.path.insert(0, str(HERE.parent / "tests"))
 from event_helpers import as_text
@@ -50,7 +51,7 @@ with tempfile.TemporaryDirectory() as place:
     firmware = export_stream(stream, arguments.ram)
     made = firmware.export
     write_folder(folder, made)
-    recordings = spread(find_dataset(arguments.ncars).test, arguments.native)
+    recordings = evenly(find_dataset(arguments.ncars).test, arguments.native)
     for number, recording in enumerate(recordings):
         (folder / str(number)).write_text(as_text(events := recording.events()))
         stream.reset()
@@ -60,7 +61,7 @@ with tempfile.TemporaryDirectory() as place:
     print(f"Natively, under the sanitisers: {exact_count(printed, list(expected.values()))}")
 
     board = Board(folder, ["snn_push", "snn_predict"], ["state", "logits"], [f"-O{arguments.optimise}"])
-    names = spread(list(expected), arguments.board)
+    names = evenly(list(expected), arguments.board)
     printed, runs = run_on_board(board, names)
     print(f"On a Cortex-M4 under QEMU: {exact_count(printed, [expected[name] for name in names])}")
     print(f"Flash {board.flash:,} B (bound {made.flash_bytes:,}); {firmware.most_nodes:,} nodes")
@@ -68,7 +69,7 @@ with tempfile.TemporaryDirectory() as place:
     print(f"Instructions an event: {instructions(runs, 'snn_push')}")
     print(f"Instructions a prediction, of a whole recording: {instructions(runs, 'snn_predict')}")
 
-    clips = [each.events() for each in spread(recordings, 10)]
+    clips = [each.events() for each in evenly(recordings, 10)]
     for number, clip in enumerate(clips):
         clip["t"] += number * stream.window - clip["t"][0]
     stream.reset()

@@ -99,7 +99,8 @@ def export(
 
 
 def finetune(model: Any, folder: Path, output: Path, settings: dict[str, Any], as_json: bool) -> None:
-    from spikewright.events.dataset import find_dataset, spread
+    from spikewright.events.dataset import find_dataset
+    from spikewright.network.batches import evenly
 
     if not folder.is_dir():
         raise SpikewrightError(
@@ -112,7 +113,7 @@ def finetune(model: Any, folder: Path, output: Path, settings: dict[str, Any], a
     tuned = finetune_events(model, dataset, **settings)
     save_trained(tuned, output, settings["checkpoint"])
     before, after = (
-        evaluate_events(each, spread(dataset.train, _SCORED_RECORDINGS)).as_dict() for each in (model, tuned)
+        evaluate_events(each, evenly(dataset.train, _SCORED_RECORDINGS)).as_dict() for each in (model, tuned)
     )
     synops = [f"{each['per_recording']['synops']:,.0f}" for each in (before, after)]
     emit(

@@ -9,10 +9,10 @@ from spikewright.engine.events.batch import Graphs, build_graphs
 from spikewright.evaluation.costs import MULTIPLY_PJ, Energies
 from spikewright.evaluation.prices import load_prices
 from spikewright.evaluation.work import Adds, FloatMultiplyAdds, MultiplyAdds, Work, nanojoules
-from spikewright.events.dataset import Labelled, spread
+from spikewright.events.dataset import Labelled
 from spikewright.events.evaluation import class_numbers
 from spikewright.models.events import EventModel
-from spikewright.network.batches import spans
+from spikewright.network.batches import evenly, spans
 from spikewright.network.graph_network import GraphConv, GraphNetwork
 from spikewright.runtime.progress import progress
 
@@ -85,7 +85,7 @@ def compare(model: EventModel, recordings: list[Labelled], first: int | None = N
         is_none = ~logits.any(axis=1) | (readout.rejects & (logits.max(axis=1) <= 0))  # Zeros stand for no nodes.
         labels.append(np.where(is_none, none, logits.argmax(axis=1)))
         multiplies += float_multiplies(network, graphs)
-    sample, formula, nodes = spread(recordings, _MOST_FOR_FORMULA), 0.0, 0
+    sample, formula, nodes = evenly(recordings, _MOST_FOR_FORMULA), 0.0, 0
     dense = sparse = 0
     for recording in progress(sample, "Applying the paper's formula"):
         graphs = graphs_of([recording])

@@ -108,11 +108,6 @@ def find_dataset(folder: Path) -> Dataset:
     raise SpikewrightError(f"{folder} holds no class folders of event files ({', '.join(SUFFIXES)})")
 
 
-def spread(recordings: list[Labelled], most: int) -> list[Labelled]:
-    """An even subsample of at most `most`."""
-    return recordings[:: -(-len(recordings) // most)]
-
-
 def hold_out(
     recordings: list[Labelled], share: float, blocks: int = _VALIDATION_BLOCKS
 ) -> tuple[list[Labelled], list[Labelled]]:

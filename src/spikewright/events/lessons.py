@@ -9,10 +9,11 @@ import numpy as np
 from spikewright.engine.events.batch import Graphs, build_graphs
 from spikewright.events.augment import SYMMETRIES, Clip, merged, noise, patched, resized, turned, varied
 from spikewright.events.dataset import Labelled, events_within
-from spikewright.events.distractors import distractor, log_uniform
+from spikewright.events.distractors import distractor
 from spikewright.events.object_box import box_amid_noise, extent
 from spikewright.events.presets import Survey
 from spikewright.network.event_graph import LARGEST_SENSOR, MOST_NODES, GraphRule
+from spikewright.training.draws import log_uniform
 from spikewright.training.trainable_graph import Architecture
 
 _NONE_SHARE = 0.3  # clips of no class, for each recording
@@ -154,7 +155,7 @@ class Lessons:
             return replace(turned(real, rng.choice([-1, 1]) * rng.uniform(0.9, 2.2)), target=none)
         if kind < 0.2:
             box = np.r_[0, 0, np.minimum(self._area, self._sizes[1] * rng.uniform(0.5, 1.5, 2) + 1)]
-            density = min(log_uniform(0.05, 10, rng), 3 * self._typical_events / box[2:].prod())
+            density = min(log_uniform(rng, 0.05, 10), 3 * self._typical_events / box[2:].prod())
             return Clip(noise(box, density, self._rule.window - 1, rng), box, none)
         # Each has a seed of its own, so that a resumed run draws the same ones.
         if (seed := int(rng.integers(self._distractor_count))) not in self._distractors:
@@ -178,7 +179,7 @@ class Lessons:
         """Mostly at a size that the detector should find, as one of its halved views would show it."""
         if rng.random() < 0.3:
             return clip
-        zoom = log_uniform(0.7, 1.45, rng) if rng.random() < 0.75 else log_uniform(0.4, 2.5, rng)
+        zoom = log_uniform(rng, 0.7, 1.45) if rng.random() < 0.75 else log_uniform(rng, 0.4, 2.5)
         fewest = int(np.ceil(-np.log2(min(zoom, 1))))
         halvings = max(fewest, rng.choice(3, p=(0.35, 0.5, 0.15)) if zoom < 1.5 else 0)
         clip = resized(clip, min(zoom, LARGEST_SENSOR / 2**halvings / (clip.size.max() + 4)), halvings, rng)

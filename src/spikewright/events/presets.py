@@ -7,7 +7,7 @@ from math import ceil
 
 import numpy as np
 
-from spikewright.errors import SpikewrightError, describe, require_choice, require_count
+from spikewright.errors import SpikewrightError, describe, require_choice, require_count, require_epochs, require_seed
 from spikewright.events.augment import SYMMETRIES
 from spikewright.events.dataset import Labelled
 from spikewright.events.object_box import box_amid_noise, extent
@@ -42,15 +42,12 @@ class EventRecipe:
     def __post_init__(self) -> None:
         require_choice("preset", self.preset, ("default", "paper"))
         require_choice("noise_filter", self.noise_filter, ("hot-pixels", "background", "none"))
-        for name, most in (
-            ("epochs", 10_000),
-            ("timesteps", MOST_GRAPH_STEPS),
-            ("keep_every", 1 << 20),
-            ("regions", 16),
-        ):
+        for name, most in (("timesteps", MOST_GRAPH_STEPS), ("keep_every", 1 << 20), ("regions", 16)):
             if getattr(self, name) is not None:
                 require_count(name, getattr(self, name), most)
-        require_count("seed", self.seed, 2**32 - 1, least=0)
+        require_seed(self.seed)
+        if self.epochs is not None:
+            require_epochs(self.epochs)
         for symmetry in self.symmetries:
             require_choice("a symmetry", symmetry, SYMMETRIES)
         if {*self.symmetries} - {"mirror"} and self.preset == "paper":

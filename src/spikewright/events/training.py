@@ -17,13 +17,13 @@ from spikewright.engine.events.batch import Graphs, build_graphs
 from spikewright.engine.jit import announcing_compilation
 from spikewright.errors import SpikewrightError
 from spikewright.events import paper_preset
-from spikewright.events.dataset import Dataset, Labelled, events_within, hold_out, spread
+from spikewright.events.dataset import Dataset, Labelled, events_within, hold_out
 from spikewright.events.lessons import Lesson, Lessons
 from spikewright.events.paper_preset import Resampling
 from spikewright.events.presets import Designer, EventRecipe, Survey, design, survey
 from spikewright.models.events import EventModel
 from spikewright.models.loading import load_as
-from spikewright.network.batches import spans
+from spikewright.network.batches import evenly, spans
 from spikewright.network.event_graph import AGE_LEVELS, GraphRule
 from spikewright.network.graph_network import BOX_OUTPUTS, GraphDetector, GraphNetwork
 from spikewright.runtime.ranks import own_share
@@ -172,7 +172,7 @@ def train_and_convert(
             return None
         right = [
             with_none(model(graphs), targets.shape[1] + model.rejects).argmax(1) == targets.argmax(1)
-            for graphs, targets in loader.batches(spread(validation, _MOST_WATCHED))
+            for graphs, targets in loader.batches(evenly(validation, _MOST_WATCHED))
         ]
         return float(torch.cat(right).float().mean())
 
@@ -190,7 +190,7 @@ def train_and_convert(
         train(model, optimizer, schedule, task, seed=recipe.seed, checkpoint=checkpoint, device=device)
 
     network = model.folded()
-    calibration = loader.batches([] if has_rates else spread(fitted, _MOST_CALIBRATION))
+    calibration = loader.batches([] if has_rates else evenly(fitted, _MOST_CALIBRATION))
     integer = convert_graph_network(network, architecture.timesteps, (graphs for graphs, _ in calibration))
     record = {name: value for name, value in asdict(recipe).items() if not (is_resumed and name in _SET_BY_A_MODEL)}
     record |= {"epochs": epochs, "data": dataset.fingerprint, "recordings": len(fitted)}

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from math import prod
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -13,6 +13,7 @@ Inputs = np.ndarray | Mapping[str, np.ndarray]
 """Samples for a model's one input, or for each of several by name."""
 _VALUES_A_BATCH = 1 << 19
 _LARGEST = np.finfo(np.float32).max
+_Sliceable = TypeVar("_Sliceable", np.ndarray, list[Any])
 
 
 class ShapeError(SpikewrightError):
@@ -152,7 +153,7 @@ def is_one_hot(rows: np.ndarray) -> bool:
     return bool(np.isin(rows, (0, 1)).all() and (rows.sum(axis=1) == 1).all())
 
 
-def evenly(x: np.ndarray, most: int) -> np.ndarray:
+def evenly(x: _Sliceable, most: int) -> _Sliceable:
     """At most that many of the samples, evenly spread."""
     return x[:: -(-len(x) // most)]
 

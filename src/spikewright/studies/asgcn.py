@@ -12,14 +12,14 @@ from spikewright.conversion.graph_network import convert_graph_network
 from spikewright.engine.events.batch import build_graphs
 from spikewright.errors import SpikewrightError
 from spikewright.events import baselines
-from spikewright.events.dataset import Dataset, Labelled, find_dataset, spread
+from spikewright.events.dataset import Dataset, Labelled, find_dataset
 from spikewright.events.evaluation import evaluate_events
 from spikewright.events.presets import Designer, EventRecipe, design, survey
 from spikewright.events.training import train_and_convert
 from spikewright.files.digest import content_digest
 from spikewright.models.events import EventModel
 from spikewright.models.loading import load_as
-from spikewright.network.batches import spans
+from spikewright.network.batches import evenly, spans
 from spikewright.runtime.parallel import Workers
 from spikewright.studies import asgcn_page
 from spikewright.studies.asgcn_ladder import LADDER, STRICTER, rungs
@@ -46,7 +46,7 @@ def _score(model: EventModel, recordings: list[Labelled], **options: Any) -> dic
 
 
 def _stream_figures(model: EventModel, test: list[Labelled]) -> dict[str, Any]:
-    whole, each_event = _score(model, test), _score(model, spread(test, _SAMPLED), every_event=True)
+    whole, each_event = _score(model, test), _score(model, evenly(test, _SAMPLED), every_event=True)
     return {
         "accuracy": whole["accuracy"],
         "one_prediction": whole["per_recording"],
@@ -78,7 +78,7 @@ def _main_run(dataset: Dataset, recipe: EventRecipe, checkpoint: Path) -> dict[s
     (trained, model), test = train_and_convert(dataset, recipe, checkpoint), dataset.test
     model.save(checkpoint.with_suffix(".safetensors"))
     shorter = {steps: replace(model, network=replace(model.network, timesteps=steps)) for steps in _STEPS}
-    clips = [each.events() for each in spread(test, 5 * _SAMPLED)]
+    clips = [each.events() for each in evenly(test, 5 * _SAMPLED)]
     by_size = {
         count: [strategy_costs(model.network, clip[:count]) for clip in clips if len(clip) >= count]
         for count in _GRAPH_EVENTS
@@ -89,7 +89,7 @@ def _main_run(dataset: Dataset, recipe: EventRecipe, checkpoint: Path) -> dict[s
         | {
             "epochs": model.provenance["training"]["epochs"],
             "by_steps": {steps: _score(each, test[::_SUBSET])["accuracy"] for steps, each in shorter.items()},
-            "vanilla_bn": _score(_with_batch_norm_apart(trained, model, spread(dataset.train, 1024)), test)["accuracy"],
+            "vanilla_bn": _score(_with_batch_norm_apart(trained, model, evenly(dataset.train, 1024)), test)["accuracy"],
             "strategies": {
                 count: {key: np.mean([each[key] for each in rows]) for key in rows[0]}
                 for count, rows in by_size.items()
@@ -119,7 +119,7 @@ def _dataset(folder: Path, quick: bool) -> Dataset:
         raise SpikewrightError(f"{folder} needs both training and test recordings")
     if not quick:
         return dataset
-    train, test = (spread(part, _QUICK_RECORDINGS) for part in (dataset.train, dataset.test))
+    train, test = (evenly(part, _QUICK_RECORDINGS) for part in (dataset.train, dataset.test))
     # So few recordings may not reach over the whole sensor, and the batch reference takes nothing outside.
     area, reaches = survey(train), (survey([each]) for each in test)
     inside = [

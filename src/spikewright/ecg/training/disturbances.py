@@ -8,10 +8,7 @@ from scipy.signal import butter, lfilter
 from spikewright.ecg.formats.rhythm_marks import Rhythms
 from spikewright.ecg.live.classes import N, Q
 from spikewright.ecg.training.scenes import NOT_ECG, Scene
-
-
-def log_uniform(rng: np.random.Generator, low: float, high: float) -> float:
-    return float(np.exp(rng.uniform(np.log(low), np.log(high))))
+from spikewright.training.draws import log_uniform
 
 
 def drift(count: int, spacing: float, rng: np.random.Generator) -> np.ndarray:

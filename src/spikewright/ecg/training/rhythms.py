@@ -10,8 +10,9 @@ import numpy as np
 
 from spikewright.ecg.formats.rhythm_marks import Rhythms
 from spikewright.ecg.live.classes import F, N, S, V
-from spikewright.ecg.training.disturbances import drift, log_uniform
+from spikewright.ecg.training.disturbances import drift
 from spikewright.ecg.training.scenes import Scene
+from spikewright.training.draws import log_uniform
 
 # Seconds from a beat's peak. Only what lies between one beat's T wave and the next one's P wave is stretched.
 _P_START, _P_END, _T_END = 0.26, 0.07, 0.4

@@ -1,0 +1,7 @@
+"""Random draws for making training examples."""
+
+import numpy as np
+
+
+def log_uniform(rng: np.random.Generator, low: float, high: float) -> float:
+    return float(np.exp(rng.uniform(np.log(low), np.log(high))))
