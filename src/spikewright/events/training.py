@@ -41,7 +41,8 @@ _SHARE_THROUGH_SPIKES = 0.2
 _LABEL_SMOOTHING = 0.05
 _SPIKE_PENALTY = 0.04
 _DETECTION_WEIGHT, _TEACHER_WEIGHT = 0.7, 0.35
-_LEARNING_RATE, _RESUMED_RATE, _DECAY = 6e-3, 7e-3, 0.04
+_LEARNING_RATE, _DECAY = 6e-3, 0.04
+_RESUMED_RATE, _TAUGHT_RATE = 2e-3, 7e-3  # Only with a teacher can a resumed network learn fast and not forget.
 _RISING_BATCHES = 60
 _SET_BY_A_MODEL = ("preset", "timesteps", "keep_every", "radius", "regions", "background", "noise_filter")
 
@@ -182,7 +183,7 @@ def train_and_convert(
         optimizer = adam_with_centralisation(model, paper_preset.L2)
     else:
         # A resumed network's batch norm is frozen, so nothing would make up for decayed weights.
-        rate, decay = (_RESUMED_RATE, 0.0) if is_resumed else (_LEARNING_RATE, _DECAY)
+        rate, decay = (_TAUGHT_RATE if teacher else _RESUMED_RATE, 0.0) if is_resumed else (_LEARNING_RATE, _DECAY)
         schedule = Trapezoid(rate, epochs, rise=min(_RISING_BATCHES * _BATCH / len(fitted), epochs / 10))
         optimizer = MuonAndAdam(model, model.hidden_kernels(), decay)
     task = Task(batches, -(-len(fitted) // _BATCH), loss, accuracy, str(recipe), dataset.train)
