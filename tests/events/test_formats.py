@@ -312,6 +312,7 @@ BAD = [
     ("a.aedat", b"#!AER-DAT1.0\r\n", "version is '1.0'"),
     ("a.txt", b"0.1 2 3 1\n0.2 2.5 3 0\n", "x must be whole pixels, but event 1"),
     ("a.txt", b"0.1 2 3 1\n0.2 2 3\n0.3 2 3 1\n", "line 2: column 4 is empty"),
+    ("a.csv", b"t,x,y,p\n5,2,3,\n6,2,3,\n7,2,3,\n", r"four columns.*values in 3 \(t, x, y\)"),
     ("a.txt", b"5 2 3 7\n4 2 3 9\n", "not in the order"),
     ("a.txt", b"".join(b"%d.5 2 3 1\n" % (40 * n) for n in range(200)), "name their unit"),
 ]

@@ -75,6 +75,7 @@ def test_a_first_burst_does_not_settle_which_column_is_the_time():
         (b"", "it is empty"),
         (b"hello\n" * 9, "no table of numbers"),
         (np.random.default_rng(0).bytes(300_000), "neither text nor"),
+        ("t,x,y,p\r\n755,13,58,0\r\n".encode("utf-16"), "UTF-16 text: save it as UTF-8"),
         (b"\0\x80" * 2000, "could be EVT2 or EVT3"),
         (event_files.aedat4(EVENTS[:9]), "name any other file"),
         (text(EVENTS, "t x y p\n") + b"1 2 three 1\n", "line 1502: column 3 holds 'three'"),

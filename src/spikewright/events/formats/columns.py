@@ -81,6 +81,9 @@ def _by_content(head: list[np.ndarray], names: list[str]) -> list[int]:
                     f"its polarities in column {p + 1} run from {values[0]:g} to {values[-1]:g} and do not say which "
                     "events are brighter. Save them as 1 for brighter, and 0 or -1 for darker"
                 )
+    if len(head) < 4:
+        named = f" ({', '.join(names)})" * all(names)
+        raise SpikewrightError(f"events need the four columns t, x, y and p, but it has values in {len(head)}{named}")
     raise SpikewrightError(
         f"its {len(head)} columns are not in the order t x y p, x y t p or x y p t, and no header names t, x, y and p"
     )

@@ -8,7 +8,7 @@ from itertools import chain
 from pathlib import Path
 
 from spikewright.errors import SpikewrightError, naming
-from spikewright.events.formats import BY_START, columns, prophesee
+from spikewright.events.formats import BY_START, columns, prophesee, unread
 from spikewright.events.formats.source import EventFile, decoded_as_they_come, leading_lines
 from spikewright.files.tables import ArrivingTable
 from spikewright.network.event_graph import LARGEST_SENSOR
@@ -53,6 +53,8 @@ def _open_words(name: Path, start: bytes, later: Iterator[bytes] | None, may_wai
         raise _TooEarlyError
     found = [prophesee.encoding_after(header, data)] if header else prophesee.encodings_that_fit(data)
     if not found:
+        if other := unread.unread_by_start(start):
+            raise SpikewrightError(f"it is {other}")
         raise SpikewrightError("it holds neither text nor Prophesee's EVT2, EVT2.1 or EVT3 words with their times")
     if len(found) > 1:
         raise SpikewrightError("its words could be EVT2 or EVT3: send the line '% evt 2.0' or '% evt 3.0' before them")

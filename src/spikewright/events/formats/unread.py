@@ -29,8 +29,13 @@ _OTHERS = {
 }
 
 
+def unread_by_start(start: bytes) -> str | None:
+    """What starts with these bytes and what to do about it, to follow "it is"."""
+    return next((name for magic, name in _OTHERS.items() if re.match(magic, start, re.DOTALL)), None)
+
+
 def unread_format(path: Path, start: bytes) -> str | None:
-    """What a file that starts with these bytes is and what to do about it, to follow "it is"."""
-    if other := next((name for magic, name in _OTHERS.items() if re.match(magic, start, re.DOTALL)), None):
+    """The same for a file, of which more than the start can be looked at."""
+    if other := unread_by_start(start):
         return other
     return f"{kind}: {_ADVICE[kind]}" if (kind := format_of(path)) and kind in _ADVICE else None
