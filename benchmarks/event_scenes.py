@@ -13,6 +13,7 @@ import spikewright as sw
 from spikewright.events.arrays import make_events
 from spikewright.events.augment import merged
 from spikewright.events.dataset import find_dataset, hold_out
+from spikewright.events.finder import LEAST_SCORE
 
 WINDOW, VGA, HD = 100_000, (640, 480), (1280, 720)
 
@@ -80,8 +81,12 @@ def scenes(model, pick, count, rng, is_faint):
         cars = pick("cars", rng.integers(1, 5))
         crops = cars + pick("background", 12)
         events, boxes = compose(crops, rng.uniform(1, 3, len(crops)), VGA, rng, is_faint)
-        results.append((shown(stream, events).detect(), [box for box in boxes[: len(cars)] if box]))
-    print(f"{count} composed scenes, 1 to 4 cars among up to 12 backgrounds: AP {average_precision(results):.3f}")
+        results.append((shown(stream, events).detect(least_score=0.05), [box for box in boxes[: len(cars)] if box]))
+    listed = [([each for each in found if each.score >= LEAST_SCORE], boxes) for found, boxes in results]
+    print(
+        f"{count} composed scenes, 1 to 4 cars among up to 12 backgrounds: AP {average_precision(results):.3f}, "
+        f"and {average_precision(listed):.3f} of the boxes that are listed by default"
+    )
 
 
 def alone(model, pick, count, rng, sensor, most_zoom=1, hertz=0, lead=0, is_faint=False):

@@ -172,3 +172,12 @@ def test_the_camera_example_with_a_stand_in_for_openeb(monkeypatch, capsys):
     *timeline, last = capsys.readouterr().out.splitlines()
     assert len(timeline) == 3
     assert last == f"At the end, after 6,000 events: {stream.predict().label}"
+
+
+@pytest.mark.parametrize("lines_a_read", [1, 7])
+def test_a_line_with_too_many_cells_is_refused_wherever_a_read_ends(lines_a_read):
+    lines = text(EVENTS).splitlines(keepends=True)
+    lines[700] = lines[700].replace(b" ", b" 1 1 1 ", 1)
+    reads = (b"".join(lines[start : start + lines_a_read]) for start in range(0, len(lines), lines_a_read))
+    with pytest.raises(sw.SpikewrightError, match="4 fields in line 701"):
+        list(open_pipe(NAME, lambda _: next(reads, b"")).blocks())

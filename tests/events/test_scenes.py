@@ -115,7 +115,8 @@ def test_every_view_of_a_scene_equals_recomputation():
         rows = boxes.propose(state, tiny, 1.0, ANY_SCORE)
         rows = rows[np.lexsort((rows[:, boxes.LEFT].round(2), rows[:, boxes.TOP].round(2)))]
         weights = np.exp(outputs[:, :3])
-        scores = weights.max(axis=1) / (boxes.NONE_ODDS + weights.sum(axis=1)) / (1 + np.exp(-outputs[:, -1]))
+        none_odds = np.clip(len(top) / 24, 2, 6)
+        scores = weights.max(axis=1) / (none_odds + weights.sum(axis=1)) / (1 + np.exp(-outputs[:, -1]))
         assert rows[:, : boxes.RIGHT] == pytest.approx(np.column_stack([top.x, top.y]) + 0.25)
         assert rows[:, boxes.SCORE] == pytest.approx(scores, rel=1e-12)
         events, area = halve(events, fresh_sums(*area), (0, 0, *area), 0), fresh_sums(*area).shape[::-1]

@@ -190,6 +190,8 @@ def train_and_convert(
     with announcing_compilation("the graph convolution"):
         train(model, optimizer, schedule, task, seed=recipe.seed, checkpoint=checkpoint, device=device)
 
+    if teacher:  # Only the readout was held to what the teacher knew.
+        model.blend_readout_into_detector()
     network = model.folded()
     calibration = loader.batches([] if has_rates else evenly(fitted, _MOST_CALIBRATION))
     integer = convert_graph_network(network, architecture.timesteps, (graphs for graphs, _ in calibration))

@@ -83,7 +83,7 @@ class Table:
                     line += len(frame)
         except pd.errors.ParserError as error:
             skipped = self._lines_before + form.start
-            cause = re.sub(r"(?<=line )\d+", lambda number: str(int(number[0]) + skipped), str(error))
+            cause = re.sub(r"(?<=line )\d+|(?<=at row )\d+", lambda number: str(int(number[0]) + skipped), str(error))
             raise SpikewrightError(f"{self.path}: {cause.strip().rpartition('error: ')[2]}") from None
 
     def _values(self, frame: Any, columns: Sequence[int], first_line: int) -> np.ndarray:
@@ -170,8 +170,11 @@ class ArrivingTable(Table):
         yield from super().chunks(columns)
         self.titles, self._form = [], replace(self._form, start=0)
         for text in self._later:
-            self._lines_before, self._text = self._lines_before + len(self._text.splitlines()), text
-            yield from super().chunks(columns)
+            # pandas does not count the cells of a text's first line, so a blank one is put first, and dropped again.
+            self._lines_before, self._text = self._lines_before + len(self._text.splitlines()) - 1, b"\n" + text
+            for index, (values, lines, is_blank) in enumerate(super().chunks(columns)):
+                rows = slice(index == 0, None)
+                yield values[rows], lines[rows], is_blank[rows]
 
 
 def read_table(path: Path) -> tuple[np.ndarray, list[str]]:

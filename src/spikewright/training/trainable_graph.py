@@ -29,6 +29,7 @@ from spikewright.training.spiking import spiking_rate, steady_rate
 from spikewright.training.splines import spline_basis
 
 _DETECTOR_GAIN = 2.0
+_DETECTOR_SHARE, _READOUT_SHARE = 0.5, 0.7  # of a box's logits, once the two are blended
 
 
 @dataclass(frozen=True)
@@ -253,6 +254,14 @@ class TrainableGraphNetwork(nn.Module):
         if detector and model.detector:
             _resume_readout(model.detector, detector.head, _DETECTOR_GAIN)
         return model
+
+    @torch.no_grad()
+    def blend_readout_into_detector(self) -> None:
+        """Let the readout have a say in the class of a box, which it can if it ignores position."""
+        if self.detector and self._regions == (1, 1):
+            weight, bias = self.detector.weight[:-BOX_OUTPUTS], self.detector.bias[:-BOX_OUTPUTS]
+            weight.mul_(_DETECTOR_SHARE).add_(_READOUT_SHARE * self._readout_table()[0, 0].T / _DETECTOR_GAIN)
+            bias.mul_(_DETECTOR_SHARE).add_(_READOUT_SHARE * self.readout.bias)
 
     def hidden_kernels(self) -> list[nn.Parameter]:
         """The spline weights of every convolution but the first, whose inputs are few."""

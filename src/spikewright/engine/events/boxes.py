@@ -17,8 +17,7 @@ from spikewright.network.graph_network import BOX_OUTPUTS, GraphDetector
 
 # A row for a vote or a proposal. A vote's row goes on with the logits.
 LEFT, TOP, RIGHT, BOTTOM, QUALITY, SCORE, LABEL, FIELDS = range(8)
-NONE_ODDS = 3.0
-"""How much likelier "none of these" is taken to be than in training: most of a scene holds no object."""
+_LEAST_NONE_ODDS, _MOST_NONE_ODDS, _NODES_AN_OBJECT = 2.0, 6.0, 24
 _LEAST_VOTE = 0.1
 _AGREEING = 0.5  # the overlap of two boxes, over their union, from which they are votes for one object
 _COVERED = 0.6  # the share of the smaller of two boxes in the other, from which only one is kept
@@ -37,10 +36,16 @@ class Head(NamedTuple):
         head = detector.head
         weights = np.ascontiguousarray(np.pad(head.table[0, 0], [(0, 0), (0, -len(head.bias) % BLOCK)]))
         background = plan.NO_CLASS if head.background is None else head.background
-        outputs = np.arange(len(head.bias))
-        is_object = (outputs < len(outputs) - BOX_OUTPUTS) & (outputs != background)
-        biases = head.bias - np.log(NONE_ODDS) * is_object
-        return Head(weights, head.unit.astype(float) / timesteps, biases, background)
+        return Head(weights, head.unit.astype(float) / timesteps, head.bias.astype(float), background)
+
+
+@inlined
+def _log_none_odds(nodes: int) -> float:
+    """How much likelier "none of these" is taken to be than in training, in a view with this many top nodes.
+
+    Most of a busy view holds no object, and each part of it is another chance to be fooled.
+    """
+    return np.log(min(max(nodes / _NODES_AN_OBJECT, _LEAST_NONE_ODDS), _MOST_NONE_ODDS))
 
 
 @inlined
@@ -73,7 +78,7 @@ def _score(row: Pointer, logits: Pointer, classes: int, background: int) -> None
 
 
 @inlined
-def _vote(state: Pointer, cell: int, columns: int, head: Head, sums: np.ndarray, row: Pointer) -> None:
+def _vote(state: Pointer, cell: int, columns: int, head: Head, doubt: float, sums: np.ndarray, row: Pointer) -> None:
     layer, width = layer_at(state, state[plan.LAYER_COUNT] - 1), head.weights.shape[1]
     spikes, blocks, classes = spikes_of(state, layer, cell), layer[plan.BLOCKS], len(head.biases) - BOX_OUTPUTS
     for lane in range(0, width, BLOCK):
@@ -89,6 +94,8 @@ def _vote(state: Pointer, cell: int, columns: int, head: Head, sums: np.ndarray,
     outputs = at(row, FIELDS)
     for output in range(classes + BOX_OUTPUTS):
         outputs[output] = sums[output] * head.units[output] + head.biases[output]
+    for label in range(classes):
+        outputs[label] -= doubt * (label != head.background)
     x, y, sides = cell % columns + 0.5, cell // columns + 0.5, at(outputs, classes)
     row[LEFT], row[TOP], row[RIGHT], row[BOTTOM] = x - sides[0], y - sides[1], x + sides[2], y + sides[3]
     row[QUALITY] = 1 / (1 + np.exp(-sides[4]))
@@ -153,9 +160,13 @@ def propose(state_array: np.ndarray, head: Head, cell_size: float, least_score: 
     members, columns = ints(state, level[plan.MEMBERS]), level[plan.COLUMNS]
     votes = np.empty((level[plan.CELL_COUNT], FIELDS + len(head.biases)))
     waiting, count, sums = np.empty(len(votes), np.int64), 0, np.empty(head.weights.shape[1], np.int32)
+    nodes = 0
+    for cell in range(len(votes)):
+        nodes += members[cell] != 0
+    doubt = _log_none_odds(nodes)
     for cell in range(len(votes)):
         if members[cell]:
-            _vote(state, cell, columns, head, sums, at(pointer(votes), cell * votes.shape[1]))
+            _vote(state, cell, columns, head, doubt, sums, at(pointer(votes), cell * votes.shape[1]))
             waiting[count] = cell
             count += votes[cell, SCORE] >= min(_LEAST_VOTE, least_score)
     proposals, logits, found = np.empty((count, FIELDS)), np.empty(classes), 0
