@@ -122,7 +122,7 @@ def test_the_papers_optimizer_and_schedule():
 
 
 @pytest.mark.parametrize(
-    ("name", "folder", "least"), [("nmnist", "nmnist", 0.96), ("ncars", "ncars", 0.89), ("ncars-crops", "ncars", 0.92)]
+    ("name", "folder", "least"), [("nmnist", "nmnist", 0.96), ("ncars", "ncars", 0.92), ("ncars-crops", "ncars", 0.92)]
 )
 def test_the_shipped_models_on_real_test_recordings(data, name, folder, least):
     assert evaluate_events(sw.load(name), find_dataset(data / folder).test).confusion.accuracy >= least

@@ -37,7 +37,7 @@ def test_the_asgcn_study(data, tmp_path):
     assert all(
         name in page for name in ("Table 1", "Table 2", "Table 3", "Table 4", "Figure 1c", "Figure 3a", "Figure 4b")
     )
-    assert results["ncars"]["accuracy"] > 0.8  # on only 44 recordings
+    assert results["ncars"]["accuracy"] > 0.85  # on only 44 recordings
     assert results["paper"]["by_steps"]["64"] == results["paper"]["on_subset"]
     assert all(run["change"].replace("'", "&#39;") in page for run in results["ladder"] + results["stricter"])
     assert [claim["verdict"] for claim in results["claims"][-3:]] == ["could not be tested"] * 3
