@@ -142,5 +142,28 @@ def test_training_finds_the_objects_of_recordings_that_are_not_cropped(hertz):
     assert found.object_sizes == pytest.approx((40, 40), abs=8)
 
 
+def _uncropped(labels):
+    """Noise all over, with an object at one place unless the label is "dark"."""
+    rng, box = np.random.default_rng(0), np.r_[60, 40, 90, 70]
+    things = [noise(box, 2 * (label != "dark"), 50_000, rng) for label in labels]
+    recordings = [merged([thing, noise(np.r_[0, 0, 160, 120], 0.05, 50_000, rng)]) for thing in things]
+    return dataset_of(recordings, labels).train
+
+
+def test_a_large_background_class_does_not_hide_that_recordings_are_uncropped():
+    found = survey(_uncropped(["thing"] * 2 + ["dark"] * 10), background="dark")
+    assert found.is_amid_noise
+    assert found.object_sizes == pytest.approx((30, 30), abs=6)
+
+
+def test_the_noise_of_uncropped_recordings_is_also_shown_without_their_objects():
+    recordings = _uncropped(["a", "b"] * 16)
+    found = survey(recordings)
+    lessons, rng = Lessons(*design(EventRecipe(), found), found, (), len(recordings)), np.random.default_rng(0)
+    clips = [lessons._of_no_class(lessons._read(each), rng) for each in recordings]
+    assert np.mean([np.ptp(clip.events["x"]) > 150 for clip in clips]) > 0.75
+    assert sum(not ((abs(c.events["x"] - 75) < 10) & (abs(c.events["y"] - 55) < 10)).any() for c in clips) >= 8
+
+
 def test_real_crops_are_not_taken_for_objects_amid_noise(data):
     assert not survey(find_dataset(data / "ncars").test).is_amid_noise

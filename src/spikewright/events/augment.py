@@ -158,6 +158,11 @@ def patched(clip: Clip, donor: Clip, rng: np.random.Generator) -> Clip:
     )
 
 
+def surroundings(clip: Clip) -> np.ndarray:
+    """The events that lie clear of the object's box."""
+    return taken(clip.events, ~_near(clip.events, (clip.box[:2] + clip.box[2:]) / 2, 0.55 * clip.size + 1))
+
+
 def noise(box: np.ndarray, density: float, duration: int, rng: np.random.Generator) -> np.ndarray:
     """Background activity: `density` events a pixel on average, at random. Its share of each polarity varies."""
     left, top, right, bottom = np.ceil(box).astype(int)

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from spikewright.engine.events.batch import Graphs, build_graphs
-from spikewright.events.augment import SYMMETRIES, Clip, merged, noise, patched, resized, turned, varied
+from spikewright.events.augment import SYMMETRIES, Clip, merged, noise, patched, resized, surroundings, turned, varied
 from spikewright.events.dataset import Labelled, events_within
 from spikewright.events.distractors import distractor
 from spikewright.events.object_box import box_amid_noise, extent
@@ -20,6 +20,7 @@ _NONE_SHARE = 0.3  # clips of no class, for each recording
 _SCENE_SHARE, _MOST_IN_A_SCENE = 0.33, 5
 _PATCH_CHANCE, _NOISE_CHANCE, _ROAMING_CHANCE = 0.3, 0.3, 0.3
 _RUNNING_NOISE_CHANCE = 0.6
+_VACATED_CHANCE = 0.4  # that a clip of no class is an uncropped recording without its object
 _MOST_NOISE = 8e-6  # events a pixel and microsecond: 8 Hz
 _MOST_DISTRACTORS = 6000
 _MOST_CACHED = 1 << 30  # bytes of recordings
@@ -62,6 +63,8 @@ class Lessons:
         self._architecture, self._symmetries = architecture, symmetries
         self._area, self._typical_events = (rule.width, rule.height), -(-data.typical_events // rule.keep_every)
         self._class_names, classes = data.class_names, len(data.class_names)
+        # A background class already shows the noise without an object.
+        self._lends_noise = data.is_amid_noise and architecture.background is None
         self._box_of = box_amid_noise if data.is_amid_noise else extent
         self._noise_chance = _NOISE_CHANCE if architecture.object_sizes else 0
         self._cache: dict[Labelled, Clip] = {}
@@ -148,11 +151,14 @@ class Lessons:
         """A distractor, plain noise, or a real recording on its side.
 
         The last has the real camera's grain, so that this cannot be what tells the classes from the rest. Should it
-        look like another class, that class's own recordings far outnumber it.
+        look like another class, that class's own recordings far outnumber it. Uncropped recordings also lend their
+        noise, which would otherwise be a sign of the classes.
         """
         kind, none = rng.random(), self._one_hot[self._none]
         if kind < 0.14:
             return replace(turned(real, rng.choice([-1, 1]) * rng.uniform(0.9, 2.2)), target=none)
+        if self._lends_noise and rng.random() < _VACATED_CHANCE:
+            return Clip(surroundings(real), real.box, none)
         if kind < 0.2:
             box = np.r_[0, 0, np.minimum(self._area, self._sizes[1] * rng.uniform(0.5, 1.5, 2) + 1)]
             density = min(log_uniform(rng, 0.05, 10), 3 * self._typical_events / box[2:].prod())
@@ -165,7 +171,8 @@ class Lessons:
         shift = np.tile(np.rint((real.box[:2] + real.box[2:] - clip.box[:2] - clip.box[2:]) / 2), 2)
         clip.events["x"] += int(shift[0])
         clip.events["y"] += int(shift[1])
-        return replace(clip, box=clip.box + shift)
+        events = merged([clip.events, surroundings(real)]) if self._lends_noise else clip.events
+        return Clip(events, clip.box + shift, none)
 
     def _placed(self, clip: Clip, rng: np.random.Generator) -> Clip:
         """Near its own place or, always if the readout ignores position, anywhere in the area."""

@@ -79,8 +79,11 @@ class Survey:
 Designer = Callable[[EventRecipe, Survey], tuple[GraphRule, Architecture]]
 
 
-def survey(recordings: list[Labelled]) -> Survey:
-    """Reads every recording, so that a bad one is found before training rather than during it."""
+def survey(recordings: list[Labelled], background: str | None = None) -> Survey:
+    """Reads every recording, so that a bad one is found before training rather than during it.
+
+    `background` is the recipe's.
+    """
 
     def measure(recording: Labelled) -> tuple[int, ...]:
         events = recording.events()
@@ -93,7 +96,11 @@ def survey(recordings: list[Labelled]) -> Survey:
     if faults := [describe(row) for row in rows if isinstance(row, Exception)]:
         raise SpikewrightError("\n".join([f"remove or replace these {len(faults):,} recordings:", *faults[:20]]))
     right, bottom, durations, counts, extents, sizes = np.array(rows, np.int64).T
-    is_amid_noise = bool(np.mean(sizes < extents) >= _LEAST_AMID_NOISE)
+    class_names = tuple(dict.fromkeys(recording.label for recording in recordings))
+    # Nothing stands out in the background class, however many recordings it has.
+    none = _background(background, class_names)
+    has_object = np.array([none is None or recording.label != class_names[none] for recording in recordings])
+    is_amid_noise = bool((sizes < extents)[has_object].sum() >= max(_LEAST_AMID_NOISE * has_object.sum(), 1))
     duration = int(np.quantile(durations, 0.99)) + 1
     step = 10 ** max(len(str(duration)) - 2, 0)
     smallest, largest = (
@@ -105,7 +112,7 @@ def survey(recordings: list[Labelled]) -> Survey:
         ceil(duration / step) * step,
         int(np.median(counts)),
         (smallest, largest),
-        tuple(dict.fromkeys(recording.label for recording in recordings)),
+        class_names,
         is_amid_noise,
     )
 

@@ -136,7 +136,7 @@ def train_and_convert(
     if len(dataset.class_names) < 2:
         raise SpikewrightError(f"training needs at least two classes, and found {list(dataset.class_names)}")
     fitted, validation = hold_out(dataset.train, recipe.validation)
-    data = survey(dataset.train)
+    data = survey(dataset.train, recipe.background)
     teacher = None
     with seeded(recipe.seed):
         if recipe.start_from is None:
