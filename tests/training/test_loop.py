@@ -71,10 +71,10 @@ def test_a_flipped_bit_anywhere_in_a_checkpoint_is_refused(tmp_path):
             fit(path)
 
 
-def test_a_checkpoint_without_a_checksum_is_not_resumed(tmp_path):
+def test_a_checkpoint_without_a_checksum_is_not_resumed(tmp_path, capsys):
     safetensors.torch.save_file({"model/0.weight": torch.ones(1)}, tmp_path / "old", {"identity": "", "scores": "[1]"})
-    with pytest.raises(SpikewrightError, match="from another release: delete it"):
-        fit(tmp_path / "old")
+    assert torch.equal(fit(tmp_path / "old")[0], fit()[0])
+    assert "Starting afresh" in capsys.readouterr().err
 
 
 def test_a_checkpoint_is_checked_before_the_first_batch(tmp_path):

@@ -37,7 +37,9 @@ class Study:
         if self.folder.exists() and not self.folder.is_dir():
             raise SpikewrightError(f"-o must be a folder, and {self.folder} is a file")
         marker = self.folder / "runs/study.json"
-        if marker.exists() and self._read(marker) != self.identity:
+        # A folder from release 0.1 lacks the digest of the data's content, and is judged by the rest.
+        earlier = {key: value for key, value in self.identity.items() if key != "content"}
+        if marker.exists() and self._read(marker) not in (self.identity, earlier):
             raise SpikewrightError(f"{self.folder} holds a study of other data or settings: name another folder")
         if not marker.exists() and any((self.folder / name).exists() for name in ("report.html", "results.json")):
             raise SpikewrightError(

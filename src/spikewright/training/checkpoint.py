@@ -12,6 +12,7 @@ from spikewright.errors import SpikewrightError
 from spikewright.files.digest import content_digest
 from spikewright.files.kinds import CHECKPOINT
 from spikewright.files.outputs import check_outputs, write_output
+from spikewright.runtime.progress import note
 from spikewright.runtime.ranks import rank
 
 
@@ -44,7 +45,10 @@ class Checkpoint:
         write_output(self._path, CHECKPOINT, safetensors.torch.save(tensors, metadata))
 
     def _restore(self, path: Path) -> None:
-        metadata, tensors = _read(path)
+        metadata, tensors, is_verified = _read(path)
+        if not is_verified:
+            note(f"Starting afresh: {path} is from release 0.1, whose checkpoints cannot be checked against the data")
+            return
         if metadata["identity"] != self._identity:
             raise SpikewrightError(
                 f"{path} is the checkpoint of a run with other data or settings: "
@@ -65,15 +69,16 @@ def _checksum(metadata: dict[str, str], tensors: dict[str, Tensor]) -> str:
     return content_digest((metadata, {name: tensor.numpy() for name, tensor in tensors.items()}))
 
 
-def _read(path: Path) -> tuple[dict[str, str], dict[str, Tensor]]:
-    """The metadata and the tensors."""
-    damaged = SpikewrightError(f"the checkpoint {path} is damaged, or from another release: delete it to start afresh")
+def _read(path: Path) -> tuple[dict[str, str], dict[str, Tensor], bool]:
+    """The metadata, the tensors, and whether the file is new enough to have a checksum."""
+    damaged = SpikewrightError(f"the checkpoint {path} is damaged: delete it to start afresh")
     try:
         with safe_open(path, "torch") as file:
             metadata = file.metadata()
             tensors = {key: file.get_tensor(key).clone() for key in file.offset_keys()}
     except SafetensorError as error:
         raise damaged from error
-    if metadata.pop("checksum", "") != _checksum(metadata, tensors):
+    is_verified = metadata.keys() != {"identity", "scores"}
+    if is_verified and metadata.pop("checksum", "") != _checksum(metadata, tensors):
         raise damaged
-    return metadata, tensors
+    return metadata, tensors, is_verified
