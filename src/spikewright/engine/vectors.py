@@ -5,7 +5,7 @@ AVX2 or NEON. Nothing here checks bounds; the code that builds a kernel's tables
 """
 
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from llvmlite import ir
@@ -19,6 +19,8 @@ _NEIGHBOUR_INSTRUCTIONS = {
     16: (("+avx512bw", "llvm.x86.avx512.pmaddw.d.512", 512), ("+avx2", "llvm.x86.avx2.pmadd.wd", 256)),
     8: (("+avx512bw", "llvm.x86.avx512.pmaddubs.w.512", 512), ("+avx2", "llvm.x86.avx2.pmadd.ub.sw", 256)),
 }
+LANE_ORDER = [0, 1, 2, 3, 8, 9, 10, 11, 4, 5, 6, 7, 12, 13, 14, 15]
+"""The order in which AVX2 widens, narrows and interleaves 16 lanes most cheaply. Taken twice, it changes nothing."""
 
 
 class Vector(types.Type):
@@ -186,6 +188,15 @@ def processor_features(context: Any) -> list[str]:
 def has_wide_registers(_typing: Any) -> Any:
     """Whether the processor has 32 registers of 512 bits. A constant in the compiled code."""
     return types.boolean(), lambda context, *_: ir.IntType(1)("+avx512bw" in processor_features(context))
+
+
+def shuffled(builder: Any, first: Any, second: Any, lanes: Sequence[int]) -> Any:
+    return builder.shuffle_vector(first, second, ir.VectorType(ir.IntType(32), len(lanes))(list(lanes)))
+
+
+def paired_lanes(builder: Any, first: Any, second: Any) -> Any:
+    """The 16 lanes of two vectors side by side, in `LANE_ORDER`."""
+    return shuffled(builder, first, second, [lane + other for lane in LANE_ORDER for other in (0, len(LANE_ORDER))])
 
 
 def multiply_neighbours(context: Any, builder: Any, left: Any, right: Any) -> Any:

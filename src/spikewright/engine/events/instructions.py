@@ -7,10 +7,7 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
-from spikewright.engine.vectors import Vector, as_vector, multiply_neighbours
-
-MIXED_ORDER = [*range(4), *range(8, 12), *range(4, 8), *range(12, 16)]
-"""The order in which x86 interleaves 16 lanes at no extra cost. Taken twice, it changes nothing."""
+from spikewright.engine.vectors import Vector, as_vector, multiply_neighbours, paired_lanes, shuffled
 
 
 @intrinsic
@@ -33,10 +30,9 @@ def spread_bits(_typing: Any, _word: Any) -> Any:
 
     def generate(_context: Any, builder: Any, _signature: Any, args: Any) -> Any:
         # Spelled out, as without AVX-512 LLVM would move the bits one at a time.
-        order = Vector(32, 64).llvm([lane // 8 for lane in range(64)])
         eight = builder.bitcast(args[0], Vector(8, 8).llvm)
         own_bits = spread.llvm([1 << lane % 8 for lane in range(64)])
-        kept = builder.and_(builder.shuffle_vector(eight, eight, order), own_bits)
+        kept = builder.and_(shuffled(builder, eight, eight, [lane // 8 for lane in range(64)]), own_bits)
         return builder.sext(builder.icmp_signed("==", kept, own_bits), spread.llvm)
 
     return spread(types.int64), generate
@@ -44,12 +40,11 @@ def spread_bits(_typing: Any, _word: Any) -> Any:
 
 @intrinsic
 def mix(_typing: Any, first: Any, second: Any, _factors: Any) -> Any:
-    """first * a + second * b in 32 bits and in MIXED_ORDER, for 16 lanes of int16. `factors` is a | b << 16."""
+    """first * a + second * b in 32 bits and in LANE_ORDER, for 16 lanes of int16. `factors` is a | b << 16."""
     sums = Vector(32, 16)
 
     def generate(context: Any, builder: Any, _signature: Any, args: Any) -> Any:
-        order = Vector(32, 32).llvm([lane + other for lane in MIXED_ORDER for other in (0, 16)])
-        pairs = builder.shuffle_vector(args[0], args[1], order)
+        pairs = paired_lanes(builder, args[0], args[1])
         return multiply_neighbours(
             context, builder, pairs, builder.bitcast(as_vector(builder, args[2], sums), pairs.type)
         )

@@ -10,9 +10,9 @@ from math import ceil
 import numpy as np
 
 from spikewright.engine.events import neighbours
-from spikewright.engine.events.instructions import MIXED_ORDER
 from spikewright.engine.memory import aligned, round_up
 from spikewright.engine.rate.layout import BLOCK
+from spikewright.engine.vectors import LANE_ORDER
 from spikewright.network.event_graph import DIRECTIONS, LATEST_TIME, GraphRule
 from spikewright.network.graph_network import ClusterPool, GraphConv, GraphNetwork, cell_counts, regions_of
 
@@ -271,5 +271,5 @@ def _weights_of(operation: GraphConv | ClusterPool, groups: int, is_first: bool)
     # blocks, blocks of inputs, attributes, the two bytes, BYTE_ROWS, channels
     tables = {GATHERED: (values[:, None] >> np.arange(8) & 1).astype(np.int32) @ eights}
     if operation.keeps_sums:  # inputs, blocks, attributes, channels
-        tables[WEIGHTS] = table.reshape(*table.shape[:2], -1, BLOCK).transpose(1, 2, 0, 3)[..., MIXED_ORDER]
+        tables[WEIGHTS] = table.reshape(*table.shape[:2], -1, BLOCK).transpose(1, 2, 0, 3)[..., LANE_ORDER]
     return tables

@@ -7,8 +7,8 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
-from spikewright.engine.temporal.products import BLOCK, LANE_ORDER, LEVELS, SUMS, shuffled
-from spikewright.engine.vectors import Vector, as_vector, multiply_neighbours, processor_features
+from spikewright.engine.temporal.products import BLOCK, LEVELS, SUMS
+from spikewright.engine.vectors import LANE_ORDER, Vector, as_vector, multiply_neighbours, processor_features, shuffled
 
 _WORD = ir.IntType(32)
 _FLOAT_DIGITS = 23

@@ -19,9 +19,10 @@ from spikewright.engine.temporal.plan import (
     STRIP,
     Plan,
 )
-from spikewright.engine.temporal.products import BLOCK, LANE_ORDER, NARROW_ROWS, ROWS
+from spikewright.engine.temporal.products import BLOCK, NARROW_ROWS, ROWS
 from spikewright.engine.temporal.runs import runs_of, term_levels
 from spikewright.engine.temporal.winograd import MOST_SQUARES, SQUARE
+from spikewright.engine.vectors import LANE_ORDER
 from spikewright.errors import SpikewrightError
 from spikewright.network.circuit import Circuit
 from spikewright.network.codes import FirstSpikeCode

@@ -3,7 +3,6 @@
 A tile's sums are a tuple of vectors, one for each position, so that they stay in registers.
 """
 
-from collections.abc import Sequence
 from typing import Any
 
 import llvmlite.binding
@@ -12,7 +11,7 @@ from numba import config, types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
-from spikewright.engine.vectors import Vector, as_vector, multiply_neighbours
+from spikewright.engine.vectors import Vector, as_vector, multiply_neighbours, paired_lanes
 
 BLOCK = 16
 _HOST = llvmlite.binding.get_host_cpu_features().flatten() if config.CPU_FEATURES is None else config.CPU_FEATURES
@@ -24,8 +23,6 @@ NARROW_ROWS = 4  # in depthwise tiles, and for what the wide ones leave over
 # How a step reads its source. The first two multiply one 32-bit word of it (two 16-bit or four 8-bit levels) into all
 # 16 channels. In the other two, which are depthwise, each channel reads its own level at each of two taps.
 WORDS, BYTES, OWN_WORDS, OWN_BYTES = range(4)
-LANE_ORDER = [0, 1, 2, 3, 8, 9, 10, 11, 4, 5, 6, 7, 12, 13, 14, 15]
-"""The channel in each lane of a block's sums, and the reverse. AVX2 widens and narrows most cheaply in this order."""
 
 SUMS, LEVELS, _HALVES, _BYTES = Vector(32, BLOCK), Vector(16, BLOCK), Vector(16, 2 * BLOCK), Vector(8, 4 * BLOCK)
 
@@ -45,15 +42,6 @@ def tile_sources(_typing: Any, memory: Any, places: Any, rows: Any) -> Any:
         return cgutils.pack_array(builder, [builder.gep(args[0], [offset]) for offset in offsets])
 
     return types.UniTuple(memory, rows.literal_value)(memory, places, rows), generate
-
-
-def shuffled(builder: Any, first: Any, second: Any, lanes: Sequence[int]) -> Any:
-    return builder.shuffle_vector(first, second, ir.VectorType(ir.IntType(32), len(lanes))(list(lanes)))
-
-
-def _paired(builder: Any, first: Any, second: Any) -> Any:
-    """Each channel's two levels side by side, in `LANE_ORDER`."""
-    return shuffled(builder, first, second, [lane + tap for lane in LANE_ORDER for tap in (0, BLOCK)])
 
 
 @intrinsic(prefer_literal=True)
@@ -77,7 +65,7 @@ def add_step(_typing: Any, tile: Any, reading: Any, sources: Any, offsets: Any, 
             else:
                 stored = Vector(16 if way == OWN_WORDS else 8, BLOCK).llvm
                 first, second = (as_vector(builder, loaded(source, tap, stored), LEVELS) for tap in (0, 1))
-                levels = _paired(builder, first, second)
+                levels = paired_lanes(builder, first, second)
             products = multiply_neighbours(context, builder, *(builder.bitcast(v, factors) for v in (levels, args[4])))
             rows.append(builder.bitcast(builder.add(builder.bitcast(sums, products.type), products), SUMS.llvm))
         return cgutils.pack_array(builder, rows)
@@ -102,7 +90,7 @@ def widened(_typing: Any, levels: Any) -> Any:
     """16-bit levels in the order of their channels, as 32-bit sums in `LANE_ORDER`."""
 
     def generate(_context: Any, builder: Any, _signature: Any, args: Any) -> Any:
-        return builder.ashr(builder.bitcast(_paired(builder, args[0], args[0]), SUMS.llvm), SUMS.llvm(16))
+        return builder.ashr(builder.bitcast(paired_lanes(builder, args[0], args[0]), SUMS.llvm), SUMS.llvm(16))
 
     return SUMS(levels), generate
 
@@ -112,6 +100,6 @@ def level_products(_typing: Any, left: Any, right: Any) -> Any:
     """Of two blocks of 16-bit levels, as 32-bit sums in `LANE_ORDER`."""
 
     def generate(context: Any, builder: Any, _signature: Any, args: Any) -> Any:
-        return multiply_neighbours(context, builder, *(_paired(builder, each, LEVELS.llvm(0)) for each in args))
+        return multiply_neighbours(context, builder, *(paired_lanes(builder, each, LEVELS.llvm(0)) for each in args))
 
     return SUMS(left, right), generate

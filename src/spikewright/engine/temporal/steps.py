@@ -10,7 +10,8 @@ import numpy as np
 from spikewright.engine.jit import entry
 from spikewright.engine.memory import round_up
 from spikewright.engine.temporal.buffers import Buffer
-from spikewright.engine.temporal.products import BLOCK, BYTES, LANE_ORDER, OWN_BYTES, OWN_WORDS, WORDS
+from spikewright.engine.temporal.products import BLOCK, BYTES, OWN_BYTES, OWN_WORDS, WORDS
+from spikewright.engine.vectors import LANE_ORDER
 from spikewright.network.kernel import Kernel
 from spikewright.network.populations import INPUT_RANGE, POTENTIAL_LIMIT
 
