@@ -89,7 +89,8 @@ def _departure(model: TrainableGraphNetwork, teacher: TrainableGraphNetwork, pla
     with torch.no_grad():
         teacher.through_spikes = model.through_spikes
         teacher(build_graphs(plain, replace(model.rule, keep_every=1), model.architecture.pool_sizes))
-    gaps = model.node_logits[: len(teacher.node_logits)] - teacher.node_logits
+        taught = teacher.node_logits()
+    gaps = model.node_logits()[: len(taught)] - taught
     return (gaps - gaps.mean(1, keepdim=True)).square().sum() / max(gaps.numel(), 1)
 
 

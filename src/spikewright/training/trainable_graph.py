@@ -187,7 +187,6 @@ class TrainableGraphNetwork(nn.Module):
         through_spikes: Whether "rate" activations come from running true neurons, or from rounding the current.
         spike_cost: After a forward pass, the sum of the cluster layers' mean rates. Their spikes set what an event
             costs; those among events are sent only once.
-        node_logits: After a forward pass, each node of the last level's own logits, whose mean is its graph's.
         node_outputs: After a forward pass, the detector's outputs for each node of the last level.
     """
 
@@ -219,7 +218,8 @@ class TrainableGraphNetwork(nn.Module):
         self._readout_gain = 4.0 * (architecture.regions if self._has_rates else 1)
         self.detector = nn.Linear(channels, classes + BOX_OUTPUTS) if architecture.object_sizes else None
         self.rejects = self.detector is not None and architecture.background is None
-        self.node_logits = self.node_outputs = torch.zeros(())
+        self.node_outputs = torch.zeros(())
+        self._top_nodes = torch.zeros(()), np.zeros(0, int)  # their rates and regions, in the latest forward pass
 
     @staticmethod
     def resuming(network: GraphNetwork) -> "TrainableGraphNetwork":
@@ -296,10 +296,15 @@ class TrainableGraphNetwork(nn.Module):
         # A scene for the detector may reach past the area. Its logits are not used.
         columns, rows = np.minimum(last.x, self._cells[0] - 1), np.minimum(last.y, self._cells[1] - 1)
         regions = regions_of(columns, rows, self._cells, self._regions)
-        by_region = torch.einsum("nc,rck->nrk", x, self._readout_table().flatten(0, 1))
-        self.node_logits = by_region[np.arange(len(x)), regions] + self.readout.bias
+        self._top_nodes = x, regions
         sums, nodes = operations.read_out(x, last, regions, self._readout_table(), graphs.count)
         return sums / nodes + self.readout.bias
+
+    def node_logits(self) -> Tensor:
+        """After a forward pass, each node of the last level's own logits, whose mean is its graph's."""
+        x, regions = self._top_nodes
+        by_region = torch.einsum("nc,rck->nrk", x, self._readout_table().flatten(0, 1))
+        return by_region[np.arange(len(x)), regions] + self.readout.bias
 
     def folded(self) -> GraphNetwork:
         """The float network as plain data, with kernels as tables and batch norm folded into them."""
